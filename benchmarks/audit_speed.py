@@ -53,7 +53,7 @@ def main():
 
 
 def contest(folder, arguments):
-    from trainready._store.run import Run
+    from trainready._engine.run import Run
 
     ours, scans, bare, peer = [], [], {"pillow": [], "ours": []}, []
     with tempfile.TemporaryDirectory() as scratch:

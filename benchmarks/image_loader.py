@@ -21,7 +21,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
-from trainready._machine import usable_cores
+from trainready._system.machine import usable_cores
 from trainready.torchdata import ImageLoader
 
 SIZE, BATCH = 224, 32

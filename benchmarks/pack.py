@@ -14,10 +14,10 @@ from pathlib import Path
 from datasets_for_benchmarks import fashion_mnist, grocery
 from harness import show, time_command
 
-from trainready._machine import usable_cores
+from trainready._engine.ledger import Ledger
+from trainready._engine.run import Run
 from trainready._stages.convert.result import PackResult
-from trainready._store.ledger import Ledger
-from trainready._store.run import Run
+from trainready._system.machine import usable_cores
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGE_RUNNER = ROOT / "tests" / "stage_runner.py"

@@ -16,8 +16,8 @@ from pathlib import Path
 from datasets_for_benchmarks import fashion_mnist, grocery
 from harness import show, time_command
 
+from trainready._engine.run import Run
 from trainready._stages.batching.result import LoadersResult, RecommendResult
-from trainready._store.run import Run
 
 STAGE_RUNNER = Path(__file__).resolve().parents[1] / "tests" / "stage_runner.py"
 

@@ -16,7 +16,7 @@ from datasets_for_benchmarks import fashion_mnist
 from harness import show
 from torch.utils.data import DataLoader, TensorDataset
 
-from trainready._device import choose_device, synchronize
+from trainready._system.device import choose_device, synchronize
 from trainready.batching import TensorLoader, add_distractors
 from trainready.torchdata import ImageLoader
 

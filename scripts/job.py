@@ -3,9 +3,8 @@
 import sys
 from pathlib import Path
 
-from trainready._processes import die_with_parent
-from trainready._startup import collect_garbage_rarely
-from trainready._workflow.job import run_job
+from trainready._engine.runner import run_job
+from trainready._system.processes import collect_garbage_rarely, die_with_parent
 
 if __name__ == "__main__":
     artifact, threads, parent = sys.argv[1:]

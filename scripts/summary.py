@@ -3,9 +3,8 @@
 import sys
 from pathlib import Path
 
-from trainready._processes import die_with_parent
-from trainready._startup import collect_garbage_rarely, do_without_pandas
-from trainready._workflow.finish import finish
+from trainready._engine.finish import finish
+from trainready._system.processes import collect_garbage_rarely, die_with_parent, do_without_pandas
 
 if __name__ == "__main__":
     results, parent = sys.argv[1:]

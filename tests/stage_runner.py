@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 
 from trainready import TrainreadyError
+from trainready._engine.launch import Launch
+from trainready._engine.run import Run
 from trainready._settings.loading import load_settings, parse_assignments
 from trainready._stages.catalog import STAGES, with_upstream
-from trainready._store.run import Run
-from trainready._workflow.launch import Launch
 
 JOB = Path(__file__).resolve().parents[1] / "scripts" / "job.py"
 

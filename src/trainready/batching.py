@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, TensorDataset
 
-from trainready._arguments import whole_number
-from trainready._recycler import Recycler
+from trainready._errors import whole_number
+from trainready._system.recycler import Recycler
 
 __all__ = ["TensorLoader", "add_distractors", "batching"]
 

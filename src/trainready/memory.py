@@ -12,12 +12,12 @@ from typing import Self
 
 import psutil
 
-from trainready._accounting import tree_usage
 from trainready._errors import SettingsError, TrainreadyError
-from trainready._machine import usable_memory
-from trainready._nvidia import query_gpus
-from trainready._phrases import MIB
-from trainready._spreadsheet import inert_text
+from trainready._system.accounting import tree_usage
+from trainready._system.machine import usable_memory
+from trainready._system.nvidia import query_gpus
+from trainready._text.phrases import MIB
+from trainready._text.tables import inert_text
 
 __all__ = ["MemoryLog"]
 

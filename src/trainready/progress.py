@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Self, TextIO
 
-from trainready._phrases import duration
+from trainready._text.phrases import duration
 
 __all__ = ["Progress", "ProgressCallback"]
 

@@ -15,11 +15,11 @@ from PIL import Image, ImageFilter
 from pixels.odd_files import exif
 from stage_runner import run_stages
 
+from trainready._engine.run import Run
 from trainready._pixels.decode import decode_rgb
 from trainready._settings.audit import Thresholds
 from trainready._stages.audit.flags import FLAGS
 from trainready._stages.audit.result import AuditResult
-from trainready._store.run import Run
 
 
 class Audited(NamedTuple):

@@ -17,13 +17,13 @@ from torchvision.transforms import ToTensor
 from torchvision.transforms.v2 import RandomHorizontalFlip
 
 from trainready import TrainreadyError
+from trainready._engine.job import Job
 from trainready._stages.batching.pytorch_text import Training, pytorch_text
 from trainready._stages.batching.result import DeviceResult, LoadersResult, ModelResult, RecommendResult, TrainingResult
 from trainready._stages.batching.tensorflow_text import tensorflow_text
 from trainready._stages.batching.torch_loaders import makes_transform
 from trainready._stages.batching.what_to_load import what_to_load
 from trainready._stages.catalog import STAGES
-from trainready._stages.job import Job
 from trainready._stages.loader_setting import LoaderSetting
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

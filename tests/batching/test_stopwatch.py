@@ -181,7 +181,7 @@ def test_a_measurement_that_hangs_is_ended():
 
 
 def test_an_error_that_the_user_can_mend_passes_through_isolation():
-    from trainready._user_code import load_function
+    from trainready._system.user_code import load_function
 
     with pytest.raises(TrainreadyError, match="no_such_module"):
         run_isolated(partial(load_function, "no_such_module:f", "transform"), 1)

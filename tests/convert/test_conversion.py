@@ -14,8 +14,8 @@ from PIL import Image
 from stage_runner import run_stages
 
 from trainready import TrainreadyError
-from trainready._dataset.labels import read_labels
-from trainready._dataset.opening import open_dataset
+from trainready._sources.labels import read_labels
+from trainready._sources.opening import open_dataset
 from trainready._stages.convert.result import AssembleResult, PackResult, VerifyResult
 from trainready._stages.convert.training_data import training_data
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trainready._formats.snapshot.layout import default_shard_count
 from trainready._pixels.stock import MOST_PIXELS
-from trainready._snapshot.layout import default_shard_count
 from trainready._stages.convert import clean_files
 from trainready._stages.convert.recode import stored_size
 from trainready._stages.convert.shuffle import reorder, shuffled_order

@@ -11,8 +11,8 @@ from builders import write_dataset
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from trainready import TrainreadyError
-from trainready._device import choose_device
-from trainready._machine import usable_cores
+from trainready._system.device import choose_device
+from trainready._system.machine import usable_cores
 from trainready.describe import describe_dataset, describe_environment
 from trainready.torchdata import ImageLoader, ParquetImageDataset
 

@@ -10,14 +10,14 @@ from stage_runner import run_stages
 
 from trainready import SettingsError
 from trainready._cli.main import main
-from trainready._dataset.opening import open_dataset
+from trainready._engine.launch import Launch
 from trainready._settings.loading import load_settings
+from trainready._sources.opening import open_dataset
 from trainready._stages.loader_setting import LoaderSetting
 from trainready._stages.memory.calibration import Trial, calibration_trials, measure_loaders
 from trainready._stages.memory.result import LoaderCosts, LoaderMemoryResult, MemoryFitResult, ModelMemoryResult
 from trainready._stages.memory.room import Room
 from trainready._stages.memory.watching import Workload, watch_loader
-from trainready._workflow.launch import Launch
 
 SETTINGS = {"batch_size": 16, "formats": []}
 ROUGH = LoaderCosts(images=1000, image_size=224)

@@ -9,11 +9,12 @@ from workflow_runner import PROJECT
 PACKAGE = PROJECT / "src/trainready"
 LAYERS = [
     ["_cli"],
-    ["_workflow"],
     ["_report"],
     ["_stages"],
-    ["tfdata", "torchdata", "batching", "memory", "samples", "describe", "_store", "_models"],
-    ["_dataset", "_pixels", "_rows", "_snapshot"],
+    ["_writers", "_engine"],
+    ["tfdata", "torchdata", "batching", "memory", "samples", "describe", "_models"],
+    ["_sources", "_pixels"],
+    ["_formats"],
 ]
 
 

@@ -5,7 +5,7 @@ import pytest
 from builders import encode, jpegs, picture, write_shard
 from stage_runner import run_stages
 
-from trainready._store.run import Run
+from trainready._engine.run import Run
 
 
 @pytest.fixture(scope="session")

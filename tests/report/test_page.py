@@ -13,9 +13,9 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 from stage_runner import run_stages
 
+from trainready._engine.run import Run
 from trainready._report.summary import write_summary
 from trainready._stages.audit.flags import FLAGS, STATUSES
-from trainready._store.run import Run
 
 SECTIONS = ["Dataset", "Sizes", "Problems", "What the model sees", "Conversion", "Memory", "Batching", "The run"]
 

@@ -10,12 +10,12 @@ from builders import encode, picture, write_dataset, write_shard
 from stage_runner import run_stages
 
 from trainready import TrainreadyError
+from trainready._engine.run import Run
 from trainready._report.schema import Provenance, Summary
 from trainready._report.summary import write_summary
 from trainready._report.terminal import closing_words
 from trainready._settings.loading import load_settings
-from trainready._spreadsheet import write_csv
-from trainready._store.run import Run
+from trainready._text.tables import write_csv
 
 OUTPUTS = ("report.html", "summary.json", "summary.md", "flagged.csv")
 

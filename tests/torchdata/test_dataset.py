@@ -14,9 +14,9 @@ from PIL import Image
 from torch.utils.data import DataLoader, DistributedSampler
 
 from trainready import DataError, SettingsError, TrainreadyError
-from trainready._dataset.opening import open_dataset
-from trainready._rows import index
-from trainready._rows.index import RowIndex
+from trainready._sources.opening import open_dataset
+from trainready._sources.rows import index
+from trainready._sources.rows.index import RowIndex
 from trainready.torchdata import ParquetImageDataset
 
 PLAIN = {"compression": "none", "use_dictionary": False}

@@ -49,6 +49,6 @@ def test_the_workflow_runs_as_a_module_of_another(tmp_path):
 
 def test_planning_the_light_stages_and_the_report_import_neither_framework():
     modules = [STAGES[stage].module for stage in ("inspect", "scan", "audit", "assemble", "memory_fit", "recommend")]
-    modules += ["trainready._workflow.rules", "trainready._workflow.finish", "trainready._cli.main"]
+    modules += ["trainready._engine.rules", "trainready._engine.finish", "trainready._cli.main"]
     code = f"import sys, {', '.join(modules)}; print(sorted({{'torch', 'tensorflow'}} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -8,10 +8,10 @@ from stage_runner import run_stages
 from workflow_runner import contents, snakemake
 
 from trainready import TrainreadyError
+from trainready._engine import locks
+from trainready._engine.launch import Launch
+from trainready._engine.run import Run
 from trainready._settings.loading import load_settings
-from trainready._store import locks
-from trainready._store.run import Run
-from trainready._workflow.launch import Launch
 
 
 def launch(data, results, **settings):

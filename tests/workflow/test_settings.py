@@ -5,8 +5,8 @@ from builders import write_dataset
 from workflow_runner import snakemake
 
 from trainready import SettingsError
+from trainready._engine.run import Run
 from trainready._settings.loading import load_settings, parse_assignments, read_config_file
-from trainready._store.run import Run
 
 
 @pytest.mark.parametrize(

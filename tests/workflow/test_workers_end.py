@@ -6,7 +6,7 @@ import pytest
 
 STARTER = """
 import multiprocessing, os, sys, time
-from trainready._processes import start_worker
+from trainready._system.processes import start_worker
 
 def work():
     start_worker(0)

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from trainready._workflow.rules import Rules
+from trainready._engine.rules import Rules
 
 # Checks the settings and the data. An artifact's name holds a key of all that it depends on, so a stage reruns
 # exactly when that file does not exist. Each rule runs its command with exec and passes $PPID, so that a job

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from trainready._cli.options import add_data_arguments, settings_from
 from trainready._cli.printing import print_findings, print_table
-from trainready._phrases import byte_size, counted, listed, printable
-from trainready._startup import do_without_pandas
+from trainready._system.processes import do_without_pandas
+from trainready._text.phrases import byte_size, counted, listed, printable
 
 if TYPE_CHECKING:
     from trainready._stages.inspect.result import InspectResult, SplitSummary

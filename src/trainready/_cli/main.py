@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from trainready import TrainreadyError, __version__
 from trainready._cli import estimate, inspect, memory, run, show, sizes, verify
-from trainready._phrases import printable
+from trainready._text.phrases import printable
 
 _COMMANDS = (run, inspect, sizes, memory, estimate, verify, show)
 

@@ -1,6 +1,5 @@
 """Memory figures as the terminal shows them."""
 
-from trainready._phrases import MIB, counted, mebibytes
 from trainready._stages.memory.prediction import HEADROOM
 from trainready._stages.memory.result import (
     Basis,
@@ -9,7 +8,8 @@ from trainready._stages.memory.result import (
     ModelMemoryResult,
     Prediction,
 )
-from trainready._text_table import text_table
+from trainready._text.phrases import MIB, counted, mebibytes
+from trainready._text.tables import text_table
 
 _ANSWERS = {True: "yes", False: "no", None: "no GPU"}
 

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from trainready._dataset.model import Dataset
     from trainready._settings import Settings
+    from trainready._sources.model import Dataset
 
 
 def add_set_argument(parser: ArgumentParser) -> None:
@@ -32,6 +32,6 @@ def settings_from(arguments: Namespace) -> "Settings":
 
 
 def open_from(arguments: Namespace) -> "Dataset":
-    from trainready._dataset.opening import open_dataset
+    from trainready._sources.opening import open_dataset
 
     return open_dataset(arguments.data, settings_from(arguments))

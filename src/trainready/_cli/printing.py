@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from trainready._findings import Finding
-from trainready._phrases import printable
+from trainready._text.phrases import printable
 
 
 def print_table(title: str, heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import trainready
 from trainready._cli.options import add_set_argument, positive
+from trainready._engine.targets import TARGETS
 from trainready._errors import SettingsError
-from trainready._workflow.targets import TARGETS
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -33,8 +33,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from trainready._machine import usable_cores
     from trainready._settings.loading import parse_assignments
+    from trainready._system.machine import usable_cores
 
     project = _project_folder()
     passed_on = list(arguments.passed_on)

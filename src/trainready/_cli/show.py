@@ -23,8 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from trainready._engine.run import Run
     from trainready._report.single_image import save_image
-    from trainready._store.run import Run
 
     print(save_image(Run(arguments.results), arguments.id, arguments.output.expanduser(), arguments.decoded))
     return 0

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 
 from trainready._cli.options import add_data_arguments, positive, settings_from
 from trainready._cli.printing import print_findings, print_table
-from trainready._phrases import byte_size, counted
+from trainready._text.phrases import byte_size, counted
 
 if TYPE_CHECKING:
-    from trainready._dataset.model import Dataset
     from trainready._settings import Settings
+    from trainready._sources.model import Dataset
 
 _SIZES_SHOWN = 8
 
@@ -30,7 +30,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from trainready._dataset.opening import open_dataset
+    from trainready._sources.opening import open_dataset
 
     settings = settings_from(arguments)
     dataset = open_dataset(arguments.data, settings)
@@ -42,9 +42,9 @@ def run(arguments: Namespace) -> int:
 
 
 def _describe_split(dataset: "Dataset", split: str, count: int, settings: "Settings") -> None:
-    from trainready._dataset.reader import stream_sample
     from trainready._pixels.errors import UnreadableImage
     from trainready._pixels.header import read_header
+    from trainready._sources.reader import stream_sample
 
     headers, sizes = [], []
     unreadable: Counter[str] = Counter()

@@ -22,9 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from trainready._machine import usable_cores
-    from trainready._phrases import byte_size, counted
     from trainready._stages.convert.integrity import check
+    from trainready._system.machine import usable_cores
+    from trainready._text.phrases import byte_size, counted
 
     folders = check(Path(arguments.results).expanduser(), usable_cores())
     for checked in folders:

@@ -7,7 +7,7 @@ from torch import nn
 
 from trainready._errors import SettingsError
 from trainready._models.names import unknown_model
-from trainready._user_code import load_function
+from trainready._system.user_code import load_function
 
 CLASSES_WITHOUT_LABELS = 1000
 

@@ -6,7 +6,7 @@ from itertools import chain
 from torch import nn
 
 from trainready._models.summary import Layer, ModelSummary
-from trainready._phrases import MIB
+from trainready._text.phrases import MIB
 
 # torch and torchvision, timm, and transformers each have their own names for these.
 _HEADS = ("num_heads", "num_attention_heads", "n_heads", "n_head", "nhead")

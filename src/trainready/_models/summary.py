@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from trainready._phrases import MIB
+from trainready._text.phrases import MIB
 
 
 @dataclass(frozen=True)

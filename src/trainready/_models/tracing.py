@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from trainready._models.step import TrainingStep, random_batch, tensors_in
 from trainready._models.summary import StepMemory
-from trainready._phrases import MIB
+from trainready._text.phrases import MIB
 
 Line = tuple[float, float]
 

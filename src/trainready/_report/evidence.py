@@ -1,5 +1,6 @@
 """Everything that the report may speak of: the results of the stages that finished."""
 
+from trainready._engine.run import Run
 from trainready._report.outcomes import Outcome, read_outcome
 from trainready._stages.audit.result import AuditResult
 from trainready._stages.batching.result import DeviceResult, LoadersResult, ModelResult, RecommendResult, TrainingResult
@@ -7,7 +8,6 @@ from trainready._stages.catalog import STAGES, upstream
 from trainready._stages.convert.result import AssembleResult, PackResult, VerifyResult
 from trainready._stages.inspect.result import InspectResult
 from trainready._stages.memory.result import LoaderMemoryResult, MemoryFitResult, ModelMemoryResult
-from trainready._store.run import Run
 
 
 class Evidence:

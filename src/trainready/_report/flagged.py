@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainready._spreadsheet import write_csv
 from trainready._stages.audit.result import AuditResult
+from trainready._text.tables import write_csv
 
 _COLUMNS = ("id", "split", "file", "row", "label", "status", "flags", "reason", "duplicate_group", "width", "height")
 _HEADER = (*_COLUMNS[:5], "class", *_COLUMNS[5:])

@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from trainready._atomic import write_if_changed
-from trainready._store.layout import Layout
+from trainready._engine.layout import Layout
+from trainready._system.files import write_if_changed
 
 _PACKAGE = Path(__file__).parent
-_SHARED_CODE = ("_phrases.py", "_spreadsheet.py")
+_SHARED_CODE = ("_text/phrases.py", "_text/tables.py")
 
 
 class Freshness:
@@ -42,7 +42,7 @@ def stamp_of_run(layout: Layout) -> str:
 
 def stamp_of_flagged(layout: Layout, audit_key: str) -> str:
     """Changes with the audit and the code that writes the CSV, but not with the page's template."""
-    code = (_PACKAGE / "flagged.py", _PACKAGE.parent / "_spreadsheet.py")
+    code = (_PACKAGE / "flagged.py", _PACKAGE.parent / "_text/tables.py")
     return _digest([audit_key, _status(layout.images_table), *map(Path.read_bytes, code)])
 
 

@@ -2,7 +2,6 @@
 
 import re
 
-from trainready._phrases import counted, printable
 from trainready._report.schema import Summary
 from trainready._report.wording import (
     CODE_SPAN,
@@ -13,6 +12,7 @@ from trainready._report.wording import (
     dataset_name,
     recommended_line,
 )
+from trainready._text.phrases import counted, printable
 
 _SHOWN_FINDINGS = 12
 _SHOWN_SPLITS = 12

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
+from trainready._engine.records import Artifact, StageResult
+from trainready._engine.run import Run
+from trainready._engine.stage import Stage
 from trainready._report.schema import State
-from trainready._stages.stage import Stage
-from trainready._store.records import Artifact, StageResult
-from trainready._store.run import Run
 
 Result = TypeVar("Result", bound=StageResult)
 

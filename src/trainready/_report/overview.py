@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trainready._phrases import byte_size, counted, listed, mebibytes
 from trainready._report.evidence import Evidence
 from trainready._report.schema import Summary
 from trainready._report.wording import DEMO_NOTICE, channels, converted_folders, dataset_name, number, percent, request
 from trainready._stages.loader_setting import LOADER_TITLES
+from trainready._text.phrases import byte_size, counted, listed, mebibytes
 
 
 class Figure(NamedTuple):

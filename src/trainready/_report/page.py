@@ -7,7 +7,6 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from trainready._phrases import counted, printable
 from trainready._report.blocks import MOST_ROWS, Gallery, Section
 from trainready._report.evidence import Evidence
 from trainready._report.overview import overview
@@ -15,6 +14,7 @@ from trainready._report.schema import Summary
 from trainready._report.sections import SECTIONS
 from trainready._report.status import DATASET_FINDINGS
 from trainready._report.wording import CODE_SPAN, clipped
+from trainready._text.phrases import counted, printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

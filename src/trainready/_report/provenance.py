@@ -2,9 +2,9 @@
 
 import hashlib
 
-from trainready._dataset.model import Dataset
 from trainready._report.evidence import Evidence
 from trainready._report.schema import InputFile, Inputs, Provenance
+from trainready._sources.model import Dataset
 
 
 def read_provenance(evidence: Evidence) -> Provenance:

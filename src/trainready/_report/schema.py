@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
+from trainready._engine.records import Record
 from trainready._findings import Severity
-from trainready._store.records import Record
 
 Verdict = Literal["pass", "warn", "fail"]
 State = Literal["done", "failed", "not_run", "off"]

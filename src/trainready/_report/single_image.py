@@ -6,13 +6,13 @@ import re
 from difflib import get_close_matches
 from pathlib import Path
 
-from trainready._atomic import write_if_changed
-from trainready._dataset.model import Dataset, SourceFile, parse_image_id
-from trainready._dataset.reader import fetch
-from trainready._dataset.signatures import image_format
+from trainready._engine.run import Run
 from trainready._errors import DataError, TrainreadyError
-from trainready._phrases import counted
-from trainready._store.run import Run
+from trainready._sources.model import Dataset, SourceFile, parse_image_id
+from trainready._sources.reader import fetch
+from trainready._sources.signatures import image_format
+from trainready._system.files import write_if_changed
+from trainready._text.phrases import counted
 
 _LONGEST_STEM = 60
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from trainready._phrases import listed
 from trainready._report.blocks import Notice, Section, Status
 from trainready._report.evidence import Evidence
 from trainready._report.outcomes import Outcome
 from trainready._report.schema import ReportedFinding, Summary
+from trainready._text.phrases import listed
 
 _SHOWN_REASONS = 3
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from trainready._engine.ledger import Ledger
+from trainready._engine.run import Run
 from trainready._report.freshness import Freshness, stamp_of_flagged, stamp_of_run
 from trainready._report.schema import Summary
-from trainready._store.ledger import Ledger
-from trainready._store.run import Run
 
 
 def write_summary(results: Path) -> Summary:

@@ -3,10 +3,10 @@
 import textwrap
 from pathlib import Path
 
-from trainready._phrases import counted, printable
+from trainready._engine.layout import Layout
 from trainready._report.schema import Summary
 from trainready._report.wording import CODE_SPAN, DEMO_NOTICE, clipped, recommended_line
-from trainready._store.layout import Layout
+from trainready._text.phrases import counted, printable
 
 _SHOWN_FINDINGS = 5
 _WIDTH = 100

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import NamedTuple
 
+from trainready._engine.ledger import Ledger
+from trainready._engine.records import StageResult
 from trainready._findings import Finding
-from trainready._phrases import counted, listed
 from trainready._report.evidence import Evidence
 from trainready._report.outcomes import Outcome
 from trainready._report.schema import ReportedFinding, Verdict
 from trainready._report.wording import clipped
-from trainready._store.ledger import Ledger
-from trainready._store.records import StageResult
+from trainready._text.phrases import counted, listed
 
 NOT_AUDITED = "not_audited"
 _STAGE_FAILED = "stage_failed"

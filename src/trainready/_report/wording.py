@@ -5,8 +5,8 @@ import re
 from itertools import takewhile
 from typing import Any
 
-from trainready._phrases import listed
 from trainready._report.schema import Summary
+from trainready._text.phrases import listed
 
 DEMO_NOTICE = (
     "This is the synthetic demo, with faults planted on purpose. "

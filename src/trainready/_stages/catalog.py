@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
+from trainready._engine.stage import Stage
 from trainready._settings import Settings
 from trainready._stages.audit import stages as audit
 from trainready._stages.batching import stages as batching
 from trainready._stages.convert import stages as convert
 from trainready._stages.memory import stages as memory
-from trainready._stages.stage import Stage
 
 _SOURCE = (
     Stage("demo", "trainready._stages.demo.demo", is_on=lambda settings: settings.data is None),

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from trainready._phrases import counted
-from trainready._store.records import Record
+from trainready._engine.records import Record
+from trainready._text.phrases import counted
 
 LoaderName = Literal["dataloader", "image_loader", "image_loader_cached", "tfdata"]
 """`dataloader` is the standard one: ParquetImageDataset, Resize, CenterCrop and ToTensor."""

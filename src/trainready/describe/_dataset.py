@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from trainready._phrases import counted, listed
-from trainready._text_table import text_table
+from trainready._text.phrases import counted, listed
+from trainready._text.tables import text_table
 
 if TYPE_CHECKING:
-    from trainready._dataset.column_summary import ColumnSummary
+    from trainready._sources.column_summary import ColumnSummary
 
 _SHOWN_VALUES = 20
 _USUAL_LABELS = ("label", "labels", "target", "class", "fine_label")
@@ -61,7 +61,7 @@ def describe_dataset(dataset: Any, label_column: str | None = None) -> DatasetDe
 def _describe(dataset: Any, label_column: str | None) -> SplitDescription:
     import pyarrow.compute as pc
 
-    from trainready._dataset.tally import Tally, is_countable
+    from trainready._sources.tally import Tally, is_countable
     from trainready.describe._columns import read_columns
 
     rows, columns, class_names = read_columns(dataset)

@@ -3,8 +3,8 @@
 import textwrap
 from typing import Any
 
-from trainready._environment import environment_rows, record_environment
-from trainready._text_table import text_table
+from trainready._system.environment import environment_rows, record_environment
+from trainready._text.tables import text_table
 
 _WIDTH = 100
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from trainready._models.summary import ModelSummary
-from trainready._phrases import MIB, byte_size
-from trainready._text_table import text_table
+from trainready._text.phrases import MIB, byte_size
+from trainready._text.tables import text_table
 
 if TYPE_CHECKING:
     from torch import nn

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from trainready._atomic import atomic_path
 from trainready._errors import DataError
+from trainready._system.files import atomic_path
 from trainready.samples._grid import square_grid
 from trainready.samples._normalize import Range, finite_range, is_tensor
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from trainready._arguments import whole_number
-from trainready._phrases import counted, listed
-from trainready._snapshot.layout import rows_in_turn
+from trainready._errors import whole_number
+from trainready._formats.snapshot.layout import rows_in_turn
+from trainready._text.phrases import counted, listed
 from trainready.tfdata import _scalarstop
 from trainready.tfdata._errors import DatasetNotFoundError
 from trainready.tfdata._images import as_pairs

@@ -9,13 +9,13 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from trainready._arguments import whole_number
-from trainready._atomic import PARTIAL_SUFFIX
-from trainready._manifests import MANIFEST
-from trainready._phrases import listed
-from trainready._snapshot.layout import METADATA, SPEC
-from trainready._snapshot.records import record
-from trainready._snapshot.writer import write_snapshot
+from trainready._errors import whole_number
+from trainready._formats.manifests import MANIFEST
+from trainready._formats.snapshot.layout import METADATA, SPEC
+from trainready._formats.snapshot.records import record
+from trainready._formats.snapshot.writer import write_snapshot
+from trainready._system.files import PARTIAL_SUFFIX
+from trainready._text.phrases import listed
 from trainready.tfdata._errors import DatasetExistsError
 from trainready.tfdata._snapshots import is_snapshot
 from trainready.tfdata._structure import encode_spec, flat_specs, flat_tensors

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from trainready._manifests import DamagedDatasetError, FormatVersionError
-from trainready._snapshot.layout import METADATA
+from trainready._formats.manifests import DamagedDatasetError, FormatVersionError
+from trainready._formats.snapshot.layout import METADATA
 from trainready.tfdata._errors import ShardSelectionError
 from trainready.tfdata._snapshots import Snapshot, open_snapshot
 

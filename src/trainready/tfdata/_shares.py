@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from trainready._arguments import whole_number
-from trainready._phrases import counted
+from trainready._errors import whole_number
+from trainready._text.phrases import counted
 from trainready.tfdata._errors import ShardSelectionError
 
 _whole = partial(whole_number, error=ShardSelectionError)

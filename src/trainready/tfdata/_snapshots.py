@@ -8,10 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from trainready._manifests import MANIFEST, DamagedDatasetError, FormatVersionError
-from trainready._phrases import counted, listed
-from trainready._snapshot import protos
-from trainready._snapshot.layout import (
+from trainready._formats.manifests import MANIFEST, DamagedDatasetError, FormatVersionError
+from trainready._formats.snapshot import protos
+from trainready._formats.snapshot.layout import (
     METADATA,
     RUN_ID,
     SPEC,
@@ -20,7 +19,8 @@ from trainready._snapshot.layout import (
     rows_in_turn,
     shard_file,
 )
-from trainready._snapshot.records import compression_of, count_records
+from trainready._formats.snapshot.records import compression_of, count_records
+from trainready._text.phrases import counted, listed
 from trainready.tfdata._structure import flat_specs, read_spec
 
 # Counting costs a read for each record. Past this many, a loss shows at the end of the first epoch instead.

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 import torch
 
-from trainready._recycler import Recycler
+from trainready._system.recycler import Recycler
 
 Fill = Callable[[np.ndarray, np.ndarray], None]
 """Writes the images at some positions into an NCHW array."""

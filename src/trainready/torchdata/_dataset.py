@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from torch.utils.data import Dataset, get_worker_info
 
-from trainready._rows.index import RowIndex, open_rows
+from trainready._sources.rows.index import RowIndex, open_rows
 
 # In a worker, glibc's heap fills with holes that are just too small for the next sample: two batches' worth within a
 # few thousand images. Handing them back now and then keeps the worker at the size that it started with.

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from trainready._arguments import whole_number
-from trainready._device import choose_device
-from trainready._errors import SettingsError
-from trainready._rows.index import RowIndex, open_rows
+from trainready._errors import SettingsError, whole_number
+from trainready._sources.rows.index import RowIndex, open_rows
+from trainready._system.device import choose_device
 from trainready.torchdata import _crops, _order
 from trainready.torchdata._batches import fill_batches
 from trainready.torchdata._pixel_cache import CachedPixels, ensure_pixels

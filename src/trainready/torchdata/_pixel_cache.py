@@ -8,8 +8,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from trainready._rows.cache import digest, ensure_file
-from trainready._rows.index import RowIndex
+from trainready._sources.rows.cache import digest, ensure_file
+from trainready._sources.rows.index import RowIndex
 from trainready.progress import Progress
 
 _VERSION = 1

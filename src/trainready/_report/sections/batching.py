@@ -1,6 +1,5 @@
 """Batching: images a second with their spread, against the model's pace."""
 
-from trainready._phrases import counted, duration
 from trainready._report.blocks import Block, Facts, Notice, Section, Table
 from trainready._report.charts import Bar, Bars
 from trainready._report.evidence import Evidence
@@ -8,6 +7,7 @@ from trainready._report.schema import Summary
 from trainready._report.status import absent_section, gaps, status_of_stages
 from trainready._report.wording import number, percent, request
 from trainready._stages.batching.result import DeviceResult, LoaderTiming, Outcome, Rate, RecommendResult, Strategy
+from trainready._text.phrases import counted, duration
 
 _TITLE = "Batching"
 _STAGES = ("time_loaders", "time_tfdata", "time_device", "time_model", "time_training", "recommend")

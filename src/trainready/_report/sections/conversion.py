@@ -1,6 +1,5 @@
 """Conversion: what was kept, repaired and dropped, the shards, and the result of verifying."""
 
-from trainready._phrases import byte_size, listed
 from trainready._report.blocks import Block, Section, Status, Table
 from trainready._report.charts import Bar, Bars
 from trainready._report.evidence import Evidence
@@ -8,6 +7,7 @@ from trainready._report.schema import Summary
 from trainready._report.status import absent_section, gaps, status_of_stages
 from trainready._report.wording import converted_folders
 from trainready._stages.convert.result import AssembleResult, PackResult, VerifyResult
+from trainready._text.phrases import byte_size, listed
 
 _TITLE = "Conversion"
 _STAGES = ("repair", "assemble", "pack", "verify")

@@ -2,15 +2,15 @@
 
 from collections import Counter
 
-from trainready._dataset.column_summary import ColumnSummary
-from trainready._phrases import byte_size, counted, listed
 from trainready._report.blocks import Block, Facts, Section, Table
 from trainready._report.charts import Bar, Bars, Line, Plot, linear_axis
 from trainready._report.evidence import Evidence
 from trainready._report.schema import Summary
 from trainready._report.status import DATASET_FINDINGS, absent_section, status_of_findings
 from trainready._report.wording import clipped, percent
+from trainready._sources.column_summary import ColumnSummary
 from trainready._stages.inspect.result import InspectResult
+from trainready._text.phrases import byte_size, counted, listed
 
 _TITLE = "Dataset"
 _SERIES = 6

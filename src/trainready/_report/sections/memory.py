@@ -1,6 +1,5 @@
 """Memory: what to ask for, a loader's timeline, predicted against measured, and the model's breakdown."""
 
-from trainready._phrases import byte_size, counted, mebibytes
 from trainready._report.blocks import Block, Facts, Notice, Section, Table
 from trainready._report.charts import Bar, Bars, Guide, Line, Plot, linear_axis
 from trainready._report.evidence import Evidence
@@ -14,6 +13,7 @@ from trainready._stages.memory.result import (
     ModelMemoryResult,
     Prediction,
 )
+from trainready._text.phrases import byte_size, counted, mebibytes
 
 _TITLE = "Memory"
 _STAGES = ("loader_memory", "model_memory", "memory_fit")

@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from trainready._phrases import counted, listed
 from trainready._report.blocks import Block, Card, Facts, Gallery, Section, Status, Strip
 from trainready._report.charts import Bar, Bars
 from trainready._report.evidence import Evidence
@@ -11,6 +10,7 @@ from trainready._report.status import DATASET_FINDINGS, absent_section, status_o
 from trainready._report.wording import percent
 from trainready._stages.audit.flags import FLAGS
 from trainready._stages.audit.result import AuditResult, DuplicateGroup, Example
+from trainready._text.phrases import counted, listed
 
 _TITLE = "Problems"
 _STAGES = ("scan", "audit")

@@ -3,13 +3,13 @@
 import json
 from typing import Any
 
-from trainready._environment import environment_rows
-from trainready._phrases import byte_size, counted, duration, listed, mebibytes
 from trainready._report.blocks import Block, Facts, Section, Status, Table
 from trainready._report.charts import Bar, Bars
 from trainready._report.evidence import Evidence
 from trainready._report.schema import Summary
 from trainready._settings import Settings
+from trainready._system.environment import environment_rows
+from trainready._text.phrases import byte_size, counted, duration, listed, mebibytes
 
 
 def run_section(evidence: Evidence, summary: Summary) -> Section:

@@ -2,7 +2,6 @@
 
 import math
 
-from trainready._phrases import byte_size, counted, listed
 from trainready._report.blocks import Block, Section, Status, Table
 from trainready._report.charts import Axis, Column, Dot, Guide, Plot, doubling_axis, linear_axis, ratio_axis
 from trainready._report.evidence import Evidence
@@ -10,6 +9,7 @@ from trainready._report.schema import Summary
 from trainready._report.status import absent_section, status_of_findings
 from trainready._report.wording import number, percent
 from trainready._stages.audit.result import AuditResult, Distribution, SplitAudit
+from trainready._text.phrases import byte_size, counted, listed
 
 _TITLE = "Sizes"
 _PLOTTED_SPLITS = 4

@@ -1,5 +1,6 @@
 """The `audit` stage: turn the scan's numbers into flags, groups of copies and findings."""
 
+from trainready._engine.job import Job
 from trainready._stages.audit import dataset_checks, image_checks
 from trainready._stages.audit.duplicates import find_copies
 from trainready._stages.audit.evidence import Evidence
@@ -11,7 +12,6 @@ from trainready._stages.audit.images import load_images
 from trainready._stages.audit.neighbours import worker_pool
 from trainready._stages.audit.outputs import write_images, write_pairs
 from trainready._stages.audit.result import AuditResult
-from trainready._stages.job import Job
 from trainready.progress import Progress
 
 CHECKS = (

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from trainready._findings import Finding, Severity
-from trainready._phrases import counted, listed
 from trainready._stages.audit.evidence import EXAMPLES, Evidence
 from trainready._stages.audit.result import SplitAudit
+from trainready._text.phrases import counted, listed
 
 _SORTED_SHARE = 0.34
 """Train counts as sorted when its label changes less than this share as often as it would if shuffled."""

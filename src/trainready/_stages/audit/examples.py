@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import cv2
 import numpy as np
 
-from trainready._dataset.model import Dataset
-from trainready._dataset.reader import fetch
 from trainready._pixels.decode import decode_rgb
 from trainready._pixels.errors import UnreadableImage
+from trainready._sources.model import Dataset
+from trainready._sources.reader import fetch
 from trainready._stages.audit.duplicates import NO_GROUP
 from trainready._stages.audit.evidence import Evidence
 from trainready._stages.audit.images import Images

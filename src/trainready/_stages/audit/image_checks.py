@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from trainready._findings import Finding, Severity
-from trainready._phrases import counted, listed
 from trainready._stages.audit.evidence import Evidence
 from trainready._stages.audit.flagging import differs_within_group
+from trainready._text.phrases import counted, listed
 
 _BLANK_BITS = 0.5
 _LEFT_OUT = "The converted data leaves out such images."

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from trainready._dataset.labels import read_labels
-from trainready._dataset.model import image_id
+from trainready._engine.job import Job
+from trainready._sources.labels import read_labels
+from trainready._sources.model import image_id
 from trainready._stages.audit.flags import STATUSES
 from trainready._stages.audit.result import ScanResult
 from trainready._stages.audit.similarity import Pictures
 from trainready._stages.audit.tables import REPETITIVE_COLUMNS, SCAN_SCHEMA, SKETCH_SIDE, TINT_SIDE, scan_path
-from trainready._stages.job import Job
 
 _SKETCHES_IN_MEMORY = 250_000
 _SMALL_SIDE = 48

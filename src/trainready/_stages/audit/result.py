@@ -1,6 +1,6 @@
 """What `scan` and `audit` store. Only the lists of classes grow with the dataset."""
 
-from trainready._store.records import Record, StageResult
+from trainready._engine.records import Record, StageResult
 
 
 class ScanResult(StageResult):

@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainready._atomic import atomic_path
-from trainready._dataset.model import Sample
-from trainready._dataset.reader import in_batches, read_samples
+from trainready._engine.job import Job
+from trainready._sources.model import Sample
+from trainready._sources.reader import in_batches, read_samples
 from trainready._stages.audit.examine import Entry, Failure
 from trainready._stages.audit.heap import reuse_freed_memory
 from trainready._stages.audit.result import ScanResult
 from trainready._stages.audit.tables import REPETITIVE_COLUMNS, SCAN_SCHEMA
 from trainready._stages.audit.workers import Workers
-from trainready._stages.job import Job
+from trainready._system.files import atomic_path
 from trainready.progress import Progress
 
 _BATCH_BYTES = 2 << 20

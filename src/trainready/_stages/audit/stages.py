@@ -1,6 +1,6 @@
 """The audit's stages."""
 
-from trainready._stages.stage import Stage
+from trainready._engine.stage import Stage
 
 STAGES = (
     Stage("scan", "trainready._stages.audit.scan", settings=("max_image_pixels", "decode_timeout"), per_part=True),

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainready._store.run import Run
+from trainready._engine.run import Run
 
 _VERSION = {"trainready_format_version": "1"}
 

@@ -13,8 +13,8 @@ from typing import Any
 import cv2
 
 from trainready._errors import TrainreadyError
-from trainready._processes import die_with_parent
 from trainready._stages.audit.examine import Entry, Failure, examine
+from trainready._system.processes import die_with_parent
 
 # A forked worker starts with its libraries loaded, but only Linux forks safely.
 _CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")

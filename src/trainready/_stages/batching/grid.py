@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from trainready._engine.job import Job
 from trainready._settings import Settings
 from trainready._stages.batching.result import LoaderTiming
 from trainready._stages.batching.sweep import Case, Sweep, job_cores
-from trainready._stages.job import Job
 from trainready._stages.loader_setting import USUAL_PREFETCH, LoaderName, LoaderSetting
 
 

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
-from trainready._device import is_out_of_memory
 from trainready._errors import TrainreadyError
-from trainready._phrases import duration
-from trainready._processes import die_first_if_memory_runs_out, die_with_parent
 from trainready._stages.batching.result import Outcome, Status
+from trainready._system.device import is_out_of_memory
+from trainready._system.processes import die_first_if_memory_runs_out, die_with_parent
+from trainready._text.phrases import duration
 
 Value = TypeVar("Value")
 Measured = TypeVar("Measured", bound=Outcome)

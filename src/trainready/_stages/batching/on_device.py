@@ -2,7 +2,7 @@
 
 import torch
 
-from trainready._device import choose_device
+from trainready._system.device import choose_device
 
 
 def device_and_note(setting: str) -> tuple[torch.device, str | None]:

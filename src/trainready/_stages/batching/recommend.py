@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
 from trainready._findings import Finding
-from trainready._phrases import GIB, MIB, byte_size, counted, duration
 from trainready._stages.batching.choice import (
     Candidate,
     candidates,
@@ -30,8 +30,8 @@ from trainready._stages.batching.tensorflow_text import tensorflow_text
 from trainready._stages.batching.verdict import judge
 from trainready._stages.batching.what_to_load import what_to_load
 from trainready._stages.convert.result import PackResult
-from trainready._stages.job import Job
 from trainready._stages.memory.result import MemoryFitResult
+from trainready._text.phrases import GIB, MIB, byte_size, counted, duration
 
 _NOISY_SPREAD = 0.15
 

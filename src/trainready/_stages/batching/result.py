@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from trainready._engine.records import Record, StageResult
 from trainready._stages.loader_setting import LoaderSetting
-from trainready._store.records import Record, StageResult
 
 Strategy = Literal["dataloader", "batching", "tensor_loader", "tensor_loader_view", "pageable_copy", "pinned_copy"]
 Status = Literal["ok", "out_of_memory", "out_of_time", "failed"]

@@ -2,8 +2,8 @@
 
 import math
 
-from trainready._phrases import MIB
 from trainready._stages.batching.result import Recommended
+from trainready._text.phrases import MIB
 
 
 def sbatch_text(recommended: Recommended, gpus: int, memory_mb: int, page_cache_bytes: int) -> str:

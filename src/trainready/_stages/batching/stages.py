@@ -1,9 +1,9 @@
 """The batching stages."""
 
+from trainready._engine.stage import Stage
 from trainready._settings import Settings
 from trainready._settings.batching import TRANSFORM_PRESETS
-from trainready._stages.stage import Stage
-from trainready._user_code import source_of
+from trainready._system.user_code import source_of
 
 _PACKAGE = "trainready._stages.batching"
 _SAMPLES = ("image_size", "batch_size", "seed", "batching_seconds")

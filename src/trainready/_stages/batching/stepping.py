@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import torch
 
+from trainready._engine.job import Job
 from trainready._models.building import build_model, class_count
 from trainready._models.step import TrainingStep
 from trainready._stages.convert.result import AssembleResult
-from trainready._stages.job import Job
 
 
 @dataclass(frozen=True)

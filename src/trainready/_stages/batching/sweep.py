@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
-from trainready._atomic import write_if_changed
-from trainready._machine import usable_cores
+from trainready._engine.job import Job
+from trainready._engine.records import Record
 from trainready._stages.batching.result import Outcome
-from trainready._stages.job import Job
-from trainready._store.records import Record
+from trainready._system.files import write_if_changed
+from trainready._system.machine import usable_cores
 from trainready.progress import Progress
 
 Measured = TypeVar("Measured", bound=Outcome)

@@ -9,16 +9,16 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
-from trainready._device import is_out_of_memory, synchronize
-from trainready._machine import usable_memory
-from trainready._rows.index import RowIndex
+from trainready._engine.job import Job
+from trainready._sources.rows.index import RowIndex
 from trainready._stages.batching.isolation import stopped_by
 from trainready._stages.batching.on_device import device_and_note
 from trainready._stages.batching.result import DeviceResult, DeviceTiming, Strategy
 from trainready._stages.batching.stopwatch import Queue, Stream, time_stream
 from trainready._stages.batching.sweep import Case, Sweep, job_cores, stage_budget
 from trainready._stages.convert.training_data import training_data
-from trainready._stages.job import Job
+from trainready._system.device import is_out_of_memory, synchronize
+from trainready._system.machine import usable_memory
 from trainready.batching import TensorLoader, add_distractors, batching
 from trainready.torchdata import ImageLoader
 

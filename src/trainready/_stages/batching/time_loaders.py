@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
-from trainready._machine import usable_memory
 from trainready._settings.batching import TRANSFORM_PRESETS
 from trainready._stages.batching import page_cache
 from trainready._stages.batching.checks import check_batch, check_pixels
@@ -22,12 +22,12 @@ from trainready._stages.batching.result import BatchPicture, LoadersResult, Load
 from trainready._stages.batching.sweep import job_cores, stage_budget
 from trainready._stages.batching.torch_loaders import Loaders, makes_transform
 from trainready._stages.convert.result import AssembleResult
-from trainready._stages.job import Job
 from trainready._stages.loader_setting import LoaderName, LoaderSetting
 from trainready._stages.memory.prediction import predict_loader
 from trainready._stages.memory.result import LoaderCosts
 from trainready._stages.memory.room import whole_room
-from trainready._user_code import load_function
+from trainready._system.machine import usable_memory
+from trainready._system.user_code import load_function
 from trainready.torchdata import ParquetImageDataset
 
 _LOADERS: tuple[LoaderName, ...] = ("dataloader", "image_loader", "image_loader_cached")

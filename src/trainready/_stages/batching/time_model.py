@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from trainready._device import choose_device, is_out_of_memory, synchronize
+from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
 from trainready._models.step import TrainingStep, random_batch
 from trainready._stages.batching.isolation import Stopped, run_isolated, stopped_by
@@ -16,7 +16,7 @@ from trainready._stages.batching.stepping import StepRecipe
 from trainready._stages.batching.stopwatch import Queue, Stream, time_stream
 from trainready._stages.batching.sweep import stage_budget
 from trainready._stages.convert.result import AssembleResult
-from trainready._stages.job import Job
+from trainready._system.device import choose_device, is_out_of_memory, synchronize
 
 # Batch normalisation can't train on one image.
 _PROBE_BATCH = 2

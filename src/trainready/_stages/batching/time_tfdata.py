@@ -9,8 +9,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from trainready._machine import usable_memory
-from trainready._phrases import byte_size
+from trainready._engine.job import Job
 from trainready._settings.batching import TRANSFORM_PRESETS
 from trainready._stages.batching import page_cache
 from trainready._stages.batching.checks import check_batch, check_pixels
@@ -21,7 +20,8 @@ from trainready._stages.batching.stopwatch import Queue
 from trainready._stages.batching.sweep import job_cores, stage_budget
 from trainready._stages.batching.tensorflow_text import tensorflow_text
 from trainready._stages.convert.result import AssembleResult, PackResult
-from trainready._stages.job import Job
+from trainready._system.machine import usable_memory
+from trainready._text.phrases import byte_size
 from trainready.tfdata import load
 
 _CHECKED_IMAGES = 5

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from trainready._device import choose_device, synchronize
+from trainready._engine.job import Job
 from trainready._models.step import random_batch
 from trainready._stages.batching import page_cache
 from trainready._stages.batching.choice import candidates, cheapest_of_the_best, nearest_in_batch_size, without_stallers
@@ -17,8 +17,8 @@ from trainready._stages.batching.stepping import StepRecipe
 from trainready._stages.batching.stopwatch import Queue, time_stream
 from trainready._stages.batching.sweep import job_cores, stage_budget
 from trainready._stages.batching.torch_loaders import Loaders
-from trainready._stages.job import Job
 from trainready._stages.loader_setting import LoaderSetting
+from trainready._system.device import choose_device, synchronize
 
 
 def run(job: Job) -> TrainingResult:

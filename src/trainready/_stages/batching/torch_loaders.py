@@ -11,15 +11,15 @@ import torch
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
-from trainready._processes import start_worker
-from trainready._rows.index import RowIndex
+from trainready._engine.job import Job
+from trainready._sources.rows.index import RowIndex
 from trainready._stages.batching import page_cache
 from trainready._stages.batching.from_disk import PRELOAD_BYTES, Subject
 from trainready._stages.batching.stopwatch import Queue
 from trainready._stages.convert.training_data import training_data
-from trainready._stages.job import Job
 from trainready._stages.loader_setting import LoaderSetting
-from trainready._user_code import load_function
+from trainready._system.processes import start_worker
+from trainready._system.user_code import load_function
 from trainready.torchdata import ImageLoader, ParquetImageDataset
 
 

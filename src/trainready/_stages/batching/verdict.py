@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from trainready._phrases import counted
 from trainready._stages.batching.choice import Candidate
 from trainready._stages.batching.result import ModelResult, TrainingResult
+from trainready._text.phrases import counted
 
 _NOTICEABLE_WAIT = 0.05
 _DISK_BOUND = 0.8

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from trainready._engine.job import Job
 from trainready._settings.source import SourceSettings
 from trainready._stages.batching.pytorch_text import Training
 from trainready._stages.batching.result import OwnTransform
 from trainready._stages.convert.result import AssembleResult
 from trainready._stages.convert.training_data import training_data
-from trainready._stages.job import Job
 
 _MOST_POSITIONS_IN_TEXT = 20
 

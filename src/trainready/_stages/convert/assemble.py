@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from trainready._dataset.labels import read_labels
-from trainready._dataset.other_columns import other_schema
-from trainready._spreadsheet import write_csv
+from trainready._engine.job import Job
+from trainready._engine.ledger import Ledger
+from trainready._sources.labels import read_labels
+from trainready._sources.parquet.other_columns import other_schema
 from trainready._stages.convert.card import card
 from trainready._stages.convert.clean_files import write_split
 from trainready._stages.convert.columns import clean_schema, portable_schema, renamed_columns
@@ -17,8 +18,7 @@ from trainready._stages.convert.selection import write_selection
 from trainready._stages.convert.space import require_space, stored_bytes
 from trainready._stages.convert.tables import read_kept, read_selection
 from trainready._stages.convert.tally import dropped_rows, findings, tally, total
-from trainready._stages.job import Job
-from trainready._store.ledger import Ledger
+from trainready._text.tables import write_csv
 from trainready.progress import Progress
 
 _DROPPED = "dropped.csv"

@@ -2,7 +2,7 @@
 
 import yaml
 
-from trainready._manifests import checksum_text, new_checksum
+from trainready._formats.manifests import checksum_text, new_checksum
 from trainready._stages.convert.manifest import CleanManifest
 
 _TEXT = """\

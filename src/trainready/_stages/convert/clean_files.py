@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from trainready._dataset.arrow_types import is_list
-from trainready._manifests import Shard, stored_file
+from trainready._formats.manifests import Shard, stored_file
+from trainready._sources.arrow_types import is_list
 
 GROUP_ROWS, GROUP_BYTES = 256, 4 * 2**20
 FILE_ROWS, FILE_BYTES = 256_000, 256 * 2**20

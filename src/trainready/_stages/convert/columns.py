@@ -8,9 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from trainready._dataset.arrow_types import is_list
-from trainready._dataset.footers import features_in, open_parquet
-from trainready._dataset.model import Dataset
+from trainready._sources.arrow_types import is_list
+from trainready._sources.model import Dataset
+from trainready._sources.parquet.footers import features_in, open_parquet
 
 IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 OWN_SCHEMA = pa.schema([("image", IMAGE_TYPE), ("label", pa.int64()), ("id", pa.string())])

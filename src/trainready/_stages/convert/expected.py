@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_64_intdigest as digest
 
-from trainready._dataset.reader import read_samples
+from trainready._engine.job import Job
 from trainready._errors import DataError
+from trainready._sources.reader import read_samples
 from trainready._stages.convert.in_threads import map_in_threads
 from trainready._stages.convert.recode import square_tensor
 from trainready._stages.convert.shuffle import shuffled_order
 from trainready._stages.convert.stored_rows import Row
 from trainready._stages.convert.tables import read_kept, repaired_images, selection_by_part
-from trainready._stages.job import Job
 from trainready.progress import Progress
 
 _DIGESTS = np.dtype([("id", np.uint64), ("image", np.uint64), ("tensor", np.uint64)])

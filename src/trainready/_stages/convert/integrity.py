@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trainready._engine.layout import Layout
+from trainready._engine.ledger import Ledger
 from trainready._errors import DataError
-from trainready._manifests import MANIFEST, DamagedDatasetError, Manifest, StoredFile
-from trainready._snapshot.layout import SnapshotManifest, SplitsManifest
+from trainready._formats.manifests import MANIFEST, DamagedDatasetError, Manifest, StoredFile
+from trainready._formats.snapshot.layout import SnapshotManifest, SplitsManifest
 from trainready._stages.convert.in_threads import map_in_threads
 from trainready._stages.convert.manifest import CARD, CleanManifest
-from trainready._store.layout import Layout
-from trainready._store.ledger import Ledger
 from trainready.progress import Progress
 
 

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from trainready._dataset.footers import open_parquet
-from trainready._dataset.listing import IMAGE_EXTENSIONS
-from trainready._dataset.model import Sample
-from trainready._dataset.other_columns import conform
-from trainready._dataset.reader import read_batches
+from trainready._engine.job import Job
 from trainready._errors import DataError
+from trainready._sources.listing import IMAGE_EXTENSIONS
+from trainready._sources.model import Sample
+from trainready._sources.parquet.footers import open_parquet
+from trainready._sources.parquet.other_columns import conform
+from trainready._sources.reader import read_batches
 from trainready._stages.convert.columns import IMAGE_TYPE, OWN_SCHEMA
 from trainready._stages.convert.shuffle import reorder, shuffled_order
 from trainready._stages.convert.tables import read_kept, repaired_images, selection_by_part
-from trainready._stages.job import Job
 
 _EXTENSIONS = {"JPEG": (".jpg", ".jpeg"), "PNG": (".png",)}
 

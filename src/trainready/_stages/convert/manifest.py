@@ -2,8 +2,8 @@
 
 import json
 
-from trainready._dataset.model import Dataset
-from trainready._manifests import Entry, Manifest, Origin, Shard, new_checksum
+from trainready._formats.manifests import Entry, Manifest, Origin, Shard, new_checksum
+from trainready._sources.model import Dataset
 
 CARD = "README.md"
 

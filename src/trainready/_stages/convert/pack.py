@@ -4,18 +4,18 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from typing import Literal
 
-from trainready._manifests import MANIFEST, stored_file
-from trainready._snapshot import protos
-from trainready._snapshot.layout import SnapshotManifest, SplitsManifest, default_shard_count
-from trainready._snapshot.protos import Spec
-from trainready._snapshot.records import record
-from trainready._snapshot.writer import write_snapshot
+from trainready._engine.job import Job
+from trainready._formats.manifests import MANIFEST, stored_file
+from trainready._formats.snapshot import protos
+from trainready._formats.snapshot.layout import SnapshotManifest, SplitsManifest, default_shard_count
+from trainready._formats.snapshot.protos import Spec
+from trainready._formats.snapshot.records import record
+from trainready._formats.snapshot.writer import write_snapshot
 from trainready._stages.convert.in_threads import map_in_threads
 from trainready._stages.convert.manifest import origins
 from trainready._stages.convert.result import AssembleResult, PackedSplit, PackResult
 from trainready._stages.convert.space import require_space, stored_bytes
 from trainready._stages.convert.stored_rows import Row, clean_rows, rows_of
-from trainready._stages.job import Job
 from trainready.progress import Progress
 
 _BATCH_BYTES = 4 * 2**20

@@ -5,17 +5,17 @@ from itertools import islice
 
 import pyarrow as pa
 
-from trainready._dataset.model import Sample
-from trainready._dataset.reader import read_samples
+from trainready._engine.job import Job
 from trainready._errors import DataError
 from trainready._pixels.errors import UnreadableImage
+from trainready._sources.model import Sample
+from trainready._sources.reader import read_samples
 from trainready._stages.audit.tables import read_scan
 from trainready._stages.convert.in_threads import map_in_threads
 from trainready._stages.convert.recode import Recoded, recode, stored_size
 from trainready._stages.convert.result import RepairResult
 from trainready._stages.convert.space import require_space
 from trainready._stages.convert.tables import REPAIRS_SCHEMA, repaired_images_path, repairs_path
-from trainready._stages.job import Job
 from trainready.progress import Progress
 
 

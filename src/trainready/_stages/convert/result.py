@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from trainready._store.records import Record, StageResult
+from trainready._engine.records import Record, StageResult
 
 
 class RepairResult(StageResult):

@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainready._dataset.labels import UNLABELLED, Labels
-from trainready._dataset.model import image_id
+from trainready._engine.job import Job
+from trainready._sources.labels import UNLABELLED, Labels
+from trainready._sources.model import image_id
 from trainready._stages.audit.tables import read_scan
 from trainready._stages.convert.drops import flagged_drops
 from trainready._stages.convert.tables import SELECTION_SCHEMA, read_repairs, selection_path
-from trainready._stages.job import Job
 
 _SCANNED = ("file", "row", "item", "status", "reason", "needs_repair", "bytes", "width", "height")
 

@@ -3,9 +3,9 @@
 import shutil
 from collections.abc import Mapping
 
+from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
-from trainready._phrases import byte_size, listed
-from trainready._stages.job import Job
+from trainready._text.phrases import byte_size, listed
 
 _BYTES_BESIDE_AN_IMAGE = 160
 """Its id, label and framing."""

@@ -2,10 +2,10 @@
 
 from difflib import get_close_matches
 
+from trainready._engine.stage import Stage
 from trainready._errors import SettingsError
 from trainready._settings import Settings
 from trainready._stages.audit.flags import FLAGS, STATUSES
-from trainready._stages.stage import Stage
 
 _PACKAGE = "trainready._stages.convert"
 

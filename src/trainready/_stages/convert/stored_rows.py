@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from trainready._dataset.footers import open_parquet
 from trainready._errors import DataError
+from trainready._sources.parquet.footers import open_parquet
 from trainready._stages.convert.manifest import CleanManifest
 
 Row = tuple[bytes, bytes, int]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from trainready._store.run import Run
+from trainready._engine.run import Run
 
 _VERSION = {"trainready_format_version": "1"}
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainready._dataset.labels import UNLABELLED
 from trainready._findings import Finding
-from trainready._phrases import counted, listed
+from trainready._sources.labels import UNLABELLED
 from trainready._stages.convert.result import AssembledSplit, AssembleResult, DroppedImage
+from trainready._text.phrases import counted, listed
 
 _EXAMPLES = 5
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainready._dataset.model import Dataset
-from trainready._dataset.opening import open_dataset
+from trainready._engine.run import Run
 from trainready._errors import DataError
+from trainready._sources.model import Dataset
+from trainready._sources.opening import open_dataset
 from trainready._stages.convert.result import AssembleResult
 from trainready._stages.convert.tables import read_selection
-from trainready._store.run import Run
 
 
 @dataclass(frozen=True)

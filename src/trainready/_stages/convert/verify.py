@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trainready._engine.job import Job
 from trainready._errors import DataError
 from trainready._findings import Finding
-from trainready._phrases import counted
 from trainready._stages.convert.expected import expect
 from trainready._stages.convert.integrity import check
 from trainready._stages.convert.result import AssembleResult, PackResult, VerifiedSplit, VerifyResult
 from trainready._stages.convert.space import stored_bytes
 from trainready._stages.convert.stored_rows import clean_rows
 from trainready._stages.convert.tables import read_kept
-from trainready._stages.job import Job
+from trainready._text.phrases import counted
 from trainready.progress import Progress
 
 _EXAMPLES = 5

@@ -12,12 +12,12 @@ import pyarrow.parquet as pq
 from PIL import ExifTags, Image, ImageFilter
 from pydantic import TypeAdapter
 
-from trainready._dataset.model import Dataset
-from trainready._dataset.opening import open_dataset
+from trainready._engine.job import Job
+from trainready._engine.records import StageResult
+from trainready._sources.model import Dataset
+from trainready._sources.opening import open_dataset
 from trainready._stages.demo.pictures import CLASSES, draw_picture
 from trainready._stages.demo.shape import SPLITS
-from trainready._stages.job import Job
-from trainready._store.records import StageResult
 
 _SEED = 7
 _SIZES = [(320, 240)] * 5 + [(256, 256), (256, 256), (240, 320), (384, 256), (288, 224)]

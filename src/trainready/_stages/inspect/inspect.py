@@ -9,22 +9,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainready._dataset.card import class_names
-from trainready._dataset.cells import stream_cells
-from trainready._dataset.footers import features_in, open_parquet
-from trainready._dataset.image_column import UnclearImageColumn, damaged
-from trainready._dataset.labels import UNLABELLED, Labels, read_labels
-from trainready._dataset.listing import extension
-from trainready._dataset.model import Dataset, SourceFile
-from trainready._dataset.opening import open_dataset, open_tables
-from trainready._dataset.other_columns import other_constants, other_names
-from trainready._dataset.parts import whole_split
-from trainready._dataset.reader import read_samples
-from trainready._dataset.signatures import image_format
-from trainready._dataset.tally import Tally, as_text, is_countable
+from trainready._engine.job import Job
 from trainready._settings.source import SourceSettings
+from trainready._sources.card import class_names
+from trainready._sources.labels import UNLABELLED, Labels, read_labels
+from trainready._sources.listing import extension
+from trainready._sources.model import Dataset, SourceFile
+from trainready._sources.opening import open_dataset, open_tables
+from trainready._sources.parquet.cells import stream_cells
+from trainready._sources.parquet.footers import features_in, open_parquet
+from trainready._sources.parquet.image_column import UnclearImageColumn, damaged
+from trainready._sources.parquet.other_columns import other_constants, other_names
+from trainready._sources.parts import whole_split
+from trainready._sources.reader import read_samples
+from trainready._sources.signatures import image_format
+from trainready._sources.tally import Tally, as_text, is_countable
 from trainready._stages.inspect.result import FileSummary, InspectResult, SchemaColumn, SplitSummary
-from trainready._stages.job import Job
 
 _IMAGES_SAMPLED = 16
 _LARGEST_SMALL_CELL = 256

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from trainready._dataset.column_summary import ColumnSummary
-from trainready._store.records import Record, StageResult
+from trainready._engine.records import Record, StageResult
+from trainready._sources.column_summary import ColumnSummary
 
 
 class SchemaColumn(Record):

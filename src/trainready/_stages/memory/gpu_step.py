@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import torch
 
-from trainready._device import is_out_of_memory, synchronize
 from trainready._models.building import build_model
 from trainready._models.step import TrainingStep, random_batch
-from trainready._nvidia import GpuMemory
-from trainready._phrases import MIB
 from trainready._stages.memory.prediction import predict_device
 from trainready._stages.memory.result import MeasuredStep, ModelMemoryResult
 from trainready._stages.memory.watching import sample_moment, total_mb
+from trainready._system.device import is_out_of_memory, synchronize
+from trainready._system.nvidia import GpuMemory
+from trainready._text.phrases import MIB
 
 _STEPS = 3
 

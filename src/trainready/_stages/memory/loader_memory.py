@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 
-from trainready._accounting import METHOD
+from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
 from trainready._findings import Finding
-from trainready._machine import shared_memory, usable_memory
-from trainready._phrases import MIB, counted
-from trainready._rows.index import RowIndex
+from trainready._sources.rows.index import RowIndex
 from trainready._stages.convert.result import AssembleResult
 from trainready._stages.convert.training_data import training_data
-from trainready._stages.job import Job
 from trainready._stages.loader_setting import LoaderSetting
 from trainready._stages.memory.calibration import Trial, calibration_trials, measure_loaders
 from trainready._stages.memory.prediction import USUAL_WORKERS
 from trainready._stages.memory.result import DecodedSplit, LoaderCosts, LoaderMeasurement, LoaderMemoryResult
 from trainready._stages.memory.room import available_room
 from trainready._stages.memory.watching import Workload
+from trainready._system.accounting import METHOD
+from trainready._system.machine import shared_memory, usable_memory
+from trainready._text.phrases import MIB, counted
 
 _CALIBRATION_WORKERS = (4, 1, 0)
 

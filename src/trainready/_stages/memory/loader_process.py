@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from trainready._processes import die_first_if_memory_runs_out, die_with_parent, start_worker
+from trainready._system.processes import die_first_if_memory_runs_out, die_with_parent, start_worker
 
 _POLL_SECONDS = 0.02
 _QUIET_SECONDS = 0.1
@@ -64,7 +64,7 @@ def _load(request: dict[str, Any], tell: Callable[..., None]) -> None:
     import torch
     from torchvision import transforms
 
-    from trainready._rows.index import RowIndex
+    from trainready._sources.rows.index import RowIndex
     from trainready.torchdata import ImageLoader, ParquetImageDataset
 
     warnings.filterwarnings("ignore", "This DataLoader will create")

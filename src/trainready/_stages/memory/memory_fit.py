@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from typing import Literal
 
+from trainready._engine.job import Job
 from trainready._findings import Finding
-from trainready._phrases import counted, mebibytes
 from trainready._settings.memory import MemorySettings
-from trainready._stages.job import Job
 from trainready._stages.loader_setting import LoaderSetting
 from trainready._stages.memory.prediction import HEADROOM, USUAL_WORKERS, largest_batch, predict, predict_device
 from trainready._stages.memory.result import (
@@ -17,6 +16,7 @@ from trainready._stages.memory.result import (
     ModelMemoryResult,
     Prediction,
 )
+from trainready._text.phrases import counted, mebibytes
 
 _WORKERS = (0, 2, 4, 8, 16)
 _MIB_IN_GIB = 1024

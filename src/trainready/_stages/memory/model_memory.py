@@ -4,18 +4,18 @@ import traceback
 
 import torch
 
-from trainready._dataset.labels import read_labels
-from trainready._device import choose_device
+from trainready._engine.job import Job
 from trainready._errors import SettingsError
 from trainready._findings import Finding
 from trainready._models.building import build_model, class_count
 from trainready._models.layers import summarize_model
 from trainready._models.tracing import trace_shapes, trace_step
-from trainready._nvidia import query_gpus
 from trainready._settings import Settings
-from trainready._stages.job import Job
+from trainready._sources.labels import read_labels
 from trainready._stages.memory.gpu_step import describe_gpu, measure_step
 from trainready._stages.memory.result import ModelMemoryResult
+from trainready._system.device import choose_device
+from trainready._system.nvidia import query_gpus
 
 _LONGEST_REASON = 300
 

@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 from trainready._models.summary import StepMemory
-from trainready._phrases import MIB
 from trainready._stages.loader_setting import LoaderSetting
 from trainready._stages.memory.result import Basis, LoaderCosts, MeasuredStep, Prediction
+from trainready._text.phrases import MIB
 
 HEADROOM = 0.25
 USUAL_WORKERS = 2

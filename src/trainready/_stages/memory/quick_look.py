@@ -9,16 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainready._dataset.labels import read_labels
-from trainready._dataset.model import Dataset
-from trainready._dataset.opening import open_dataset
-from trainready._dataset.reader import stream_sample
-from trainready._device import choose_device
 from trainready._errors import DataError
-from trainready._machine import usable_cores
 from trainready._pixels.decode import decode_rgb
 from trainready._pixels.errors import UnreadableImage
 from trainready._settings import Settings
+from trainready._sources.labels import read_labels
+from trainready._sources.model import Dataset
+from trainready._sources.opening import open_dataset
+from trainready._sources.reader import stream_sample
 from trainready._stages.memory.calibration import calibration_trials, measure_loaders
 from trainready._stages.memory.gpu_step import describe_gpu
 from trainready._stages.memory.loader_memory import loader_result
@@ -27,6 +25,8 @@ from trainready._stages.memory.model_memory import trace_model
 from trainready._stages.memory.result import LoaderCosts, LoaderMemoryResult, MemoryFitResult, ModelMemoryResult
 from trainready._stages.memory.room import available_room
 from trainready._stages.memory.watching import Workload
+from trainready._system.device import choose_device
+from trainready._system.machine import usable_cores
 
 _SAMPLED_ROWS = 64
 _SAMPLED_BYTES = 256 << 20

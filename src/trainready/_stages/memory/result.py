@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from trainready._engine.records import Record, StageResult
 from trainready._models.summary import ModelSummary, StepMemory
 from trainready._stages.loader_setting import LoaderSetting
-from trainready._store.records import Record, StageResult
 
 
 class Moment(Record):

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import psutil
 
-from trainready._machine import SHARED_MEMORY, shared_memory, usable_memory
-from trainready._phrases import MIB, mebibytes
 from trainready._stages.memory.prediction import LoaderNeed
+from trainready._system.machine import SHARED_MEMORY, shared_memory, usable_memory
+from trainready._text.phrases import MIB, mebibytes
 
 _SPARE = 0.9
 

@@ -1,7 +1,7 @@
 """The memory stages."""
 
+from trainready._engine.stage import Stage
 from trainready._models.names import check_model
-from trainready._stages.stage import Stage
 
 _PACKAGE = "trainready._stages.memory"
 

@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from trainready._accounting import tree_usage
-from trainready._dataset.model import Dataset
-from trainready._phrases import MIB, duration, mebibytes
+from trainready._sources.model import Dataset
 from trainready._stages.loader_setting import LoaderSetting
 from trainready._stages.memory.result import Moment
+from trainready._system.accounting import tree_usage
+from trainready._text.phrases import MIB, duration, mebibytes
 
 _PROCESS = "trainready._stages.memory.loader_process"
 _INTERVAL_SECONDS = 0.02

@@ -1,0 +1,68 @@
+"""What a running stage is given."""
+
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import TextIO
+
+from trainready._engine.ledger import Ledger
+from trainready._engine.run import Run
+from trainready._engine.stage import Stage
+from trainready._settings import Settings
+from trainready._sources.model import Part
+from trainready._text.phrases import printable
+
+
+class Job(Run):
+    """One stage, or one part of a stage, of a run.
+
+    Before the stage starts, whatever it published earlier has been removed. Its artifact is written
+    after it returns, so its side files count as whole only from then on.
+    """
+
+    def __init__(
+        self, results: str | Path, stage: Stage, part: str | None, threads: int, console: TextIO | None = None
+    ) -> None:
+        super().__init__(results)
+        self.stage = stage
+        self.part_name = part
+        self.threads = threads
+        """The cores that it may keep busy."""
+        self.console = console or sys.stderr
+        """The user's terminal. Standard output and error go to the job's log."""
+        self.key = self.plan.keys[stage.name]
+        self.lineage = self.plan.lineages[stage.name]
+        """The key without the stage's own settings, for a stage that caches single measurements."""
+        self.scratch = self.layout.scratch(stage.name, part)
+        """An empty folder on the results' file system, removed when the job ends."""
+
+    @cached_property
+    def settings(self) -> Settings:
+        """Only the settings that the stage declares: reading one that is not in its key would go stale."""
+        settings = Settings.model_validate(self.plan.settings)
+        for name in Settings.model_fields.keys() - set(self.stage.settings):
+            del settings.__dict__[name]
+        return settings
+
+    @cached_property
+    def part(self) -> Part:
+        assert self.part_name is not None, f"{self.stage.name} is not a per-part stage"
+        return self.load_part(self.part_name)
+
+    def output(self, suffix: str) -> Path:
+        """Where to write a side file, which later stages find with `side_file`."""
+        return self.side_file(self.stage.name, suffix, self.part_name)
+
+    def kept_measurement(self, name: str) -> Path:
+        """A JSON file that outlives a change of the stage's own settings. `name` must spell out those it used."""
+        return self.layout.stage_folder(self.stage.name) / f"{self.lineage}.{name}.kept.json"
+
+    def publish(self, finished: Path, destination: Path) -> None:
+        """Move a finished file or folder from `scratch` to its place among the results."""
+        Ledger(self.layout, self.stage.name).publish(finished, destination)
+
+    def say(self, message: str) -> None:
+        """Tell both the user and the log."""
+        print(printable(message), file=self.console, flush=True)
+        if self.console is not sys.stderr:
+            print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,88 @@
+"""Read access to the latest run in a results folder."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter
+
+from trainready._engine.layout import Layout
+from trainready._engine.records import Artifact, Plan, StageResult, read_record
+from trainready._errors import TrainreadyError
+from trainready._settings import Settings
+from trainready._sources.model import Dataset, Part, Piece
+
+Result = TypeVar("Result", bound=StageResult)
+
+
+class Run:
+    """The settings, dataset and artifacts of the latest run. Artifacts of other keys are invisible."""
+
+    def __init__(self, results: str | Path) -> None:
+        self.layout = Layout(Path(results).expanduser().absolute())
+        if not self.layout.plan.is_file():
+            raise TrainreadyError(
+                f"{results} is not a results folder. Give the folder that holds report.html, or run the workflow first."
+            )
+        self.plan = read_record(self.layout.plan, Plan)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings.model_validate(self.plan.settings)
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """The source, as it was when the run began."""
+        if self.plan.synthetic:
+            demo = TypeAdapter(Dataset).validate_json(self.side_file("demo", ".dataset").read_bytes())
+            return replace(demo, location=replace(demo.location, root=str(self.layout.demo)))
+        return TypeAdapter(Dataset).validate_json(self.layout.dataset.read_bytes())
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        """Every part, in source order."""
+        return [self.load_part(part.name) for part in self.plan.parts]
+
+    def load_part(self, name: str) -> Part:
+        if self.plan.synthetic:
+            split = next(part.split for part in self.plan.parts if part.name == name)
+            pieces = tuple(Piece(file) for file in self.dataset.files if file.split == split)
+            return Part(name, split, self.dataset.location, pieces)
+        return self._part_adapter.validate_json(self.layout.part(name).read_bytes())
+
+    @cached_property
+    def _part_adapter(self) -> TypeAdapter[Part]:
+        return TypeAdapter(Part)
+
+    def is_on(self, stage: str) -> bool:
+        """Whether the settings leave this stage on."""
+        return stage in self.plan.keys
+
+    def side_file(self, stage: str, suffix: str, part: str | None = None) -> Path:
+        """A file that lives and dies with a stage's artifact, such as its `.parquet` table."""
+        return self.layout.artifact(stage, self.plan.keys[stage], part).with_suffix(suffix)
+
+    def artifact(self, stage: str, part: str | None = None) -> Artifact | None:
+        """None if the stage is off, has failed or has not run for today's settings and inputs."""
+        if not self.is_on(stage):
+            return None
+        path = self.layout.artifact(stage, self.plan.keys[stage], part)
+        return read_record(path, Artifact) if path.is_file() else None
+
+    def optional_result(self, stage: str, model: type[Result], part: str | None = None) -> Result | None:
+        artifact = self.artifact(stage, part)
+        return model.model_validate(artifact.result) if artifact else None
+
+    def result(self, stage: str, model: type[Result], part: str | None = None) -> Result:
+        result = self.optional_result(stage, model, part)
+        if result is None:
+            raise TrainreadyError(
+                f"{self.layout.root} has no {stage} result for its current settings. Run the workflow to make one."
+            )
+        return result
+
+    def failure(self, stage: str, part: str | None = None) -> str | None:
+        """Why the job failed in the latest run, if it did."""
+        path = self.layout.failure(stage, part)
+        return path.read_text(encoding="utf-8") if path.is_file() else None

@@ -1,0 +1,1 @@
+"""Loose images as a source."""

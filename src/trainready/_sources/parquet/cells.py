@@ -1,0 +1,82 @@
+"""Streams the cells of an image column in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from trainready._sources.model import ImageColumn
+from trainready._sources.parquet.footers import leaf_index
+from trainready._sources.parquet.large_pages import Entry, has_large_pages, stream_rows
+
+BATCH_BYTES = 8 << 20
+MOST_ROWS = 256
+
+
+def stream_cells(
+    file: pq.ParquetFile, path: str, group: int, image: ImageColumn, others: Sequence[str] = ()
+) -> Iterator[tuple[list[Any], pa.RecordBatch]]:
+    """A row group's image cells, a few MiB at a time, each time with the same rows of the `others` columns."""
+    metadata = file.metadata
+    if not metadata.row_group(group).num_rows:
+        return
+    if image.storage != "path" and has_large_pages(
+        path, metadata, group, leaf_index(metadata, image.name, image.data_field)
+    ):
+        yield from _stream_large(file, path, group, image, others)
+        return
+    for batch in _stream_batches(file, group, [image.name, *others]):
+        yield batch.column(image.name).to_pylist(), batch
+
+
+def first_cells(file: pq.ParquetFile, path: str, group: int, image: ImageColumn, count: int) -> list[Any]:
+    """Up to `count` cells from the start of a row group, fewer when they are large."""
+    batches = islice(stream_cells(file, path, group, image), 8)
+    return list(islice((cell for cells, _ in batches for cell in cells), count))
+
+
+def stream_paths(file: pq.ParquetFile, groups: Sequence[int], image: ImageColumn) -> Iterator[Any]:
+    """Each row's cell without its bytes, which are not read."""
+    leaf = leaf_index(file.metadata, image.name, image.path_field)
+    for batch in file.reader.iter_batches(8192, list(groups), column_indices=[leaf], use_threads=False):
+        yield from batch.column(0).to_pylist()
+
+
+def _stream_batches(file: pq.ParquetFile, group: int, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    metadata = file.metadata.row_group(group)
+    rows = _rows_for(metadata.total_byte_size / metadata.num_rows)
+    # Dictionary encoding hides how large repeated images are, so the batches also follow what was really read.
+    size = min(rows, 16)
+    for batch in file.iter_batches(size, row_groups=[group], columns=list(columns), use_threads=False):
+        size = min(rows, size * 4, _rows_for(batch.get_total_buffer_size() / max(batch.num_rows, 1)))
+        file.reader.set_batch_size(size)
+        yield batch
+
+
+def _stream_large(
+    file: pq.ParquetFile, path: str, group: int, image: ImageColumn, others: Sequence[str]
+) -> Iterator[tuple[list[Any], pa.RecordBatch]]:
+    rows = stream_rows(path, file.metadata, group, leaf_index(file.metadata, image.name, image.data_field))
+    # A list's items are defined from the level after the list's own, which it has only if it may be null.
+    first_item_level = file.schema_arrow.field(image.name).nullable + 1
+    # The paths get a reader of their own, because a reader has one batch size.
+    with pq.ParquetFile(path, metadata=file.metadata, pre_buffer=False) as second:
+        paths = stream_paths(second, [group], image) if image.path_field else None
+        cells = (_cell(entries, next(paths) if paths else None, image, first_item_level) for entries in rows)
+        for batch in _stream_batches(file, group, others):
+            yield list(islice(cells, batch.num_rows)), batch
+
+
+def _cell(entries: list[Entry], paths: Any, image: ImageColumn, first_item_level: int) -> Any:
+    """The cell as Arrow would have given it."""
+    values: list[Any] = [value for level, value in entries if level >= first_item_level or not image.is_list]
+    if image.data_field:
+        named = (paths if image.is_list else [paths]) or [None] * len(values)
+        values = [{**(path or {}), image.data_field: value} for value, path in zip(values, named, strict=True)]
+    return values if image.is_list else values[0]
+
+
+def _rows_for(row_bytes: float) -> int:
+    return max(1, min(MOST_ROWS, int(BATCH_BYTES / max(row_bytes, 1))))

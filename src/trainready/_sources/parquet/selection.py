@@ -1,0 +1,154 @@
+"""Decides which parquet files belong to the dataset, and to which split."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from trainready._errors import DataError
+from trainready._findings import Finding, Severity
+from trainready._settings.source import SourceSettings
+from trainready._sources.card import Card
+from trainready._sources.splits import SHARD, canonical, guess_splits, match_globs, split_in_words
+from trainready._text.phrases import counted, listed
+
+
+@dataclass
+class Selection:
+    splits: dict[str, str]
+    """The split of each chosen file."""
+    subset: str | None = None
+    notes: list[Finding] = field(default_factory=list)
+
+
+def ignored(names: Sequence[str], why: str, remedy: str, severity: Severity = "warn") -> list[Finding]:
+    """The note that keeps a file from being left out in silence."""
+    message = f"{counted(len(names), 'file')} left out ({why}): {listed(names, 3)}."
+    return [Finding("files_ignored", severity, len(names), message, remedy, tuple(names[:10]))] if names else []
+
+
+def select_files(names: Sequence[str], card: Card, settings: SourceSettings, root_name: str) -> Selection:
+    if settings.splits:
+        return select_by_setting(names, settings.splits)
+    bookkeeping = [name for name in names if _is_bookkeeping(name)]
+    names = [name for name in names if not _is_bookkeeping(name)]
+    subsets = _subsets_in_card(names, card) or _subsets_in_folders(names, root_name)
+    chosen = _choose_subset(subsets, settings.subset, card)
+    selection = Selection(subsets[chosen], chosen or None)
+    in_a_subset = {name for files in subsets.values() for name in files}
+    elsewhere = [name for name in names if name in in_a_subset and name not in selection.splits]
+    undeclared = [name for name in names if name not in in_a_subset]
+    others = listed(name for name in subsets if name != chosen)
+    selection.notes += [
+        *ignored(bookkeeping, "hidden or temporary", "If they are data, name them in the splits setting.", "info"),
+        *ignored(elsewhere, f"not in subset {chosen}", f"Set subset to read another: {others}.", "info"),
+        *ignored(undeclared, "README.md puts them in no split", "If they are data, name them in the splits setting."),
+    ]
+    if partial := [name for name in selection.splits if any(f.startswith("partial-") for f in name.split("/")[:-1])]:
+        folders = listed(dict.fromkeys(name.rpartition("/")[0] for name in partial))
+        message = f"{folders} is a partial conversion: the Hub converts only the first 5 GB of a large dataset."
+        remedy = "Download the repository's own files to get all of it."
+        selection.notes.append(Finding("partial_conversion", "warn", len(partial), message, remedy))
+    return selection
+
+
+def select_by_setting(names: Sequence[str], globs: Mapping[str, Sequence[str]]) -> Selection:
+    matched = match_globs(names, globs)
+    for split, patterns in globs.items():
+        if not any(split in splits for splits in matched.values()):
+            raise DataError(
+                f"splits: no file matches {listed(patterns)} for {split}. "
+                f"Patterns are relative to data, whose files are {listed(names, 3)}."
+            )
+    for name, splits in matched.items():
+        if len(splits) > 1:
+            raise DataError(f"splits: {name} matches {listed(splits)}. Narrow the patterns so that it matches one.")
+    rest = [name for name in names if name not in matched]
+    notes = ignored(rest, "they match no pattern in splits", "Add a pattern if they are data.", "info")
+    return Selection({name: canonical(splits[0]) for name, splits in matched.items()}, notes=notes)
+
+
+def check_shard_series(names: Sequence[str], is_whole_folder: bool) -> tuple[list[str], list[Finding]]:
+    """Problems and notes from names such as `train-00001-of-00004`."""
+    series: dict[str, dict[int, list[tuple[int, str]]]] = defaultdict(lambda: defaultdict(list))
+    for name in names:
+        folder, slash, leaf = name.rpartition("/")
+        if shard := SHARD.match(leaf):
+            series[folder + slash + shard["prefix"]][int(shard["total"])].append((int(shard["index"]), name))
+    problems, notes = [], []
+    for prefix, totals in series.items():
+        total, shards = next(iter(totals.items()))
+        first_with_index = dict(reversed(shards))
+        clashing = [members[0][1] for members in totals.values()] if len(totals) > 1 else []
+        for index, name in shards:
+            if not clashing and first_with_index[index] != name:
+                clashing = [first_with_index[index], name]
+        if clashing:
+            problems.append(
+                f"{listed(clashing)} come from different downloads, so rows would be read twice. "
+                "Move the older set away, or set data to a glob that matches one."
+            )
+            continue
+        start = 1 if total in first_with_index and 0 not in first_with_index else 0
+        absent = [
+            f"{prefix}-{index:05d}-of-{total:05d}"
+            for index in range(start, start + min(total, 100_000))
+            if index not in first_with_index
+        ]
+        if absent:
+            message = f"{len(absent):,} of {counted(total, 'shard')} absent: {listed(absent, 3)}."
+            remedy = "Download the rest, unless you meant to use a part of the dataset."
+            severity: Severity = "warn" if is_whole_folder else "info"
+            notes.append(Finding("missing_shards", severity, len(absent), message, remedy, tuple(absent[:10])))
+    return problems, notes
+
+
+def _is_bookkeeping(name: str) -> bool:
+    *folders, leaf = name.split("/")
+    return leaf.startswith(".") or any(folder in ("_temporary", "_delta_log") for folder in folders)
+
+
+def _subsets_in_card(names: Sequence[str], card: Card) -> dict[str, dict[str, str]]:
+    subsets = {}
+    for subset, globs in card.subsets.items():
+        matched = match_globs(names, globs)
+        guesses = guess_splits([name for name, splits in matched.items() if not splits[0]])
+        if matched:
+            subsets[subset] = {
+                name: canonical(splits[0] or guesses[name].split or "train") for name, splits in matched.items()
+            }
+    return subsets
+
+
+def _subsets_in_folders(names: Sequence[str], root_name: str) -> dict[str, dict[str, str]]:
+    guesses = guess_splits(names)
+    # Only a folder called just "test" names its split: "test_run" says nothing about the files in it.
+    fallback = canonical(root_name) if root_name.isalpha() and split_in_words(root_name) else "train"
+    by_folder: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, guess in guesses.items():
+        by_folder[guess.subset][name] = guess.split or fallback
+    named = {(guess.subset, guess.split) for guess in guesses.values() if guess.split}
+    if len(named) > len({split for _, split in named}):
+        return {folder or ".": files for folder, files in by_folder.items()}
+    only = next(iter(by_folder)) if len(by_folder) == 1 else ""
+    return {only if only != "data" else "": {name: guess.split or fallback for name, guess in guesses.items()}}
+
+
+def _choose_subset(subsets: Mapping[str, Mapping[str, str]], wanted: str | None, card: Card) -> str:
+    names = listed(subsets, 30)
+    if wanted is not None:
+        matches = [name for name in subsets if wanted == (name or "default")] or [
+            name for name in subsets if wanted in name.split("/")
+        ]
+        if len(matches) == 1:
+            return matches[0]
+        choice = f"The subsets are {names}." if names else "The dataset has no subsets, so leave it unset."
+        raise DataError(f"subset: there is no {wanted!r}. {choice}")
+    if len(subsets) == 1:
+        return next(iter(subsets))
+    for default in (card.default_subset or "default", "default"):
+        if default in subsets:
+            return default
+    raise DataError(
+        f"The dataset has {len(subsets)} subsets, which must not be merged: {names}. "
+        f"Choose one, as in subset={next(iter(subsets))}."
+    )

@@ -1,0 +1,64 @@
+"""Files that are made from a dataset once, and kept in a cache folder."""
+
+import errno
+import fcntl
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import xxhash
+
+from trainready._errors import TrainreadyError
+from trainready._system.files import PARTIAL_SUFFIX, atomic_path
+from trainready._text.phrases import byte_size
+
+CACHE_VARIABLE = "TRAINREADY_CACHE"
+
+
+class CacheError(TrainreadyError):
+    """The cache folder can't take a file."""
+
+
+def default_folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.environ.get(CACHE_VARIABLE) or Path(base, "trainready")).expanduser().absolute()
+
+
+def digest(*values: object) -> str:
+    return xxhash.xxh3_64_hexdigest(repr(values).encode())
+
+
+def ensure_file(
+    path: Path, size: int, is_whole: Callable[[Path], bool], write: Callable[[BinaryIO], None], way_out: str
+) -> None:
+    """Make `path` unless it is whole. Of several processes that ask at once, one writes and the rest wait.
+
+    Its name is `<subject>.<version>.<rest>`. Other versions of the subject are deleted, as are unfinished files.
+    """
+    if path.is_file() and is_whole(path):
+        return
+    subject, version, _ = path.name.split(".", 2)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path.parent / f".{subject}.lock", "a") as lock:
+            # Some cluster file systems have no locks. Each process then writes its own file, and the last one stays.
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                for abandoned in path.parent.glob(f".{subject}.*{PARTIAL_SUFFIX}"):
+                    abandoned.unlink()
+            if path.is_file() and is_whole(path):
+                return
+            for other in path.parent.glob(f"{subject}.*"):
+                if not other.name.startswith(f"{subject}.{version}."):
+                    other.unlink(missing_ok=True)
+            if (free := shutil.disk_usage(path.parent).free) < size:
+                raise OSError(errno.ENOSPC, f"it needs {byte_size(size)}, and {byte_size(free)} is free")
+            with atomic_path(path) as partial, partial.open("wb") as stream:
+                write(stream)
+                stream.flush()
+                os.fsync(stream.fileno())
+    except OSError as error:
+        raise CacheError(f"The cache in {path.parent} can't be written: {error.strerror}. {way_out}") from error

@@ -1,0 +1,206 @@
+"""A split's images by position."""
+
+import copy
+import os
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from trainready._errors import DataError, SettingsError
+from trainready._pixels.decode import MAX_PIXELS, decode_rgb
+from trainready._pixels.errors import UnreadableImage
+from trainready._settings.source import SourceSettings
+from trainready._sources.labels import read_labels
+from trainready._sources.model import Dataset, Sample, image_id
+from trainready._sources.opening import open_dataset, resolve_split
+from trainready._sources.parts import stamp, whole_split
+from trainready._sources.paths import read_image_file, read_loose
+from trainready._sources.rows.cache import default_folder, digest
+from trainready._sources.rows.entries import ENTRY, Kind, list_entries
+from trainready._text.phrases import GIB
+from trainready.progress import Progress
+
+# Listing a split's images touches each once, which is worth keeping for a split that is not read in a moment.
+_KEEP_ENTRIES_FROM = GIB
+# Well under the usual limit of 1,024, which a DataLoader's batches also draw on.
+_MOST_OPEN_FILES = 64
+
+
+class RowIndex:
+    """Where each image of a split lies. Safe in threads, after a fork, and pickled.
+
+    It is a few arrays and no Python object for each image: reference counts would make every forked worker
+    copy their pages.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        split: str,
+        indices: np.ndarray | None = None,
+        cache: Path | None = None,
+        max_pixels: int = MAX_PIXELS,
+    ) -> None:
+        self.source, self.split = dataset.source, resolve_split(dataset, split)
+        self._location, self._max_pixels = dataset.location, max_pixels
+        part = whole_split(dataset, self.split)
+        files = [piece.file for piece in part.pieces]
+        self.subject = digest(self.source, self.split, dataset.subset, files[0].image)
+        """Names these images, whatever their state."""
+        self.stamp = stamp(part)
+        """Changes with any of them."""
+        self._names = pa.array([os.fsencode(file.name) for file in files], pa.large_binary())
+        self._is_folder = dataset.kind == "folder"
+        self._copies: dict[int, str] = {}
+        self._states = np.array([(file.size, file.mtime_ns // 10**9) for file in files], np.int64)
+        self._open: dict[str, int] = {}
+        weakref.finalize(self, _close, self._open)
+        labels = read_labels(dataset)
+        self.classes = labels.classes
+        if self._is_folder:
+            self._entries = np.zeros(len(files), ENTRY)
+            self._entries["item"], self._entries["size"] = -1, self._states[:, 0].clip(0, 2**31 - 1)
+            self._file_of = np.arange(len(files), dtype=np.int32)
+            self.labels = labels.lookup([file.name for file in files], self._entries["row"])
+        else:
+            keep, listed = sum(file.size for file in files) >= _KEEP_ENTRIES_FROM, []
+            with Progress(sum(file.rows for file in files), f"Indexing {self.split}", "rows") as progress:
+                for number, file in enumerate(files):
+                    entries, copied = list_entries(
+                        self._location, file, cache or default_folder(), keep, progress.advance
+                    )
+                    listed.append(entries)
+                    if copied:
+                        self._copies[number] = str(copied)
+            self._entries = np.concatenate(listed)
+            self._file_of = np.repeat(np.arange(len(files), dtype=np.int32), [len(each) for each in listed])
+            rows = zip(files, listed, strict=True)
+            self.labels = np.concatenate([labels.by_file[file.name][entries["row"]] for file, entries in rows])
+        if indices is not None:
+            self._select(indices)
+        # Arrow's allocator keeps what reading used, and every worker would inherit it.
+        pa.default_memory_pool().release_unused()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_open": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        weakref.finalize(self, _close, self._open)
+
+    def subset(self, positions: Sequence[int] | np.ndarray) -> Self:
+        chosen = copy.copy(self)
+        chosen._select(np.asarray(positions, np.int64))
+        return chosen
+
+    @property
+    def files(self) -> list[str]:
+        """The files that an epoch reads, but for the images that rows point to."""
+        return [self._copies.get(number) or self._path(number) for number in np.unique(self._file_of).tolist()]
+
+    @property
+    def data_bytes(self) -> int:
+        """What an epoch reads from `files`."""
+        return int(self._entries["size"].clip(0).sum(dtype=np.int64))
+
+    def id(self, position: int) -> str:
+        entry = self._entries[position]
+        return image_id(self._name(self._file_of[position]), int(entry["row"]), int(entry["item"]))
+
+    def read(self, position: int) -> bytes:
+        """The encoded image. Raises DataError, naming the row, if there is none."""
+        offset, size, row, item, kind = self._entries[position].item()
+        number = int(self._file_of[position])
+        if self._is_folder:
+            name = self._name(number)
+            sample = read_image_file(self._location, self._path(number), Sample(name, row, item, None, name))
+        elif kind == Kind.IN_PLACE and not 0 < size <= self._location.max_image_bytes:
+            raise self._unreadable(position, "it is over max_image_mb" if size > 0 else "the cell is null or empty")
+        else:
+            content = self._read_at(number, offset, size)
+            if kind == Kind.REASON:
+                raise self._unreadable(position, content.decode())
+            if kind != Kind.PATH:
+                return content
+            sample = read_loose(self._location, self._name(number), row, item, os.fsdecode(content))
+        if sample.data is None:
+            raise self._unreadable(position, sample.reason)
+        return sample.data
+
+    def pixels(self, position: int) -> np.ndarray:
+        """The image as upright RGB, HWC."""
+        try:
+            return decode_rgb(self.read(position), self._max_pixels)
+        except UnreadableImage as error:
+            raise self._unreadable(position, str(error)) from None
+
+    def _select(self, positions: np.ndarray) -> None:
+        self._entries, self._file_of = self._entries[positions], self._file_of[positions]
+        self.labels = self.labels[positions]
+        self.stamp = digest(self.stamp, xxhash.xxh3_64_hexdigest(positions.astype(np.int64).tobytes()))
+
+    def _name(self, number: int) -> str:
+        return os.fsdecode(self._names[number].as_py())
+
+    def _path(self, number: int) -> str:
+        return os.path.join(self._location.root, self._name(number))
+
+    def _read_at(self, number: int, offset: int, size: int) -> bytes:
+        path = self._copies.get(number) or self._path(number)
+        try:
+            if (descriptor := self._open.get(path)) is None:
+                descriptor = os.open(path, os.O_RDONLY)
+            try:
+                # Offsets into a file that was rewritten would give other images under these labels.
+                status = os.fstat(descriptor)
+                is_same = [status.st_size, status.st_mtime_ns // 10**9] == self._states[number].tolist()
+                if not (is_same or number in self._copies):
+                    raise DataError(f"{path} has changed since the dataset was opened. Open it again.")
+                return os.pread(descriptor, size, offset)
+            finally:
+                if len(self._open) < _MOST_OPEN_FILES:
+                    self._open.setdefault(path, descriptor)
+                if self._open.get(path) != descriptor:
+                    os.close(descriptor)
+        except OSError as error:
+            raise DataError(f"{path} can no longer be read: {error.strerror}. Open the dataset again.") from error
+
+    def _unreadable(self, position: int, reason: str | None) -> DataError:
+        return DataError(
+            f"The image {self.id(position)} of {self.source} can't be read: {reason}. "
+            "Run trainready on this data, and load results/clean, which holds the sound images."
+        )
+
+
+def open_rows(
+    data: str | os.PathLike[str] | RowIndex, split: str, skip: Sequence[int] | np.ndarray = (), **source: Any
+) -> RowIndex:
+    """`source` are settings such as `image_column`. `skip` are positions to leave out."""
+    if unknown := source.keys() - SourceSettings.model_fields.keys():
+        known = ", ".join(name for name in SourceSettings.model_fields if name != "part_mb")
+        raise TypeError(f"Unexpected argument {min(unknown)!r}. The settings for reading the data are {known}.")
+    if isinstance(data, RowIndex):
+        rows = data
+    else:
+        settings = SourceSettings(**source)
+        rows = RowIndex(open_dataset(os.fspath(data), settings), split, max_pixels=settings.max_image_pixels)
+    if not len(skip):
+        return rows
+    if not 0 <= min(skip) <= max(skip) < len(rows):
+        raise SettingsError(
+            f"skip holds positions from {min(skip)} to {max(skip)}, and the split has {len(rows):,} images."
+        )
+    return rows.subset(np.delete(np.arange(len(rows)), skip))
+
+
+def _close(descriptors: dict[str, int]) -> None:
+    for descriptor in descriptors.values():
+        os.close(descriptor)

@@ -1,1 +1,0 @@
-"""The results folder: its layout, the plan of the latest run, and the stages' artifacts."""

@@ -1,0 +1,1 @@
+"""Phrases and tables, as messages and files show them."""
