@@ -6,13 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 from trainready._engine.layout import Layout
 from trainready._engine.ledger import Ledger
-from trainready._engine.planning import Source
 from trainready._engine.records import Plan
-from trainready._sources.model import Dataset, Part
+from trainready._engine.source import Source
 from trainready._stages.catalog import STAGES
 from trainready._system.files import PARTIAL_SUFFIX, write_if_changed
 
@@ -28,12 +25,8 @@ def prepare(layout: Layout, plan: Plan, source: Source | None) -> None:
         _remove(folder, lambda name: name.startswith(".") and re.search(rf"\.[0-9a-f]{{8}}\{PARTIAL_SUFFIX}$", name))
     names = {part.name for part in plan.parts}
     if source:
-        write_if_changed(layout.dataset, TypeAdapter(Dataset).dump_json(source.dataset))
-        adapter = TypeAdapter(Part)
-        for part in source.parts:
-            write_if_changed(layout.part(part.name), adapter.dump_json(part))
+        source.store(layout)
     write_if_changed(layout.plan, plan.model_dump_json(indent=1).encode())
-    _remove(layout.part("").parent, lambda name: name.removesuffix(".json") not in names)
     for stage in STAGES.values():
         if stage.per_part:
             _remove(layout.stage_folder(stage.name), lambda n: (m := _KEYED.fullmatch(n)) and m["part"] not in names)

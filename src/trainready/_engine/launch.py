@@ -4,9 +4,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from trainready._engine import guard, housekeeping
-from trainready._engine.layout import Layout
+from trainready._engine.layout import INTERNAL, PUBLISHED, Layout
 from trainready._engine.locks import run_lock
-from trainready._engine.planning import make_plan, open_source
+from trainready._engine.planning import make_plan
+from trainready._engine.records import Plan, read_record
+from trainready._engine.source import must_replace, open_source
 from trainready._settings import Settings
 
 
@@ -23,7 +25,7 @@ class Launch:
         guard.check_folder(self.layout)
         self._source = open_source(settings)
         if self._source:
-            guard.check_dataset(self.layout, self._source.dataset)
+            self._source.check_apart_from(self.layout, [self.layout.root / name for name in (*PUBLISHED, *INTERNAL)])
         self.plan = make_plan(settings, self._source, environment)
         self._must_replace()
         self._locks = ExitStack()
@@ -41,4 +43,7 @@ class Launch:
         self._locks.close()
 
     def _must_replace(self) -> bool:
-        return guard.must_replace(self.layout, self.plan.source, self.plan.subset, self.settings.replace)
+        layout = self.layout
+        return layout.plan.is_file() and must_replace(
+            layout, read_record(layout.plan, Plan), self._source, self.settings
+        )

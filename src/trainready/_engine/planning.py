@@ -2,44 +2,23 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
 from typing import Any
 
 import trainready
 from trainready._engine.code_state import code_state, user_code_state
 from trainready._engine.records import Plan, PlannedPart
 from trainready._engine.resources import gpus_for
+from trainready._engine.source import Source
 from trainready._engine.stage import Stage
 from trainready._settings import Settings
-from trainready._sources.model import Dataset, Part
 from trainready._stages.catalog import STAGES, upstream
 from trainready._stages.demo import shape as demo
-
-
-@dataclass(frozen=True)
-class Source:
-    dataset: Dataset
-    parts: list[Part]
-
-
-def open_source(settings: Settings) -> Source | None:
-    """The user's dataset, checked for all that can be checked before any job; None for the demo."""
-    if settings.data is None:
-        return None
-    # These need pyarrow, which the Snakefile of a job on a cluster node can do without.
-    from trainready._sources.labels import check_labels
-    from trainready._sources.opening import open_dataset
-    from trainready._sources.parts import split_into_parts
-
-    dataset = open_dataset(settings.data, settings)
-    check_labels(dataset)
-    return Source(dataset, split_into_parts(dataset, settings.part_mb))
 
 
 def make_plan(settings: Settings, source: Source | None, environment: str = "") -> Plan:
     """`environment` stands for the jobs' libraries when they are not this process's."""
     values = settings.model_dump(mode="json")
-    data_digest = _digest(repr(source.dataset), [part.name for part in source.parts]) if source else "demo"
+    data_digest = source.digest() if source else "demo"
     keys: dict[str, str] = {}
     lineages: dict[str, str] = {}
     packages: dict[str, str] = {}
@@ -67,7 +46,7 @@ def make_plan(settings: Settings, source: Source | None, environment: str = "") 
         subset=source.dataset.subset if source else None,
         keys=keys,
         lineages=lineages,
-        parts=[_summarize(part) for part in source.parts] if source else _demo_parts(keys["demo"]),
+        parts=source.planned_parts() if source else _demo_parts(keys["demo"]),
         packages=dict(sorted(packages.items())),
     )
 
@@ -86,19 +65,6 @@ def _placement(stage: Stage, settings: Settings) -> list[Any]:
         settings.slurm_cpus,
         settings.slurm_exclusive,
     ]
-
-
-def _summarize(part: Part) -> PlannedPart:
-    from trainready._sources.parts import cost, row_groups
-
-    groups = [(piece.file, rows, size) for piece in part.pieces for rows, size in row_groups(piece)]
-    return PlannedPart(
-        name=part.name,
-        split=part.split,
-        rows=sum(rows for _, rows, _ in groups),
-        bytes=sum(cost(*group) for group in groups),
-        largest_group_bytes=max(size for _, _, size in groups),
-    )
 
 
 def _demo_parts(key: str) -> list[PlannedPart]:

@@ -1,17 +1,15 @@
 """Read access to the latest run in a results folder."""
 
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import TypeAdapter
-
+from trainready._engine import source
 from trainready._engine.layout import Layout
 from trainready._engine.records import Artifact, Plan, StageResult, read_record
 from trainready._errors import TrainreadyError
 from trainready._settings import Settings
-from trainready._sources.model import Dataset, Part, Piece
+from trainready._sources.model import Dataset, Part
 
 Result = TypeVar("Result", bound=StageResult)
 
@@ -35,9 +33,8 @@ class Run:
     def dataset(self) -> Dataset:
         """The source, as it was when the run began."""
         if self.plan.synthetic:
-            demo = TypeAdapter(Dataset).validate_json(self.side_file("demo", ".dataset").read_bytes())
-            return replace(demo, location=replace(demo.location, root=str(self.layout.demo)))
-        return TypeAdapter(Dataset).validate_json(self.layout.dataset.read_bytes())
+            return source.load_demo(self.layout, self.side_file("demo", ".dataset"))
+        return source.load_dataset(self.layout)
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -46,14 +43,8 @@ class Run:
 
     def load_part(self, name: str) -> Part:
         if self.plan.synthetic:
-            split = next(part.split for part in self.plan.parts if part.name == name)
-            pieces = tuple(Piece(file) for file in self.dataset.files if file.split == split)
-            return Part(name, split, self.dataset.location, pieces)
-        return self._part_adapter.validate_json(self.layout.part(name).read_bytes())
-
-    @cached_property
-    def _part_adapter(self) -> TypeAdapter[Part]:
-        return TypeAdapter(Part)
+            return source.demo_part(self.dataset, next(part for part in self.plan.parts if part.name == name))
+        return source.load_part(self.layout, name)
 
     def is_on(self, stage: str) -> bool:
         """Whether the settings leave this stage on."""
