@@ -1,11 +1,12 @@
 """Sound images in every form that trips some decoder."""
 
+import io
 import struct
 import zlib
 
 import numpy as np
 from builders import encode, picture
-from PIL import Image, PngImagePlugin
+from PIL import Image, PngImagePlugin, TiffImagePlugin
 
 
 def chunk(name, body):
@@ -21,6 +22,24 @@ def exif(orientation):
     tags = Image.Exif()
     tags[0x0112] = orientation
     return tags
+
+
+def heic(image, **options):
+    """pi-heif only reads, and pillow-heif is the same code with an encoder."""
+    import pillow_heif
+
+    stream = io.BytesIO()
+    pillow_heif.from_pillow(image).save(stream, quality=95, chroma=444, enc_params={"preset": "ultrafast"}, **options)
+    return stream.getvalue()
+
+
+def banded_tiff(samples, colours):
+    """HWC samples, of which the first `colours` (1 or 3) are the picture and the rest are unnamed bands."""
+    height, width, bands = samples.shape
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.update({256: width, 257: height, 258: (8 * samples.itemsize,) * bands, 259: 1, 262: 2 if colours == 3 else 1})
+    tags.update({273: (0,), 277: bands, 278: height, 279: (samples.nbytes,), 338: (0,) * (bands - colours)})
+    return b"II*\0\x08\0\0\0" + tags.tobytes(8) + samples.tobytes()
 
 
 def flipped_bit(data, position):

@@ -7,11 +7,10 @@ from builders import encode, picture
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from pixels.odd_files import chunk, exif, flipped_bit, inserted, odd_files
+from pixels.odd_files import banded_tiff, chunk, exif, flipped_bit, heic, inserted, odd_files
 
-from trainready._pixels.decode import decode, decode_rgb
-from trainready._pixels.errors import UnreadableImage
-from trainready._pixels.header import read_header
+from trainready._pixels.decode import UnreadableImage, decode, decode_rgb, read_header
+from trainready._pixels.stock import stock_behaviour
 
 FILES = odd_files()
 
@@ -154,6 +153,68 @@ def test_our_limit_decides_and_pillows_is_left_as_it_was(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     assert decode_rgb(FILES["plain.tiff"]).shape == (48, 64, 3)
     assert Image.MAX_IMAGE_PIXELS == 100
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_phones_heic_is_read_upright_and_pillow_is_left_without_the_plugin(orientation):
+    data = heic(picture(1), exif=exif(orientation).tobytes())
+    upright = np.rot90(picture(1), -1 if orientation == 6 else 0)
+    header = read_header(data)
+    assert (header.format, header.height, header.width) == ("HEIF", *upright.shape[:2])
+    assert np.abs(decode_rgb(data).astype(int) - upright).mean() < 3
+    assert stock_behaviour(data, header, False) == (True, True, True)
+    assert "HEIF" not in Image.OPEN
+    assert {refusal(data[:kept])[0] for kept in (30, 300, len(data) - 200)} == {"corrupt"}
+
+
+def test_the_bands_of_a_many_band_tiff_are_named():
+    data = banded_tiff(np.ones((32, 32, 13), np.uint16), 1)
+    assert "13 bands of 16 bits" in refusal(data)[1]
+    assert refusal(data[:-100]) == ("corrupt", "the TIFF is cut off")
+
+
+def test_a_fourth_band_that_is_not_transparency_is_dropped_and_counted():
+    data = banded_tiff(np.dstack([picture(1), picture(2).convert("L")]), 3)
+    assert (read_header(data).dropped_bands, read_header(data).alpha) == (1, False)
+    assert np.array_equal(decode_rgb(data), picture(1))
+    assert read_header(encode(picture(1).convert("RGBA"), "TIFF")).dropped_bands == 0
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "HEIF"])
+@pytest.mark.parametrize(
+    ("directory", "found"), [({2: (48.0, 51.0, 0.0)}, True), ({2: (0.0, 0.0, 0.0)}, False), ({0: b"\2\3\0\0"}, False)]
+)
+def test_only_a_real_latitude_counts_as_a_location(format, directory, found):
+    tags = Image.Exif()
+    tags[0x8825] = directory
+    data = (
+        heic(picture(1), exif=tags.tobytes()) if format == "HEIF" else encode(picture(1), format, exif=tags.tobytes())
+    )
+    assert read_header(data).gps == found
+
+
+@pytest.mark.parametrize("format", ["JPEG", "WEBP"])
+def test_a_latitude_in_xmp_counts_too(format):
+    assert read_header(encode(picture(1), format, xmp=b'<rdf:Description exif:GPSLatitude="48,51.2N"/>')).gps
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGBA"])
+def test_an_image_converted_in_strips_has_the_same_pixels(monkeypatch, mode):
+    data = encode(picture(1).convert(mode), "TIFF")
+    whole = decode_rgb(data)
+    monkeypatch.setattr("trainready._pixels.pillow.STRIP_PIXELS", 64 * 5)
+    assert np.array_equal(decode_rgb(data), whole)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("side", [9_000, 21_200])
+@pytest.mark.parametrize("claims_frame", [False, True])
+def test_a_tiny_gif_that_claims_a_huge_canvas_is_refused_from_its_header(side, claims_frame):
+    size = side.to_bytes(2, "little") * 2
+    frame = b",\0\0\0\0" + (size if claims_frame else b"\1\0\1\0") + b"\0\2\2D\1\0;"
+    data = b"GIF89a" + size + b"\x80\0\0\0\0\0\xff\xff\xff!\xf9\4\1\0\0\0\0" + frame
+    with pytest.raises(UnreadableImage, match="its 43 bytes"):
+        read_header(data)
 
 
 def test_a_thumbnail_inside_the_metadata_is_not_taken_for_the_image():

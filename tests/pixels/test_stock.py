@@ -10,8 +10,7 @@ import pytest
 from PIL import Image, ImageOps
 from pixels.odd_files import odd_files
 
-from trainready._pixels.decode import decode, decode_rgb
-from trainready._pixels.header import read_header
+from trainready._pixels.decode import decode, decode_rgb, read_header
 from trainready._pixels.stock import stock_behaviour
 
 FILES = odd_files()

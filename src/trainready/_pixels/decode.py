@@ -1,17 +1,37 @@
-"""The pixel rule: an image is its first frame, upright, in 8 bits, over white, as RGB."""
+"""The pixel rule: an image is its first frame, upright, in 8 bits, over white, as RGB.
 
+UnreadableImage is a fact about the bytes. A lack of memory is always MemoryError.
+"""
+
+import re
 from typing import NamedTuple
 
 import numpy as np
 
 from trainready._pixels import jpeg, pillow, png
-from trainready._pixels.errors import UnreadableImage
-from trainready._pixels.header import read_header
-from trainready._pixels.model import Header
-from trainready._pixels.tones import Pixels
+from trainready._pixels.header import Header, UnreadableImage
+from trainready._pixels.tones import Pixels, as_rgb, upright
 from trainready._settings.source import SourceSettings
 
+__all__ = [
+    "MAX_PIXELS",
+    "Decoded",
+    "Header",
+    "Pixels",
+    "UnreadableImage",
+    "as_rgb",
+    "decode",
+    "decode_bytes",
+    "decode_rgb",
+    "read_header",
+]
+
 MAX_PIXELS: int = SourceSettings.model_fields["max_image_pixels"].default
+
+_NO_MEMORY = re.compile(r"insufficient memory|out of memory|memory allocation|failed to allocate|bad_alloc", re.I)
+# Loading a decoder's library, its tables, and the strips in which a large image is converted.
+_FIXED_BYTES = 32 * 2**20
+_BYTES_A_PIXEL = {"WEBP": 20, "AVIF": 16, "HEIF": 16, "JPEG2000": 28}
 
 
 class Decoded(NamedTuple):
@@ -19,6 +39,25 @@ class Decoded(NamedTuple):
     """HWC, or HW for an image that is stored as grey."""
     irregular: bool
     """Whether the pixels are whole inside a wrapping that is not, such as a file with no end marker."""
+
+
+def read_header(data: bytes) -> Header:
+    """Raises UnreadableImage for bytes that are no image. A header says nothing of the pixel data behind it."""
+    if not data:
+        raise UnreadableImage("there are no bytes", "missing")
+    if data.startswith(jpeg.SIGNATURE):
+        header = jpeg.read_header(data)
+    elif data.startswith(png.SIGNATURE):
+        header = png.read_header(data)
+    else:
+        try:
+            header = pillow.read_header(data)
+        except (UnreadableImage, ImportError) as error:
+            _rule_out_lack_of_memory(_FIXED_BYTES, error)
+            raise
+    if header.width <= 0 or header.height <= 0:
+        raise UnreadableImage(f"the {header.format}'s header gives it no size")
+    return header
 
 
 def decode_rgb(data: bytes, max_pixels: int = MAX_PIXELS) -> Pixels:
@@ -31,28 +70,42 @@ def decode(data: bytes, header: Header, max_pixels: int = MAX_PIXELS) -> Decoded
     if header.width * header.height > max_pixels:
         reason = f"{header.width:,}×{header.height:,} pixels is over max_image_pixels ({max_pixels:,})"
         raise UnreadableImage(reason, "too_large")
-    if header.format == "JPEG":
-        pixels, irregular = jpeg.decode(data, header)
-    elif header.format == "PNG":
-        pixels, irregular = png.decode(data, header)
-    else:
-        pixels, irregular = pillow.decode(data), False
-    if header.orientation != 1 and header.format != "TIFF":
-        pixels = _upright(pixels, header.orientation)
+    if header.format == "HEIF":
+        # libheif ends the process when an allocation fails.
+        _rule_out_lack_of_memory(decode_bytes(header))
+    try:
+        if header.format == "JPEG":
+            pixels, irregular = jpeg.decode(data, header)
+        elif header.format == "PNG":
+            pixels, irregular = png.decode(data, header)
+        else:
+            pixels, irregular = pillow.decode(data), False
+        if header.orientation != 1 and header.format != "TIFF":
+            pixels = upright(pixels, header.orientation)
+    except Exception as error:
+        _rule_out_lack_of_memory(decode_bytes(header), error)
+        raise
+    if irregular:
+        _rule_out_lack_of_memory(decode_bytes(header) - pixels.nbytes)
     return Decoded(pixels, irregular)
 
 
-def as_rgb(pixels: Pixels) -> Pixels:
-    if pixels.ndim == 3:
-        return pixels if pixels.flags.writeable else pixels.copy()
-    import cv2  # Ten times as fast as numpy here.
+def decode_bytes(header: Header) -> int:
+    """The most memory that `decode_rgb` takes for a sound image, its result included and the encoded bytes not."""
+    pixels = header.width * header.height
+    if header.format == "JPEG":
+        # A progressive file keeps two bytes for each sample until its last scan.
+        each = 22 if header.mode == "CMYK" else 10 if header.progressive else 4
+    elif header.format == "PNG":
+        each = 21 if header.high_bit_depth else 18 if png.takes_short_cut(header) else 13 if header.alpha else 7
+    else:
+        each = _BYTES_A_PIXEL.get(header.format, 24 if header.high_bit_depth else 12 + 2 * header.dropped_bands)
+    return _FIXED_BYTES + pixels * max(each, 10 if header.orientation != 1 else 0)
 
-    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB))
 
-
-def _upright(pixels: Pixels, orientation: int) -> Pixels:
-    import cv2
-
-    turned = cv2.transpose(pixels) if orientation >= 5 else pixels
-    flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
-    return np.asarray(turned if flip is None else cv2.flip(turned, flip))
+def _rule_out_lack_of_memory(needed: int, error: Exception | None = None) -> None:
+    """Raises MemoryError if that may be why a decoder failed. Several of them report it as they do damage."""
+    if error and _NO_MEMORY.search(str(error)):
+        raise MemoryError(str(error)) from error
+    # The pages are never touched, so asking costs next to nothing.
+    np.empty(needed, np.uint8)

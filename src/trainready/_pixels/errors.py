@@ -1,13 +1,5 @@
-"""Why an image has no pixels."""
+"""Moved to `decode`."""
 
-from typing import Literal
+from trainready._pixels.header import UnreadableImage
 
-from trainready._errors import DataError
-
-
-class UnreadableImage(DataError):
-    """Its message is the reason, as a phrase: `the JPEG is cut off`."""
-
-    def __init__(self, reason: str, status: Literal["missing", "corrupt", "too_large"] = "corrupt") -> None:
-        super().__init__(reason)
-        self.status = status
+__all__ = ["UnreadableImage"]

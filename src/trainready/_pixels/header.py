@@ -1,22 +1,116 @@
-"""An image's size and kind, without decoding it."""
+"""What is known of an image before its pixels are decoded, and the error for one that has none."""
 
-from trainready._pixels import jpeg, pillow, png
-from trainready._pixels.errors import UnreadableImage
-from trainready._pixels.model import Header
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-__all__ = ["Header", "read_header"]
+from trainready._errors import DataError
+
+Status = Literal["missing", "corrupt", "too_large", "unsupported"]
+
+ORIENTATION_TAG = 0x0112
+_GPS_TAG, _LATITUDE_TAG = 0x8825, 2
+_BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
+_TYPE_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4}
+_INTEGERS = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}
+XMP_LATITUDE = re.compile(rb"exif:GPSLatitude(?:=[\"']|>)[-+0.,]{0,20}[1-9]")
+
+
+class UnreadableImage(DataError):
+    """Its message is the reason, as a phrase: `the JPEG is cut off`. An `unsupported` image is not damaged."""
+
+    def __init__(self, reason: str, status: Status = "corrupt") -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+@dataclass(slots=True)
+class Header:
+    width: int
+    """Upright, like `height`."""
+    height: int
+    format: str
+    """Pillow's name for it, except that a camera's MPO is `JPEG`. HEIC is `HEIF`."""
+    mode: str
+    """Pillow's name for the stored pixels."""
+    orientation: int = 1
+    """From EXIF, 1 to 8."""
+    bad_exif: bool = False
+    alpha: bool = False
+    high_bit_depth: bool = False
+    animated: bool = False
+    has_metadata: bool = False
+    """Whether it holds more than pixels: such extras are what stock decoders trip on."""
+    rare_coding: bool = False
+    """An arithmetic-coded or lossless JPEG, which not every build of libjpeg reads."""
+    progressive: bool = False
+    gps: bool = False
+    """Whether its EXIF or XMP data gives a latitude."""
+    dropped_bands: int = 0
+    """A TIFF's bands that are neither colour nor transparency, such as near-infrared. Decoding leaves them out."""
+
+    def __post_init__(self) -> None:
+        """The size is given as stored."""
+        if self.orientation >= 5:
+            self.width, self.height = self.height, self.width
+
+
+class Exif(NamedTuple):
+    orientation: int = 1
+    is_bad: bool = False
+    gps: bool = False
+
+
+def read_exif(exif: bytes) -> Exif:
+    """What EXIF data, or a whole TIFF, says. The orientation is 1 where there is none to be read."""
+    # Pillow reports bad EXIF only through `warnings`, which threads can't catch safely.
+    while exif.startswith(b"Exif\0\0"):
+        exif = exif[6:]
+    order = _BYTE_ORDERS.get(exif[:4])
+    if order is None:
+        return Exif(is_bad=bool(exif))
+    orientation, is_bad, gps = 1, False, False
+    try:
+        (start,) = struct.unpack_from(order + "I", exif, 4)
+        for position, tag, kind, count, offset in _entries(exif, order, start):
+            size = _TYPE_SIZES.get(kind, 0) * count
+            is_bad |= size > 4 and offset + size > len(exif)
+            if tag == ORIENTATION_TAG:
+                readable = kind in _INTEGERS and 0 < size <= 4
+                value = struct.unpack_from(order + _INTEGERS[kind], exif, position + 8)[0] if readable else -1
+                # Many phones write 0 for "unknown".
+                is_bad |= not 0 <= value <= 8
+                orientation = value if 1 <= value <= 8 else 1
+            elif tag == _GPS_TAG:
+                gps = gps or _has_latitude(exif, order, offset)
+    except struct.error:
+        is_bad = True
+    return Exif(orientation, is_bad, gps)
+
+
+def _entries(exif: bytes, order: str, start: int) -> Iterator[tuple[int, ...]]:
+    """The position, tag, type, count and value or offset of each entry of a directory."""
+    (count,) = struct.unpack_from(order + "H", exif, start)
+    for position in range(start + 2, start + 2 + 12 * count, 12):
+        yield position, *struct.unpack_from(order + "HHII", exif, position)
+
+
+def _has_latitude(exif: bytes, order: str, start: int) -> bool:
+    """A camera that has no fix still writes the directory, empty or with zeros."""
+    try:
+        return any(
+            any(struct.unpack_from(f"{order}{2 * min(count, 3)}I", exif, offset)[::2])
+            for _, tag, _, count, offset in _entries(exif, order, start)
+            if tag == _LATITUDE_TAG
+        )
+    except struct.error:
+        return False
 
 
 def read_header(data: bytes) -> Header:
-    """Raises UnreadableImage for bytes that are no image. A header says nothing of the pixel data behind it."""
-    if not data:
-        raise UnreadableImage("there are no bytes", "missing")
-    if data.startswith(jpeg.SIGNATURE):
-        header = jpeg.read_header(data)
-    elif data.startswith(png.SIGNATURE):
-        header = png.read_header(data)
-    else:
-        header = pillow.read_header(data)
-    if header.width <= 0 or header.height <= 0:
-        raise UnreadableImage(f"the {header.format}'s header gives it no size")
-    return header
+    """Moved to `decode`."""
+    from trainready._pixels import decode
+
+    return decode.read_header(data)

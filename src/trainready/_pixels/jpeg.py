@@ -8,9 +8,7 @@ import numpy as np
 import simplejpeg
 
 from trainready._pixels import pillow
-from trainready._pixels.errors import UnreadableImage
-from trainready._pixels.exif import read_orientation
-from trainready._pixels.model import Header
+from trainready._pixels.header import XMP_LATITUDE, Exif, Header, UnreadableImage, read_exif
 from trainready._pixels.tones import Pixels
 
 SIGNATURE = b"\xff\xd8\xff"
@@ -32,28 +30,32 @@ _STANDARD_CODES = bytes.fromhex("10 0002010303020403050504040000017d 010203")
 
 
 def read_header(data: bytes) -> Header:
-    frame, coding, exif, has_metadata = None, 0, None, False
+    frame, coding, exif, has_metadata, gps = None, 0, None, False, False
     for marker, start, end in _segments(data):
         if marker in _FRAMES and end - start >= 10:
             frame, coding = struct.unpack_from(">BHHB", data, start + 4), marker
         elif marker > _JFIF:
             has_metadata = True
             if marker == _EXIF and exif is None and data.startswith(b"Exif\0", start + 4):
-                exif = data[start + 10 : end]
+                exif = read_exif(data[start + 10 : end])
+            elif marker == _EXIF:
+                gps = gps or bool(XMP_LATITUDE.search(data, start, end))
     if frame is None or frame[3] not in _MODES:
         raise UnreadableImage("the JPEG's header is damaged")
     bits, height, width, channels = frame
-    orientation, bad_exif = read_orientation(exif) if exif else (1, False)
+    exif = exif or Exif()
     return Header(
         width,
         height,
         "JPEG",
         _MODES[channels],
-        orientation,
-        bad_exif,
+        exif.orientation,
+        exif.is_bad,
         high_bit_depth=bits > 8,
         has_metadata=has_metadata,
         rare_coding=coding > _PROGRESSIVE,
+        progressive=coding == _PROGRESSIVE,
+        gps=gps or exif.gps,
     )
 
 
@@ -102,7 +104,10 @@ def _decode_tidied(data: bytes, header: Header) -> tuple[Pixels, bool]:
     if extraneous := _EXTRANEOUS.search(complaint):
         if was_unended:
             raise UnreadableImage(_CUT_OFF)
-        pixels = _decode(tidy, header, strict=False)
+        try:
+            pixels = _decode(tidy, header, strict=False)
+        except ValueError as error:
+            raise UnreadableImage(f"the JPEG does not decode: {error}") from error
         # Damage also leaves bytes over, when it makes the decoder finish early. Padding leaves no mark on the picture.
         leftover = tidy[: tidy.rfind(_END)][-int(extraneous[1]) :]
         if len(set(leftover)) > 1 and _has_seam(pixels):

@@ -3,13 +3,11 @@
 import struct
 import zlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from trainready._pixels import plain_png
-from trainready._pixels.errors import UnreadableImage
-from trainready._pixels.exif import read_orientation
-from trainready._pixels.model import Header
+from trainready._pixels.header import XMP_LATITUDE, Exif, Header, UnreadableImage, read_exif
 from trainready._pixels.tones import Pixels, over_white, to_8_bits
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -22,26 +20,37 @@ _BIT_DEPTH = 24
 _CUT_OFF = "the PNG is cut off"
 _DAMAGED = "the PNG's pixel data is damaged"
 _INFLATE_STEP = 1 << 14
+_HEAD_BYTES = 33
+_STORED_ROWS = slice(20, 24)
+_FORMAT = slice(24, 29)
+_PLAIN_RGB = bytes([8, 2, 0, 0, 0])
+_BLOCK_BYTES = 0xFFFF
+_END = b"\0\0\0\0IEND\xae\x42\x60\x82"
+# Below it the copying costs more than is saved; above it, the copies take too much memory.
+_SHORT_CUT_PIXELS = range(64 * 64, 16_000_000)
 
 
 def read_header(data: bytes) -> Header:
-    if len(data) < 33:
+    if len(data) < _HEAD_BYTES:
         raise UnreadableImage(_CUT_OFF)
     first, width, height, bits, colour_type = _SIZE_AND_TYPE.unpack_from(data, 12)
     if first != b"IHDR" or colour_type not in _MODES:
         raise UnreadableImage("the PNG's header is damaged")
     mode = _GREY_MODES.get(bits, "L") if colour_type == 0 else _MODES[colour_type]
-    orientation, bad_exif, alpha, animated, has_metadata = 1, False, colour_type >= 4, False, False
+    exif, alpha, animated, has_metadata, gps = Exif(), colour_type >= 4, False, False, False
     for name, start, end in chunks(data):
         if name == b"tRNS":
             alpha = True
         elif name not in _PIXEL_CHUNKS:
             has_metadata = True
             if name == b"eXIf":
-                orientation, bad_exif = read_orientation(data[start + 8 : end - 4])
+                exif = read_exif(data[start + 8 : end - 4])
+            elif name == b"iTXt":
+                gps = gps or bool(XMP_LATITUDE.search(data, start, end))
             elif name == b"acTL":
                 animated = int.from_bytes(data[start + 8 : start + 12]) > 1
-    return Header(width, height, "PNG", mode, orientation, bad_exif, alpha, bits > 8, animated, has_metadata)
+    traits = (exif.orientation, exif.is_bad, alpha, bits > 8, animated, has_metadata)
+    return Header(width, height, "PNG", mode, *traits, gps=gps or exif.gps)
 
 
 def decode(data: bytes, header: Header) -> tuple[Pixels, bool]:
@@ -50,7 +59,7 @@ def decode(data: bytes, header: Header) -> tuple[Pixels, bool]:
     if header.has_metadata:
         # Without them, no profile is too large and an animation is its first picture.
         bare = SIGNATURE + b"".join(data[start:end] for name, start, end in chunks(data) if name in _PIXEL_CHUNKS)
-    if plain_png.suits(bare, header) and (pixels := plain_png.decode(bare, header, chunks(bare))) is not None:
+    if takes_short_cut(header) and (pixels := _decode_plain(bare, header)) is not None:
         return pixels, False
     samples = _libpng(bare)
     irregular = samples is None
@@ -75,12 +84,50 @@ def chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
         start += length + 12
 
 
+def takes_short_cut(header: Header) -> bool:
+    return header.mode == "RGB" and not header.alpha and header.width * header.height in _SHORT_CUT_PIXELS
+
+
+def _decode_plain(data: bytes, header: Header) -> Pixels | None:
+    """libpng's pixels for an 8-bit RGB file with no metadata, in about half its time. None at any irregularity."""
+    # libpng spends that time in zlib and in undoing the row filters without SIMD. So libdeflate inflates the pixels,
+    # and libspng gets them back as a PNG with no compression. Both release the GIL, which the Rust decoders do not.
+    if data[_FORMAT] != _PLAIN_RGB or not data.endswith(_END):
+        return None
+    import imagecodecs
+
+    view: Any = memoryview(data)
+    pieces = []
+    for name, start, end in chunks(data):
+        if imagecodecs.deflate_crc32(view[start + 4 : end - 4]).to_bytes(4) != view[end - 4 : end]:
+            return None
+        if name == b"IDAT":
+            pieces.append(view[start + 8 : end - 4])
+    stream, size = b"".join(pieces), 3 * header.width * header.height + int.from_bytes(data[_STORED_ROWS])
+    try:
+        filtered = memoryview(imagecodecs.deflate_decode(stream, out=size))
+        if len(filtered) != size:
+            return None
+        parts: list[bytes | memoryview] = [b"IDAT\x78\x01"]
+        for start in range(0, size, _BLOCK_BYTES):
+            length = min(_BLOCK_BYTES, size - start)
+            parts += [struct.pack("<BHH", start + length == size, length, length ^ 0xFFFF), filtered[start:][:length]]
+        chunk = b"".join([*parts, stream[-4:]])
+        checksum = imagecodecs.deflate_crc32(chunk).to_bytes(4)
+        stored = b"".join([data[:_HEAD_BYTES], (len(chunk) - 4).to_bytes(4), chunk, checksum, _END])
+        return np.asarray(imagecodecs.spng_decode(stored))
+    except (RuntimeError, ValueError):
+        return None
+
+
 def _libpng(data: bytes) -> np.ndarray | None:
     import cv2  # Reading a header should not cost this import.
 
     try:
         return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    except cv2.error:
+    except cv2.error as error:
+        if error.code == cv2.Error.StsNoMem:
+            raise MemoryError(error.err) from error
         return None
 
 
@@ -119,7 +166,7 @@ def _rebuilt(data: bytes) -> bytes:
         raise UnreadableImage(_DAMAGED) from error
     if not inflater.eof:
         raise UnreadableImage(_CUT_OFF if is_cut else _DAMAGED)
-    return b"".join([SIGNATURE, *head, _chunk(b"IDAT", stream), _chunk(b"IEND", b"")])
+    return b"".join([SIGNATURE, *head, _chunk(b"IDAT", stream), _END])
 
 
 def _chunk(name: bytes, body: bytes) -> bytes:

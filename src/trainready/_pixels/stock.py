@@ -6,7 +6,7 @@ import zlib
 from typing import NamedTuple
 
 from trainready._pixels import png
-from trainready._pixels.model import Header
+from trainready._pixels.header import Header
 
 MOST_PIXELS = 178_956_970
 """Stock Pillow refuses an image with more, and so does TensorFlow, in whatever format."""
@@ -37,7 +37,7 @@ def stock_behaviour(data: bytes, header: Header, irregular: bool) -> StockBehavi
 
 
 def _stops_pillow(data: bytes, header: Header, irregular: bool) -> bool:
-    if header.width * header.height > MOST_PIXELS:
+    if header.width * header.height > MOST_PIXELS or header.format == "HEIF":
         return True
     if not (header.has_metadata or header.bad_exif or irregular):
         return False
