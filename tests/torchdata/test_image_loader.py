@@ -1,12 +1,16 @@
 import io
 import json
+import multiprocessing
 import os
 import pickle
+import random
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from builders import CLASSES, encode, jpegs, write_shard
@@ -14,10 +18,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from torchvision import transforms
+from torchvision.transforms import v2
 
 from trainready import DataError, SettingsError, TrainreadyError
 from trainready.torchdata import ImageLoader, _crops
-from trainready.torchdata._order import batch_count, draws, rank_share
+from trainready.torchdata._order import batch_count, checked_weights, crop_numbers, epoch_order, rank_batches
 
 COUNT = 23
 AUGMENTED = {"random_crop": True, "flip": True}
@@ -95,7 +100,7 @@ def test_flips_mirror_about_half_of_the_images(data):
 def test_random_crops_are_distributed_as_torchvisions(monkeypatch, shape):
     monkeypatch.setattr(_crops, "_resize", lambda pixels, *_: (*pixels[0, 0], *pixels.shape[:2]))
     places = np.stack(np.indices(shape), axis=2)
-    numbers = draws(0, 0, np.arange(2000), _crops.DRAWS)
+    numbers = crop_numbers(0, 0, np.arange(2000), _crops.DRAWS)
     ours = [_crops.random_resized_crop(places, 8, (0.08, 1), each) for each in numbers]
     torch.manual_seed(0)
     theirs = [transforms.RandomResizedCrop.get_params(torch.empty(shape), (0.08, 1), (3 / 4, 4 / 3)) for _ in numbers]
@@ -105,16 +110,134 @@ def test_random_crops_are_distributed_as_torchvisions(monkeypatch, shape):
 
 @given(st.integers(1, 60), st.integers(1, 9), st.integers(1, 8), st.booleans())
 def test_ranks_share_an_epoch_in_equally_many_batches(images, batch_size, world_size, drop_last):
-    shares = [rank_share(images, batch_size, 0, 0, rank, world_size, drop_last) for rank in range(world_size)]
-    assert {-(-len(share) // batch_size) for share in shares} == {
-        batch_count(images, batch_size, world_size, drop_last)
-    }
-    seen = np.concatenate(shares).tolist()
+    order = epoch_order(images, 0, 0, True)
+    shares = [rank_batches(order, batch_size, rank, world_size, drop_last, False) for rank in range(world_size)]
+    assert set(map(len, shares)) == {batch_count(images, batch_size, 0, world_size, drop_last, False)}
+    seen = [visit for share in shares for batch in share for visit in batch]
     if drop_last:
         assert len(set(seen)) == len(seen) == images - images % (batch_size * world_size)
     else:
         assert set(seen) == set(range(images))
         assert len(seen) == images or 0 < images % (batch_size * world_size) < world_size
+
+
+@given(st.integers(1, 60), st.integers(1, 9), st.integers(1, 8))
+def test_exact_gives_every_image_once_and_ranks_equally_many_batches_where_they_can(images, batch_size, world_size):
+    order = epoch_order(images, 0, 0, True)
+    shares = [rank_batches(order, batch_size, rank, world_size, False, True) for rank in range(world_size)]
+    assert sorted(visit for share in shares for batch in share for visit in batch) == list(range(images))
+    assert all(0 < len(batch) <= batch_size for share in shares for batch in share)
+    counts = [batch_count(images, batch_size, rank, world_size, False, True) for rank in range(world_size)]
+    assert list(map(len, shares)) == counts
+    assert len(set(counts)) == 1 or batch_size == 1 or images < world_size
+
+
+def test_exact_counts_an_odd_split_once_over_two_ranks(data):
+    def labels(**options):
+        ranks = [loader(data, batch_size=11, rank=rank, world_size=2, **options) for rank in range(2)]
+        return sorted(label for each in ranks for label in epoch(each)[1].tolist())
+
+    assert (len(labels()), labels(exact=True)) == (COUNT + 1, list(range(COUNT)))
+
+
+def test_ids_name_the_images_of_their_batch(data):
+    for _, labels, ids in loader(data, with_ids=True, skip=[1], weights=range(COUNT - 1)):
+        assert ids == [f"train.parquet#{label}" for label in labels.tolist()]
+
+
+def test_ids_of_converted_data_are_those_of_the_source():
+    clean = Path(__file__).parents[1] / "released/format-1/clean"
+    stored = pq.read_table(clean / "train/train-00000-of-00001.parquet")["id"].to_pylist()
+    assert next(iter(ImageLoader(clean, shuffle=False, with_ids=True, skip=[0])))[2] == stored[1:]
+    assert stored[0].startswith("train.parquet#")
+
+
+def test_balanced_classes_come_equally_often_and_unlabelled_images_keep_their_share():
+    labels = np.repeat([0, 1, 3, -1], [800, 90, 10, 100])
+    order = epoch_order(len(labels), 0, 0, True, checked_weights("balanced", labels))
+    assert np.unique(labels[order % len(labels)], return_counts=True)[1] == pytest.approx([100, 300, 300, 300], abs=25)
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=40).filter(any), st.integers(0, 9))
+def test_an_image_comes_as_often_as_its_weight_says_up_to_rounding(weights, seed):
+    count = len(weights)
+    order = epoch_order(count, seed, 0, True, checked_weights(torch.tensor(weights), np.zeros(count)))
+    assert len(set(order)) == len(order) == count
+    assert np.abs(np.bincount(order % count, minlength=count) - np.array(weights) * count / sum(weights)).max() < 1
+
+
+def test_each_repeat_of_an_image_gets_a_crop_of_its_own(data):
+    images, labels = epoch(loader(data, weights=np.arange(COUNT) == 7, **AUGMENTED))
+    assert labels.tolist() == [7] * COUNT
+    assert len(images.unique(dim=0)) > COUNT - 3
+
+
+@pytest.mark.parametrize(
+    "augment", [lambda images: images.flip(3), transforms.RandomHorizontalFlip(1), v2.RandomHorizontalFlip(1)]
+)
+def test_augment_takes_a_function_or_a_torchvision_transform(data, augment):
+    assert same(loader(data, augment=augment), [(images.flip(3), labels) for images, labels in loader(data)])
+
+
+def test_augment_comes_before_normalising_and_can_mix_labels(data):
+    statistics = {"mean": (0.5, 0.4, 0.3), "std": (0.2, 0.3, 0.4)}
+    inverted = epoch(loader(data, augment=v2.RandomInvert(1), **statistics))[0]
+    torch.testing.assert_close(inverted, v2.Normalize(**statistics)(1 - epoch(loader(data))[0] / 255))
+    labels = epoch(loader(data, augment=v2.MixUp(num_classes=COUNT), **statistics))[1]
+    torch.testing.assert_close(labels.sum(1), torch.ones(COUNT))
+
+
+def noisy(images):
+    return images + torch.rand(1) + np.random.rand() + random.random()
+
+
+def test_augment_draws_anew_for_each_batch_epoch_and_rank_and_leaves_the_global_generators_alone(data):
+    def seeded_noise(seed, between=list):
+        torch.manual_seed(seed), np.random.seed(seed), random.seed(seed)
+        return between(), noisy(0).item()
+
+    def noise():
+        ranks = [loader(data, augment=lambda x: noisy(0 * x), rank=rank, world_size=2) for rank in range(2)]
+        return [images.max().item() for each in ranks * 2 for images, _ in each]
+
+    drawn, after = seeded_noise(1, noise)
+    assert len(set(drawn)) == len(drawn) == 12
+    assert (seeded_noise(2, noise)[0], seeded_noise(1)[1]) == (drawn, after)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("options", [{"exact": True, "batch_size": 11}, {"weights": range(COUNT)}])
+def test_every_rank_resumes_from_the_state_of_rank_0_with_any_option(data, rank, options):
+    def made(rank, **others):
+        return loader(data, rank=rank, world_size=2, augment=noisy, with_ids=True, **AUGMENTED, **options, **others)
+
+    first, resumed, whole = made(0, seed=5), made(rank), made(rank, seed=5)
+    next(iter(first))
+    resumed.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    for ours, expected in zip([*resumed, *resumed], [*whole, *whole][1:], strict=True):
+        assert torch.equal(ours[0], expected[0]) and ours[2] == expected[2]
+
+
+@pytest.mark.parametrize(("options", "words"), [({"exact": True}, "exact"), ({"weights": range(COUNT)}, "weights")])
+def test_a_state_from_mid_epoch_needs_the_same_sampling(data, options, words):
+    for saving, loading in (loader(data), loader(data, **options)), (loader(data, **options), loader(data)):
+        next(iter(saving))
+        with pytest.raises(SettingsError, match=words):
+            loading.load_state_dict(saving.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_forked_child_goes_on_with_an_open_pass(data, workers):
+    options = {"image_size": 128, "num_workers": workers, "mean": [0.5], "std": [0.5]}
+    expected, batches = list(loader(data, **options))[1:], iter(loader(data, **options))
+    next(batches)
+    child = multiprocessing.get_context("fork").Process(target=lambda: os._exit(not same(batches, expected)))
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
+    assert same(batches, expected)
 
 
 def test_ranks_get_disjoint_images_with_the_augmentation_of_one_process(data):
@@ -219,6 +342,13 @@ def test_a_script_that_ends_in_mid_pass_exits_quietly(data):
         ({"world_size": 2}, "rank"),
         ({"mean": (0.5, 0.5, 0.5)}, "std"),
         ({"crop_scale": (1, 0.5)}, "crop_scale"),
+        ({"exact": True, "drop_last": True}, "drop_last"),
+        ({"exact": True, "weights": "balanced"}, "weights"),
+        ({"weights": "inverse"}, '"balanced"'),
+        ({"weights": [1, 2]}, "23 images"),
+        ({"weights": [0] * COUNT}, "above 0"),
+        ({"weights": [float("nan")] * COUNT}, "finite"),
+        ({"augment": [noisy]}, "Compose"),
     ],
 )
 def test_wrong_values_are_named(data, options, word):

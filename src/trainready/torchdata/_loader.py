@@ -1,23 +1,27 @@
 """The tuned loader."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
+import xxhash
 
 from trainready._errors import SettingsError, whole_number
+from trainready._formats.manifests import Manifest
 from trainready._sources.rows.index import RowIndex, open_rows
 from trainready._system.device import choose_device
 from trainready.torchdata import _crops, _order
-from trainready.torchdata._batches import fill_batches
+from trainready.torchdata._augment import DeviceTransform
+from trainready.torchdata._batches import fill_batches, to_device
 from trainready.torchdata._pixel_cache import CachedPixels, ensure_pixels
-from trainready.torchdata._transfer import Batch, normalized, to_device
 
-_STATE_VERSION = 1
+_STATE_VERSIONS = (1, 2)
 _CACHING_BATCH = 64
 
 
@@ -46,6 +50,11 @@ class ImageLoader:
         rank: This process's place among `world_size`.
         world_size: Processes that share each epoch. Both default to `torch.distributed`'s, once that is set up.
         skip: Positions in the split to leave out, such as those of unreadable images.
+        exact: Give every image once over all ranks and repeat none, as an evaluation needs.
+        with_ids: Give (images, labels, ids), where ids is a list of the images' ids in the audit.
+        weights: `balanced`, for classes that come equally often, or a number for each image. An epoch keeps its length.
+        augment: Called on each batch on `device`, with the images or, if it takes them, also the labels. The images
+            are uint8, or with `mean` and `std` floats from 0 to 1 that are normalised afterwards.
         **source: The workflow's settings for reading the data, such as `label_column` or `subset`.
     """
 
@@ -71,6 +80,10 @@ class ImageLoader:
         rank: int | None = None,
         world_size: int | None = None,
         skip: Sequence[int] | np.ndarray = (),
+        exact: bool = False,
+        with_ids: bool = False,
+        weights: _order.Weights | None = None,
+        augment: Callable[..., Any] | None = None,
         **source: Any,
     ) -> None:
         self.batch_size = whole_number("batch_size", batch_size, 1)
@@ -84,8 +97,15 @@ class ImageLoader:
         if not 0 < crop_scale[0] <= crop_scale[1] <= 1:
             raise SettingsError(f"crop_scale is {crop_scale}. Give the least and most share of the area: (0.08, 1.0).")
         self._crop_scale = crop_scale if random_crop else None
-        self._statistics = _statistics(mean, std)
+        if exact and (drop_last or weights is not None):
+            other = "drop_last leaves some out" if drop_last else "weights repeat some"
+            raise SettingsError(f"exact gives every image once, and {other}. Use one of the two.")
+        self._exact, self._with_ids = bool(exact), bool(with_ids)
+        self._transform = DeviceTransform(augment, mean, std, self.device)
         self._rows = open_rows(data, split, skip, **source)
+        self._source_ids = _source_ids(self._rows) if with_ids else {}
+        self._weights = None if weights is None else _order.checked_weights(weights, self._rows.labels)
+        self._weights_digest = 0 if self._weights is None else 1 + xxhash.xxh32_intdigest(self._weights.data)
         self._epoch, self._batch = 0, 0
         self._has_begun = False
         self._passes = 0
@@ -112,9 +132,11 @@ class ImageLoader:
         return self._cached.path if self._cached else None
 
     def __len__(self) -> int:
-        return _order.batch_count(len(self._rows), self.batch_size, self.world_size, self._drop_last)
+        return _order.batch_count(
+            len(self._rows), self.batch_size, self.rank, self.world_size, self._drop_last, self._exact
+        )
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
         if self._has_begun:
             self._move_to(self._epoch + 1, 0)
         self._has_begun = True
@@ -130,17 +152,21 @@ class ImageLoader:
 
     def state_dict(self) -> dict[str, int]:
         """The position after the last batch that was handed out. It is the same on every rank."""
-        return {"format_version": _STATE_VERSION, "epoch": self._epoch, "batch": self._batch, **self._identity()}
+        state = {"format_version": 1, "epoch": self._epoch, "batch": self._batch, **self._identity()}
+        # A release that knows only version 1 would resume these in another order.
+        return state | {"format_version": 2, **self._sampling()} if any(self._sampling().values()) else state
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Make the next pass go on from a saved position, without decoding what came before it."""
-        if state.get("format_version") != _STATE_VERSION:
+        if state.get("format_version") not in _STATE_VERSIONS:
             raise SettingsError("This is not a state that this version of ImageLoader saved.")
         # The seed is part of the position, as a sampler's generator would be.
-        for name, value in self._identity().items():
+        state = {"exact": False, "weights": 0, **state}
+        for name, value in (self._identity() | self._sampling()).items():
             if name != "seed" and state["batch"] and state[name] != value:
+                saved = f"{name} {state[name]}, and this loader has {value}"
                 raise SettingsError(
-                    f"The state was saved in mid-epoch with {name} {state[name]}, and this loader has {value}. "
+                    f"The state was saved in mid-epoch with {'other weights' if name == 'weights' else saved}. "
                     f"Make them equal, or start that epoch anew with set_epoch({state['epoch']})."
                 )
         self._seed = int(state["seed"])
@@ -155,32 +181,48 @@ class ImageLoader:
             "world_size": self.world_size,
         }
 
+    def _sampling(self) -> dict[str, int]:
+        return {"exact": self._exact, "weights": self._weights_digest}
+
     def _move_to(self, epoch: int, batch: int) -> None:
         self._epoch, self._batch, self._has_begun = epoch, batch, False
         self._passes += 1
 
-    def _pass(self, number: int, epoch: int, first_batch: int) -> Iterator[Batch]:
-        seed = self._seed if self._shuffle else None
-        share = _order.rank_share(
-            len(self._rows), self.batch_size, seed, epoch, self.rank, self.world_size, self._drop_last
-        )[first_batch * self.batch_size :]
-        fill, pin = partial(self._fill, self._seed, epoch), self.device.type == "cuda"
-        filled = fill_batches(fill, share, self.batch_size, self.image_size, self.num_workers, self._ahead, pin)
-        batches = to_device(((images, torch.from_numpy(self._rows.labels[at])) for images, at in filled), self.device)
-        for batch in normalized(batches, *self._statistics, self.device) if self._statistics else batches:
+    def _pass(self, number: int, epoch: int, first_batch: int) -> Iterator[tuple[Any, ...]]:
+        seed, count, placement = self._seed, len(self._rows), (self.rank, self.world_size)
+        visits = _order.rank_batches(
+            _order.epoch_order(count, seed, epoch, self._shuffle, self._weights),
+            self.batch_size,
+            *placement,
+            self._drop_last,
+            self._exact,
+        )[first_batch:]
+        fill, pin = partial(self._fill, seed, epoch), self.device.type == "cuda"
+        filled = fill_batches(fill, visits, self.image_size, self.num_workers, self._ahead, pin)
+        labels = (torch.from_numpy(self._rows.labels[each % count]) for each in visits)
+        for index, batch in enumerate(to_device(zip(filled, labels, strict=True), self.device)):
+            batch = self._transform(*batch, partial(_order.augment_seed, seed, epoch, first_batch + index, *placement))
             # A pass that a later one has replaced may run on, but no longer moves the position.
             self._batch += number == self._passes
-            yield batch
+            yield (*batch, self._ids(visits[index] % count)) if self._with_ids else batch
         if number == self._passes:
             self._move_to(epoch + 1, 0)
 
-    def _fill(self, seed: int, epoch: int, positions: np.ndarray, images: np.ndarray) -> None:
+    def _ids(self, positions: np.ndarray) -> list[str]:
+        ids = [self._rows.id(position) for position in positions.tolist()]
+        if not self._source_ids:
+            return ids
+        places = (each.rpartition("#") for each in ids)
+        return [self._source_ids[os.path.basename(file)][int(row)].as_py() for file, _, row in places]
+
+    def _fill(self, seed: int, epoch: int, visits: np.ndarray, images: np.ndarray) -> None:
+        positions = visits % len(self._rows)
         if self._cached:
             self._cached.request(positions)
         if not (self._crop_scale or self._flip):
             self._fill_plain(self._cached, positions, images)
             return
-        draws = _order.draws(seed, epoch, positions, _crops.DRAWS).tolist()
+        draws = _order.crop_numbers(seed, epoch, visits, _crops.DRAWS).tolist()
         for position, planes, numbers in zip(positions.tolist(), images, draws, strict=True):
             pixels = _crops.load(self._cached.images[position]) if self._cached else self._rows.pixels(position)
             if self._crop_scale:
@@ -200,7 +242,8 @@ class ImageLoader:
     def _open_cache(self, folder: Path) -> CachedPixels:
         def decode() -> Iterator[np.ndarray]:
             fill, order = partial(self._fill_plain, None), np.arange(len(self._rows))
-            for images, _ in fill_batches(fill, order, _CACHING_BATCH, self.image_size, self.num_workers, 2):
+            batches = (order[start : start + _CACHING_BATCH] for start in range(0, len(order), _CACHING_BATCH))
+            for images in fill_batches(fill, batches, self.image_size, self.num_workers, 2):
                 yield images.numpy()
 
         return CachedPixels(ensure_pixels(folder, self._rows, self.image_size, decode))
@@ -221,9 +264,13 @@ def _placement(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return int(rank), int(world_size)
 
 
-def _statistics(mean: Sequence[float] | None, std: Sequence[float] | None) -> tuple[list[float], list[float]] | None:
-    if mean is None and std is None:
-        return None
-    if mean is None or std is None or not {len(mean), len(std)} <= {1, 3} or min(std) <= 0:
-        raise SettingsError("Give both mean and std, each as three numbers on the scale of 0 to 1, with std above 0.")
-    return [float(each) for each in mean], [float(each) for each in std]
+def _source_ids(rows: RowIndex) -> dict[str, pa.ChunkedArray]:
+    """For results/clean, the `id` column of each file by its name. Nothing for other data."""
+    first = Path(rows.files[0]) if len(rows) and ".parquet#" in rows.id(0) else None
+    if not (first and _CleanMarker.is_in(first.parent.parent)):
+        return {}
+    return {os.path.basename(path): pq.ParquetFile(path).read(["id"])["id"] for path in rows.files}
+
+
+class _CleanMarker(Manifest):
+    kind = "trainready.clean"
