@@ -10,11 +10,10 @@ from builders import IMAGE_TYPE, jpegs, write_shard, write_table
 
 from trainready import DataError
 from trainready._settings.source import SourceSettings
+from trainready._sources.arrow_types import conform
 from trainready._sources.labels import read_labels
 from trainready._sources.opening import open_dataset
-from trainready._sources.parquet.other_columns import conform, other_schema
-from trainready._sources.parts import whole_split
-from trainready._sources.reader import fetch, read_batches, read_samples, stream_sample
+from trainready._sources.reader import carried_columns, fetch, read_batches, read_samples, stream_sample, whole_split
 
 IMAGES = jpegs(3)
 CELLS = [{"bytes": data, "path": None} for data in IMAGES]
@@ -26,7 +25,7 @@ def samples_of(data, **settings):
 
 def labels_of(data, **settings):
     labels = read_labels(open_dataset(data, SourceSettings(**settings)))
-    return labels.classes, [int(label) for ids in labels.by_file.values() for label in ids]
+    return labels.classes, labels.ids.tolist()
 
 
 @pytest.mark.parametrize(
@@ -186,7 +185,7 @@ def test_other_columns_of_differing_shards_share_one_schema(tmp_path):
     write_table(tmp_path / "2.parquet", {"image": CELLS[:1], "n": [2.5], "key": ["x"]})
     dataset = open_dataset(tmp_path)
     batches = read_batches(whole_split(dataset, "train"), other_columns=True)
-    rows = pa.concat_tables(conform(batch.other, other_schema(dataset), 1) for batch in batches).to_pylist()
+    rows = pa.concat_tables(conform(batch.other, carried_columns(dataset).schema, 1) for batch in batches).to_pylist()
     assert rows == [{"n": 1, "key": "7", "only": True}, {"n": 2.5, "key": "x", "only": None}]
     assert [note.id for note in dataset.notes] == ["schemas_differ"]
 

@@ -9,16 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainready import DataError
+from trainready._sources.file_table import FileTable
 from trainready._sources.listing import natural_key
-from trainready._sources.model import Dataset, Location, SourceFile
+from trainready._sources.model import Dataset, Location
 from trainready._sources.opening import open_dataset
 from trainready._sources.parquet import cells, inflate, large_pages
-from trainready._sources.parts import split_into_parts, whole_split
-from trainready._sources.reader import read_batches, read_samples
+from trainready._sources.parts import split_into_parts
+from trainready._sources.reader import read_batches, read_samples, whole_split
 
 
 def parts_of(sizes, part_mb):
-    files = tuple(SourceFile(name, "train", sizes[name], 1) for name in sorted(sizes, key=natural_key))
+    state = {"split": "train", "mtime_ns": 1, "readable": True}
+    rows = [{"name": name, "size": sizes[name], **state} for name in sorted(sizes, key=natural_key)]
+    files = FileTable(pa.Table.from_pylist(rows))
     parts = split_into_parts(Dataset("", Location("", None, 1), "folder", files), part_mb)
     assert [piece.file for part in parts for piece in part.pieces] == list(files)
     return {part.name: {piece.file.name for piece in part.pieces} for part in parts}

@@ -191,7 +191,9 @@ def test_folders_of_images_give_splits_and_classes(tmp_path, expected):
     dataset = open_dataset(tmp_path)
     labels = read_labels(dataset)
     names = [*labels.classes, None]
-    assert {file.name: (file.split, names[labels.by_file[file.name][0]]) for file in dataset.files} == expected
+    assert {
+        file.name: (file.split, names[label]) for file, label in zip(dataset.files, labels.ids, strict=True)
+    } == expected
 
 
 def test_img2dataset_files_are_read_without_taking_shards_for_classes(tmp_path):

@@ -42,8 +42,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _describe_split(dataset: "Dataset", split: str, count: int, settings: "Settings") -> None:
-    from trainready._pixels.errors import UnreadableImage
-    from trainready._pixels.header import read_header
+    from trainready._pixels.decode import UnreadableImage, read_header
     from trainready._sources.reader import stream_sample
 
     headers, sizes = [], []
@@ -71,7 +70,7 @@ def _describe_split(dataset: "Dataset", split: str, count: int, settings: "Setti
             ("formats", _shares(Counter(f"{header.format} {header.mode}" for header in headers))),
             (f"under {settings.image_size} px", f"{smaller:,} ({smaller / len(headers):.0%}) would be enlarged"),
         ]
-    rows = sum(file.rows for file in dataset.files if file.split == split)
+    rows = dataset.files.of_split(split).rows
     print_table(f"{split}: a sample of {min(count, rows):,} of {counted(rows, 'row')}", ("", ""), facts)
 
 

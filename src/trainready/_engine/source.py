@@ -1,20 +1,21 @@
 """The dataset of a run: opened and divided at launch, and stored in the results folder for the jobs."""
 
+import os
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 
 import xxhash
-from pydantic import TypeAdapter
 
 from trainready._engine.layout import Layout
 from trainready._engine.records import Plan, PlannedPart
-from trainready._errors import SettingsError
+from trainready._errors import SettingsError, TrainreadyError
 from trainready._settings import Settings
-from trainready._sources.model import Dataset, Part, Piece
+from trainready._sources.model import Dataset, Part
+from trainready._sources.model import NotDownloaded as NotDownloaded
 from trainready._system.files import write_if_changed
 
-_adapter = cache(TypeAdapter)
+# The rest of _sources is imported where it is used: it needs pyarrow, which the Snakefile on a node can do without.
 
 
 @dataclass(frozen=True)
@@ -22,18 +23,28 @@ class Source:
     dataset: Dataset
     parts: list[Part]
 
+    @cached_property
+    def _stored(self) -> bytes:
+        from trainready._sources.stored import dump
+
+        return dump(self.dataset)
+
     def digest(self) -> str:
         """What the stages that read the whole dataset are keyed on."""
-        return xxhash.xxh3_128_hexdigest(repr((self.dataset, [part.name for part in self.parts])).encode())
+        return xxhash.xxh3_128_hexdigest(self._stored + repr([part.name for part in self.parts]).encode())
 
     def planned_parts(self) -> list[PlannedPart]:
-        return [_summarize(part) for part in self.parts]
+        from trainready._sources.parts import work_in
+
+        return [PlannedPart(name=part.name, split=part.split, **work_in(part)._asdict()) for part in self.parts]
 
     def store(self, layout: Layout) -> None:
         """Write what `load_dataset` and `load_part` read, and drop the parts of earlier runs."""
-        write_if_changed(layout.dataset, _adapter(Dataset).dump_json(self.dataset))
+        from trainready._sources.stored import dump
+
+        write_if_changed(layout.dataset, self._stored)
         for part in self.parts:
-            write_if_changed(layout.part(part.name), _adapter(Part).dump_json(part))
+            write_if_changed(layout.part(part.name), dump(part))
         for path in set(layout.part("").parent.iterdir()) - {layout.part(part.name) for part in self.parts}:
             path.unlink()
 
@@ -45,7 +56,7 @@ class Source:
             overlaps = not Path(self.dataset.source).is_file()
         elif layout.root.is_relative_to(data):
             inside = f"{layout.root.relative_to(data).as_posix()}/"
-            overlaps = any(file.name.startswith(inside) for file in self.dataset.files)
+            overlaps = any(name.startswith(inside) for (name,) in self.dataset.files.values("name"))
         if overlaps:
             raise SettingsError(
                 f"results: {layout.root} holds the data ({self.dataset.source}), which is only ever read. "
@@ -54,15 +65,17 @@ class Source:
 
 
 def open_source(settings: Settings, may_download: bool = True) -> Source | None:
-    """The user's dataset, checked for all that can be checked before any job; None for the demo."""
+    """The user's dataset, checked for all that can be checked before any job; None for the demo.
+
+    Without `may_download`, nothing is fetched or written, and a dataset that is not all here raises NotDownloaded.
+    """
     if settings.data is None:
         return None
-    # These need pyarrow, which the Snakefile of a job on a cluster node can do without.
     from trainready._sources.labels import check_labels
     from trainready._sources.opening import open_dataset
     from trainready._sources.parts import split_into_parts
 
-    dataset = open_dataset(settings.data, settings)
+    dataset = open_dataset(settings.data, settings, may_download)
     check_labels(dataset)
     return Source(dataset, split_into_parts(dataset, settings.part_mb))
 
@@ -71,6 +84,8 @@ def must_replace(layout: Layout, old: Plan, source: Source | None, settings: Set
     """Whether the folder holds another dataset's results, which this run may and must remove."""
     name, subset = (source.dataset.source, source.dataset.subset) if source else (None, None)
     if (old.source, old.subset) == (name, subset):
+        return False
+    if source and old.source and old.subset == subset and _has_moved(layout, source.dataset):
         return False
     if old.source is None or settings.replace:
         return True
@@ -85,32 +100,39 @@ def must_replace(layout: Layout, old: Plan, source: Source | None, settings: Set
 
 
 def load_dataset(layout: Layout) -> Dataset:
-    return _adapter(Dataset).validate_json(layout.dataset.read_bytes())
+    from trainready._sources.stored import load
+
+    return load(Dataset, layout.dataset.read_bytes())
 
 
 def load_part(layout: Layout, name: str) -> Part:
-    return _adapter(Part).validate_json(layout.part(name).read_bytes())
+    from trainready._sources.stored import load
+
+    return load(Part, layout.part(name).read_bytes())
 
 
 def load_demo(layout: Layout, stored: Path) -> Dataset:
     """The demo's dataset, from the file that its stage wrote."""
-    demo: Dataset = _adapter(Dataset).validate_json(stored.read_bytes())
+    from trainready._sources.stored import load
+
+    demo = load(Dataset, stored.read_bytes())
     return replace(demo, location=replace(demo.location, root=str(layout.demo)))
 
 
 def demo_part(dataset: Dataset, part: PlannedPart) -> Part:
-    pieces = tuple(Piece(file) for file in dataset.files if file.split == part.split)
-    return Part(part.name, part.split, dataset.location, pieces)
+    return Part(part.name, part.split, dataset.location, dataset.kind, dataset.files.of_split(part.split))
 
 
-def _summarize(part: Part) -> PlannedPart:
-    from trainready._sources.parts import cost, row_groups
-
-    groups = [(piece.file, rows, size) for piece in part.pieces for rows, size in row_groups(piece)]
-    return PlannedPart(
-        name=part.name,
-        split=part.split,
-        rows=sum(rows for _, rows, _ in groups),
-        bytes=sum(cost(*group) for group in groups),
-        largest_group_bytes=max(size for _, _, size in groups),
+def _has_moved(layout: Layout, new: Dataset) -> bool:
+    """Whether the dataset is the folder's own in a new place: all the same files or, if the old place is gone, most."""
+    try:
+        old = load_dataset(layout)
+    except (OSError, ValueError, TrainreadyError):
+        return False
+    is_gone = not os.path.exists(os.path.join(old.location.root, old.files.name(0)))
+    # A loose image has no fingerprint, so while the old one is there, only its time shows that this is a copy of it.
+    before, after = (
+        {hash((f.name, f.size, f.fingerprint or is_gone or f.mtime_ns // 10**9)) for f in dataset.files}
+        for dataset in (old, new)
     )
+    return before == after or (is_gone and 2 * len(before & after) > max(len(before), len(after)))

@@ -29,10 +29,10 @@ def _inputs(dataset: Dataset) -> Inputs:
         revision=dataset.revision,
         fingerprint=digest.hexdigest()[:32],
         file_count=len(dataset.files),
-        bytes=sum(file.size for file in dataset.files),
+        bytes=dataset.files.total_bytes,
         files=[
             InputFile(name=file.name, split=file.split, bytes=file.size, fingerprint=file.fingerprint)
             for file in dataset.files
-            if file.image
+            if file.fingerprint
         ],
     )

@@ -42,12 +42,11 @@ def _stored_bytes(run: Run, image_id: str) -> bytes:
     if run.plan.synthetic and run.artifact("demo") is None:
         raise TrainreadyError(f"{run.layout.root} does not hold the demo's images yet. Run the workflow first.")
     file = _unchanged_file(run.dataset, name)
-    if row >= file.rows:
-        raise DataError(f"{name} has {counted(file.rows, 'row')}, numbered from 0, so it has no row {row}.")
+    if row >= (rows := file.first_rows[-1]):
+        raise DataError(f"{name} has {counted(rows, 'row')}, numbered from 0, so it has no row {row}.")
     sample = fetch(run.dataset, [image_id]).get(image_id)
     if sample is None:
-        is_list = file.image is not None and file.image.is_list
-        example = f"{name}#{row}.0" if is_list and item != 0 else f"{name}#{row}"
+        example = f"{name}#{row}.0" if item != 0 and fetch(run.dataset, [f"{name}#{row}.0"]) else f"{name}#{row}"
         raise DataError(f"The dataset has no image {image_id}. The first image of that row is {example}.")
     if sample.data is None:
         raise DataError(f"{image_id} is {sample.status}, so there is nothing to save: {sample.reason}.")
@@ -55,12 +54,12 @@ def _stored_bytes(run: Run, image_id: str) -> bytes:
 
 
 def _unchanged_file(dataset: Dataset, name: str) -> SourceFile:
-    file = next((file for file in dataset.files if file.name == name), None)
+    file = next(iter(dataset.files.named([name])), None)
     if file is None:
-        nearest = get_close_matches(name, [file.name for file in dataset.files[:10_000]], n=1, cutoff=0)[0]
+        nearest = get_close_matches(name, [file.name for file in dataset.files.slice(0, 10_000)], n=1, cutoff=0)[0]
         raise DataError(f"The dataset has no file {name}. An id starts with the file's whole path, such as {nearest}.")
     path = os.path.join(dataset.location.root, name)
-    if file.image and not (os.path.isfile(path) and os.path.getsize(path) == file.size):
+    if file.fingerprint and not (os.path.isfile(path) and os.path.getsize(path) == file.size):
         raise DataError(f"{path} has changed or gone since the run, so its ids no longer hold. Run the workflow again.")
     return file
 
@@ -68,8 +67,7 @@ def _unchanged_file(dataset: Dataset, name: str) -> SourceFile:
 def _as_png(data: bytes, image_id: str, max_pixels: int) -> bytes:
     from PIL import Image
 
-    from trainready._pixels.decode import decode_rgb
-    from trainready._pixels.errors import UnreadableImage
+    from trainready._pixels.decode import UnreadableImage, decode_rgb
 
     try:
         pixels = decode_rgb(data, max_pixels)

@@ -1,22 +1,31 @@
 """Datasets on the Hugging Face Hub, and in its cache."""
 
-import glob
+import errno
+import json
 import os
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from trainready._errors import DataError
+from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
 from trainready._sources.card import read_card
-from trainready._sources.listing import PARQUET_EXTENSIONS, extension, natural_key
+from trainready._sources.listing import PARQUET_EXTENSIONS, Listing, extension, list_files, natural_key
+from trainready._sources.model import NotDownloaded
 from trainready._sources.parquet.selection import select_files
-from trainready._text.phrases import counted
+from trainready._system.files import write_if_changed
+from trainready._text.phrases import counted, listed
 
 _ADDRESS = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>.+?))?/?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _CONVERTED = "refs/convert/parquet"
+_CARD = "README.md"
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EFBIG)
 
 
 def is_address(data: str) -> bool:
@@ -32,7 +41,9 @@ def snapshot_commit(root: Path) -> str | None:
 def current_snapshot(data: str) -> str:
     """`data` itself, unless it is a repository's folder in the cache, which holds every revision at once."""
     folder = Path(data)
-    if not ((folder / "snapshots").is_dir() and ((folder / "refs").is_dir() or (folder / "blobs").is_dir())):
+    if not (
+        os.path.isdir(folder / "snapshots") and (os.path.isdir(folder / "refs") or os.path.isdir(folder / "blobs"))
+    ):
         return data
     snapshots = sorted(path for path in (folder / "snapshots").iterdir() if path.is_dir())
     main = folder / "refs" / "main"
@@ -44,83 +55,163 @@ def current_snapshot(data: str) -> str:
     return str(current[0])
 
 
-def fetch(address: str, settings: SourceSettings) -> Path:
-    """Download the card and the chosen parquet files of one commit, and return their folder in the cache."""
+def fetch(address: str, settings: SourceSettings, may_download: bool = True) -> Listing:
+    """The files of one commit, in the cache. Raises DataError unless all that the settings choose are there.
+
+    Without `may_download`, nothing is asked of the Hub or written, and an incomplete cache raises NotDownloaded.
+    """
     match = _ADDRESS.fullmatch(address)
     if not match:
         raise DataError(
             f"{address} is not a dataset's address. Write hf://datasets/OWNER/NAME, with @REVISION if need be."
         )
-    repo, revision = match["repo"], unquote(match["revision"] or "main").replace("~parquet", _CONVERTED)
-
-    from huggingface_hub import errors
-
+    repository = _Repository(match["repo"], unquote(match["revision"] or "main").replace("~parquet", _CONVERTED))
+    if not may_download:
+        if (cached := repository.cached(settings)) is None or cached[1]:
+            raise NotDownloaded(f"{repository.name} is not all in the cache yet. A real run downloads it.")
+        return list_files(str(repository.snapshot(cached[0])))
     try:
-        return _download(repo, revision, settings)
-    except errors.GatedRepoError as error:
-        raise DataError(
-            f'{repo} is gated. Accept its terms on its Hub page, then run "hf auth login" or set HF_TOKEN.'
-        ) from error
-    except errors.RepositoryNotFoundError as error:
-        raise DataError(
-            f'{repo} was not found on the Hub. Check its name; if it is private, run "hf auth login" or set HF_TOKEN.'
-        ) from error
-    except errors.RevisionNotFoundError as error:
-        raise DataError(f"{repo} has no revision {revision}. Give a branch, a tag or a commit that it has.") from error
-    except DataError:
-        raise
-    except Exception as error:  # Which HTTP library's errors come through depends on huggingface_hub's version.
-        if isinstance(error, OSError) and error.filename:
-            raise DataError(f"{repo} can't be saved: {error}. Set HF_HOME to a folder with room.") from error
-        return _from_cache(repo, revision, error)
+        commit, names = repository.ask_hub()
+    except _Unreachable as cause:
+        return repository.offline(settings, str(cause))
+    repository.download(commit, names, settings)
+    return list_files(str(repository.snapshot(commit)))
 
 
-def _download(repo: str, revision: str, settings: SourceSettings) -> Path:
-    from huggingface_hub import HfApi, snapshot_download
+def _chosen_files(names: list[str], snapshot: Path, settings: SourceSettings) -> list[str]:
+    """Those of a repository's files that reading it takes. Its card is in `snapshot` already."""
+    parquet = sorted((name for name in names if extension(name) in PARQUET_EXTENSIONS), key=natural_key)
+    return list(select_files(parquet, read_card(snapshot), settings, "").splits) if parquet else []
 
-    info = HfApi().dataset_info(repo, revision=revision, timeout=30)
-    names = sorted(
-        (f.rfilename for f in info.siblings or [] if extension(f.rfilename) in PARQUET_EXTENSIONS), key=natural_key
-    )
-    if not names:
-        raise DataError(
-            f"{repo} has no parquet files at {revision}. Try the Hub's conversion: hf://datasets/{repo}@{_CONVERTED}"
+
+class _Unreachable(Exception):
+    """The Hub gave no answer about the repository."""
+
+
+class _Repository:
+    """One revision of a dataset, on the Hub and in the cache."""
+
+    def __init__(self, name: str, revision: str) -> None:
+        from huggingface_hub import constants
+
+        self.name, self.revision = name, revision
+        self.cache = Path(os.path.expanduser(constants.HF_HUB_CACHE)) / f"datasets--{name.replace('/', '--')}"
+
+    def snapshot(self, commit: str) -> Path:
+        return self.cache / "snapshots" / commit
+
+    def ask_hub(self) -> tuple[str, list[str]]:
+        """The revision's commit, and the names of all its files."""
+        from huggingface_hub import HfApi, RepoFile, errors
+
+        try:
+            commit = str(HfApi().dataset_info(self.name, revision=self.revision, timeout=30).sha)
+            # The list of files that comes with the commit is cut short for a large repository.
+            tree = HfApi().list_repo_tree(self.name, recursive=True, revision=commit, repo_type="dataset")
+            return commit, self._recorded_names(commit) or [item.path for item in tree if isinstance(item, RepoFile)]
+        except errors.GatedRepoError as error:
+            raise self._gated() from error
+        except errors.RepositoryNotFoundError as error:
+            raise DataError(
+                f"{self.name} was not found on the Hub. Check its name; if it is private, "
+                'run "hf auth login" or set HF_TOKEN.'
+            ) from error
+        except errors.RevisionNotFoundError as error:
+            raise DataError(
+                f"{self.name} has no revision {self.revision}. Give a branch, a tag or a commit that it has."
+            ) from error
+        except Exception as error:  # Which HTTP library's errors come through depends on huggingface_hub's version.
+            raise _Unreachable(_first_line(error)) from error
+
+    def download(self, commit: str, names: list[str], settings: SourceSettings) -> None:
+        # Recorded first, so that an offline run can tell what a download that failed has left out.
+        with suppress(OSError):
+            write_if_changed(self._record(commit), json.dumps(names).encode())
+        self._download(commit, [name for name in names if name == _CARD])
+        if not (chosen := _chosen_files(names, self.snapshot(commit), settings)):
+            raise DataError(
+                f"{self.name} has no parquet files at {self.revision}. "
+                f"Try the Hub's conversion: hf://datasets/{self.name}@{_CONVERTED}"
+            )
+        self._download(commit, chosen)
+        if self.revision != commit:
+            # Downloading by commit leaves no note of the branch, which an offline run needs.
+            with suppress(OSError):
+                write_if_changed(self.cache / "refs" / self.revision, commit.encode())
+
+    def cached(self, settings: SourceSettings) -> tuple[str, list[str] | None] | None:
+        """The cached commit and the chosen files that it lacks, which are None if another program cached it."""
+        reference = self.cache / "refs" / self.revision
+        commit = reference.read_text().strip() if reference.is_file() else self.revision
+        snapshot = self.snapshot(commit)
+        if not any(path.name != _CARD and path.is_file() for path in snapshot.rglob("*")):
+            return None
+        if (names := self._recorded_names(commit)) is None:
+            return commit, None
+        return commit, self._absent(commit, _chosen_files(names, snapshot, settings))
+
+    def offline(self, settings: SourceSettings, cause: str) -> Listing:
+        cached = self.cached(settings)
+        if cached is None or cached[1]:
+            state = f"lacks {listed(cached[1], 3)}" if cached and cached[1] else "is not"
+            raise DataError(
+                f"The Hub can't be reached ({cause}), and {self.name} {state} in the cache. If this machine is "
+                "offline, run once where there is a network, with the same HF_HOME, or point data at a download."
+            )
+        commit, absent = cached
+        print(f"The Hub can't be reached, so the cached copy of {self.name} at {commit} is used.", file=sys.stderr)
+        listing = list_files(str(self.snapshot(commit)))
+        if absent is None:
+            message = f"The Hub can't be reached, so it is not known whether the cache holds all of {self.name}."
+            remedy = f"Run once with a network. If the copy is whole, you can also set data={listing.root}."
+            listing.notes.append(Finding("unread_files", "warn", 1, message, remedy))
+        return listing
+
+    def _download(self, commit: str, names: list[str]) -> None:
+        from huggingface_hub import errors, hf_hub_download
+
+        if absent := self._absent(commit, names):
+            if names != [_CARD]:
+                print(f"Fetching {counted(len(absent), 'file')} of {self.name} at {commit}.", file=sys.stderr)
+            pool = ThreadPoolExecutor(8)
+            options: dict[str, Any] = {"repo_type": "dataset", "revision": commit}
+            try:
+                for name, future in [(n, pool.submit(hf_hub_download, self.name, n, **options)) for n in absent]:
+                    if isinstance(error := future.exception(), errors.GatedRepoError):
+                        raise self._gated() from error
+                    if error:
+                        raise self._failed(name, error) from error
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _failed(self, name: str, error: BaseException) -> DataError:
+        # The Xet downloader reports a full disk as text.
+        if getattr(error, "errno", None) in _DISK_ERRORS or re.search("No space left|quota exceeded", str(error)):
+            return DataError(
+                f"{name} of {self.name} can't be saved in {self.cache}: {_first_line(error)}. "
+                "Set HF_HOME to a folder that has room and may be written."
+            )
+        return DataError(
+            f"{name} of {self.name} could not be downloaded: {_first_line(error)}. Run again: what has arrived is kept."
         )
 
-    def download(files: list[str]) -> Path:
-        patterns = [glob.escape(name) for name in files]
-        return Path(str(snapshot_download(repo, repo_type="dataset", revision=info.sha, allow_patterns=patterns)))
+    def _gated(self) -> DataError:
+        return DataError(
+            f'{self.name} is gated. Accept its terms on its Hub page, then run "hf auth login" or set HF_TOKEN.'
+        )
 
-    folder = _repository_cache(repo) / "snapshots" / str(info.sha)
-    if any(file.rfilename == "README.md" for file in info.siblings or []) and not (folder / "README.md").exists():
-        download(["README.md"])
-    chosen = select_files(names, read_card(folder), settings, "").splits
-    if absent := [name for name in chosen if not (folder / name).exists()]:
-        print(f"Fetching {counted(len(absent), 'file')} of {repo} at {info.sha}.", file=sys.stderr)
-        download(absent)
-    if revision != info.sha:
-        # Downloading by commit leaves no note of the branch, which an offline run needs.
-        reference = _repository_cache(repo) / "refs" / revision
-        reference.parent.mkdir(parents=True, exist_ok=True)
-        reference.write_text(str(info.sha))
-    return folder
+    def _absent(self, commit: str, names: list[str]) -> list[str]:
+        return [name for name in names if not (self.snapshot(commit) / name).exists()]
 
+    def _record(self, commit: str) -> Path:
+        return self.cache / "trainready" / f"{commit}.v1.json"
 
-def _repository_cache(repo: str) -> Path:
-    from huggingface_hub import constants
-
-    return Path(os.path.expanduser(constants.HF_HUB_CACHE)) / f"datasets--{repo.replace('/', '--')}"
+    def _recorded_names(self, commit: str) -> list[str] | None:
+        try:
+            return list(json.loads(self._record(commit).read_bytes()))
+        except (OSError, ValueError):
+            return None
 
 
-def _from_cache(repo: str, revision: str, error: Exception) -> Path:
-    reference = _repository_cache(repo) / "refs" / revision
-    commit = reference.read_text().strip() if reference.is_file() else revision
-    folder = _repository_cache(repo) / "snapshots" / commit
-    cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-    if not any(extension(path.name) in PARQUET_EXTENSIONS for path in folder.rglob("*")):
-        raise DataError(
-            f"The Hub can't be reached ({cause}), and {repo} is not in the cache. If this machine is offline, "
-            "run once where there is a network, with the same HF_HOME, or point data at a downloaded folder."
-        ) from error
-    print(f"The Hub can't be reached, so the cached copy of {repo} at {commit} is used.", file=sys.stderr)
-    return folder
+def _first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

@@ -1,9 +1,8 @@
 """Numbers the labels of all splits together, so that an id means the same class everywhere."""
 
 import math
-import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +12,9 @@ from numpy.typing import NDArray
 
 from trainready._errors import DataError
 from trainready._findings import Finding
-from trainready._sources.arrow_types import plain_type
-from trainready._sources.model import Dataset, SourceFile
-from trainready._sources.parquet.footers import open_parquet
-from trainready._sources.parquet.image_column import damaged
+from trainready._sources.arrow_types import distinct_values
+from trainready._sources.model import Dataset
+from trainready._sources.reader import READERS
 from trainready._text.phrases import counted, listed
 
 UNLABELLED = -1
@@ -26,107 +24,81 @@ Value = int | float | str | None
 """A label before numbering: an id, a class's name, a measurement or none."""
 
 
-class _ByFile(Mapping[str, NDArray[np.int64]]):
-    """Slices of one array, since a million loose images would be a million arrays."""
-
-    def __init__(self, files: Sequence[SourceFile], ids: NDArray[np.int64]) -> None:
-        self.ids = ids
-        self.edges = np.cumsum([0, *(file.rows for file in files)])
-        self.positions = {file.name: position for position, file in enumerate(files)}
-
-    def __getitem__(self, name: str) -> NDArray[np.int64]:
-        position = self.positions[name]
-        return self.ids[self.edges[position] : self.edges[position + 1]]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.positions)
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-
 @dataclass(frozen=True)
 class Labels:
     classes: list[str]
-    by_file: _ByFile
-    """An id for each row. -1 is none, and any other id outside `classes` is out of range."""
+    ids: NDArray[np.int64]
+    """An id for each row of each file, in order. -1 is none, and any other id outside `classes` is out of range."""
     notes: list[Finding]
+    dataset: Dataset
+    starts: NDArray[np.int64]
+    """Where each file's rows begin in `ids`."""
 
     @property
     def has_labels(self) -> bool:
-        return bool((self.by_file.ids != UNLABELLED).any())
+        return bool((self.ids != UNLABELLED).any())
+
+    def at(self, positions: Any, rows: Any) -> NDArray[np.int64]:
+        """The ids of these rows of the files at these positions in `dataset.files`."""
+        return np.asarray(self.ids[self.starts[positions] + np.asarray(rows, dtype=np.int64)])
 
     def lookup(self, files: pa.Array | pa.ChunkedArray | Sequence[str], rows: Any) -> NDArray[np.int64]:
-        """The ids of these rows of these files."""
-        if isinstance(files, pa.Array | pa.ChunkedArray):
-            names, codes = _encode(files)
-        else:
-            names, codes = list(files), np.arange(len(files))
-        starts = self.by_file.edges[np.array([self.by_file.positions[name] for name in names], dtype=np.int64)]
-        return self.by_file.ids[starts[codes] + np.asarray(rows, dtype=np.int64)]
+        """The ids of these rows of the files with these names."""
+        if not isinstance(files, pa.Array | pa.ChunkedArray):
+            return self.at(self.dataset.files.positions(files), rows)
+        names, codes = distinct_values(files)
+        return self.at(self.dataset.files.positions(names)[codes], rows)
+
+    def of_split(self, split: str) -> NDArray[np.int64]:
+        """The ids of a split's rows, in source order."""
+        dataset = self.dataset
+        first, end = dataset.files.span(split)
+        ids = self.ids[self.starts[first] : self.starts[end]]
+        if dataset.files.are_images:
+            return ids
+        masks = [(f, READERS[dataset.kind].in_split(dataset.location, f)) for f in dataset.files.slice(first, end)]
+        return ids[np.concatenate([np.ones(f.first_rows[-1], bool) if mask is None else mask for f, mask in masks])]
 
 
 def read_labels(dataset: Dataset) -> Labels:
-    """Read every file's label column. Raises DataError where the files can't be reconciled."""
+    """Read every file's labels. Raises DataError where the files can't be reconciled."""
     only_list = dataset.class_lists[0] if len(dataset.class_lists) == 1 else None
     found: dict[Value, str] = {}
-    columns = []
-    for file in dataset.files:
-        raw, codes = _read_column(dataset, file)
-        names = only_list if file.class_list is None else dataset.class_lists[file.class_list]
-        values = [_interpret(value, names, from_folder=codes is None and file.image is not None) for value in raw]
+    columns, column = [], None
+    for stored in READERS[dataset.kind].labels(dataset):
+        names = only_list if stored.class_list is None else dataset.class_lists[stored.class_list]
+        values = [_interpret(value, names, stored.text_is_number) for value in stored.values]
         if names and only_list is None:
             values = [names[v] if isinstance(v, int) and 0 <= v < len(names) else v for v in values]
         if names is None and dataset.class_lists and any(isinstance(value, int) for value in values):
             raise DataError(
-                f"{file.name} numbers its labels without naming them, and the other files name them in different "
+                f"{stored.file} numbers its labels without naming them, and the other files name them in different "
                 "ways, so its ids are ambiguous. Export the files with one list of classes."
             )
-        columns.append((values, codes))
+        columns.append((values, stored.codes))
+        column = column or stored.column
         for value in values:
-            found.setdefault(value, file.name)
-    classes, ids, notes = _number(dataset, found)
-    numbered = np.empty(sum(file.rows for file in dataset.files), np.int64)
-    by_file = _ByFile(dataset.files, numbered)
-    for start, end, (values, codes) in zip(by_file.edges, by_file.edges[1:], columns, strict=False):
-        numbered[start:end] = ids[values[0]] if codes is None else np.array([ids[v] for v in values])[codes]
-    return Labels(classes, by_file, notes)
+            found.setdefault(value, stored.file)
+    classes, ids, notes = _number(dataset, found, column)
+    numbered = [np.array([ids[value] for value in values], np.int64)[codes] for values, codes in columns]
+    starts = np.arange(len(dataset.files) + 1) if dataset.files.are_images else np.cumsum([0, *map(len, numbered)])
+    return Labels(classes, np.concatenate(numbered), notes, dataset, starts)
 
 
 def check_labels(dataset: Dataset) -> None:
     """Raise now what `read_labels` would raise later. Labels are read only if the files may disagree."""
+    if dataset.files.are_images:
+        return
     kinds = {(file.class_list, file.label_column) for file in dataset.files if file.label_column}
     if len(kinds) > 1 or any(note.id == "schemas_differ" for note in dataset.notes):
         read_labels(dataset)
 
 
-def _encode(column: pa.Array | pa.ChunkedArray) -> tuple[list[Any], NDArray[Any]]:
-    """A column's distinct values, and each row's position among them."""
-    column = column.cast(pa.float64() if pa.types.is_floating(column.type) else plain_type(column.type))
-    if pa.types.is_null(column.type) or not len(column):
-        return [None] * min(len(column), 1), np.zeros(len(column), np.int32)
-    whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    encoded = whole.dictionary_encode(null_encoding="encode")
-    # Array.to_numpy imports pandas, which costs more than reading the labels.
-    return encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices)
-
-
-def _read_column(dataset: Dataset, file: SourceFile) -> tuple[list[Any], NDArray[Any] | None]:
-    constants = dict(file.constants)
-    if file.image is None or file.label_column is None or file.label_column in constants:
-        return [constants.get(file.label_column or "")], None
-    try:
-        with open_parquet(os.path.join(dataset.location.root, file.name)) as parquet:
-            return _encode(parquet.read([file.label_column], use_threads=False).column(file.label_column))
-    except (OSError, pa.ArrowException) as error:
-        raise damaged(file.name, error) from error
-
-
-def _interpret(value: Any, names: Sequence[str] | None, from_folder: bool) -> Value:
+def _interpret(value: Any, names: Sequence[str] | None, text_is_number: bool) -> Value:
     """Text is an id where it can only be a number written out: in `label=3`, or beside names that it is not among."""
     if (
         isinstance(value, str)
-        and (from_folder or names)
+        and (text_is_number or names)
         and _WHOLE_NUMBER.fullmatch(value)
         and value not in (names or ())
     ):
@@ -138,10 +110,11 @@ def _interpret(value: Any, names: Sequence[str] | None, from_folder: bool) -> Va
     return None if value in (UNLABELLED, "", "-1") else value
 
 
-def _number(dataset: Dataset, found: dict[Value, str]) -> tuple[list[str], dict[Value, int], list[Finding]]:
+def _number(
+    dataset: Dataset, found: dict[Value, str], column: str | None
+) -> tuple[list[str], dict[Value, int], list[Finding]]:
     """The classes, each value's id, and what the user should know of that."""
     found.pop(None, None)
-    column = next((file.label_column for file in dataset.files if file.label_column), None)
     texts = sorted(value for value in found if isinstance(value, str))
     numbers = sorted(value for value in found if isinstance(value, int))
     if fractions := [value for value in found if isinstance(value, float)]:

@@ -1,23 +1,33 @@
-"""Turns a folder, a file or a glob into a list of files."""
+"""Turns a folder, a file or a glob into a listing: which files are there, and how to open one."""
 
 import glob
 import os
 import re
+import stat
+from array import array
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from trainready._errors import DataError
+from trainready._findings import Finding
 from trainready._sources.model import STATE_FOLDER
+from trainready._sources.paths import is_readable
 from trainready._text.phrases import listed
 
 PARQUET_EXTENSIONS = frozenset({".parquet", ".parq", ".pq"})
 IMAGE_EXTENSIONS = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
-    | {".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".ico", ".tga", ".qoi"}
+    | {".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".ico", ".tga", ".qoi", ".heic", ".heif", ".hif"}
 )
 _LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir"})
 _DIGITS = re.compile(r"[0-9]+")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class Entry(NamedTuple):
@@ -25,16 +35,90 @@ class Entry(NamedTuple):
     size: int
     """-1 for a link that leads nowhere."""
     mtime_ns: int
+    readable: bool = True
+
+
+class Entries:
+    """Files as columns: of a million, only the names are Python objects."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.names: list[str] = []
+        self.sizes, self.times, self.readable = array("q"), array("q"), array("b")
+        for entry in entries:
+            self.append(entry)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return map(Entry, self.names, self.sizes, self.times, map(bool, self.readable))
+
+    def __getitem__(self, position: int) -> Entry:
+        return Entry(self.names[position], self.sizes[position], self.times[position], bool(self.readable[position]))
+
+    def append(self, entry: Entry) -> None:
+        self.names.append(entry.name)
+        self.sizes.append(entry.size)
+        self.times.append(entry.mtime_ns)
+        self.readable.append(entry.readable)
+
+    def with_extension(self, extensions: Collection[str]) -> list[Entry]:
+        return [self[position] for position, name in enumerate(self.names) if extension(name) in extensions]
+
+    def sorted(self) -> Self:
+        """In natural order. The keys are packed, since a Python object for each would double the peak memory."""
+        keys, ends = bytearray(), array("q", [0])
+        for name in self.names:
+            keys += natural_key(name)
+            ends.append(len(keys))
+        packed = pa.Array.from_buffers(pa.large_binary(), len(self), [None, pa.py_buffer(ends), pa.py_buffer(keys)])
+        order = np.from_dlpack(pc.sort_indices(packed))
+        del packed, keys, ends
+        return type(self)(self[position] for position in map(int, order))
 
 
 @dataclass
 class Listing:
+    """An archive's members make a subclass, which overrides `open`."""
+
     root: Path
     is_whole_folder: bool
     """False when the user picked the files, so that absent shards are no surprise."""
-    parquet: list[Entry] = field(default_factory=list)
-    images: list[Entry] = field(default_factory=list)
-    others: list[str] = field(default_factory=list)
+    is_one_file: bool = False
+    images: Entries = field(default_factory=Entries)
+    """The files that are named as images, in natural order."""
+    others: Entries = field(default_factory=Entries)
+    empty_folders: list[str] = field(default_factory=list)
+    unopenable: dict[str, str] = field(default_factory=dict)
+    """Why each of these is in neither list."""
+    notes: list[Finding] = field(default_factory=list)
+
+    def add(self, entry: Entry) -> None:
+        """File it by its name, unless it is litter."""
+        leaf = entry.name.rpartition("/")[2]
+        kind = extension(leaf)
+        is_hidden = leaf.startswith("._") or (leaf.startswith(".") and kind not in PARQUET_EXTENSIONS)
+        if (is_hidden or leaf.lower() in _LITTER) and not self.is_one_file:
+            return
+        if kind in IMAGE_EXTENSIONS:
+            self.images.append(entry)
+        elif kind not in PARQUET_EXTENSIONS and _UNDECODED.search(entry.name):
+            self.unopenable[_escaped(entry.name)] = "its name is not UTF-8"
+        else:
+            self.others.append(entry)
+
+    def finish(self) -> None:
+        """Sort the files, once all are added."""
+        for names in ([str(self.root)], self.images.names, self.others.names):
+            if bad := [_escaped(name) for name in names if not name.isascii() and _UNDECODED.search(name)]:
+                raise DataError(
+                    f"These names are not UTF-8, so they can't be stored as ids: {listed(bad)}. Rename them."
+                )
+        self.images, self.others = self.images.sorted(), self.others.sorted()
+        self.empty_folders.sort()
+
+    def open(self, name: str) -> IO[bytes]:
+        return open(self.root / name, "rb")
 
 
 def extension(name: str) -> str:
@@ -43,12 +127,7 @@ def extension(name: str) -> str:
 
 def natural_key(name: str) -> bytes:
     """Sorts `part.2` before `part.10`, and a folder's files together."""
-
-    def with_length(number: re.Match[str]) -> str:
-        digits = number[0].lstrip("0")
-        return f"0{chr(min(len(digits), 120) + 2)}{digits}"
-
-    return os.fsencode(_DIGITS.sub(with_length, name.casefold()).replace("/", "\x01") + "\x00" + name)
+    return os.fsencode(_DIGITS.sub(_with_length, name.casefold()).replace("/", "\x01") + "\x00" + name)
 
 
 def split_glob(data: str) -> tuple[Path, str | None]:
@@ -64,21 +143,25 @@ def list_files(data: str) -> Listing:
     base, pattern = split_glob(data)
     if pattern is not None:
         listing = _list_matches(data, base, pattern)
-    elif base.is_dir():
+    elif os.path.isdir(base):
         if (base / STATE_FOLDER).is_dir():
             raise DataError(f"{data} is a results folder, not a dataset. Its converted images are in {base / 'clean'}.")
         listing = Listing(base, is_whole_folder=True)
         _walk(listing, str(base), "", frozenset())
     else:
-        listing = Listing(base.parent, is_whole_folder=False)
-        (listing.images if extension(base.name) in IMAGE_EXTENSIONS else listing.parquet).append(
-            _entry(str(base), base.name)
-        )
-    for entries in (listing.parquet, listing.images):
-        entries.sort(key=lambda entry: natural_key(entry.name))
-    listing.others.sort()
-    _refuse_undecodable_names(listing)
+        listing = Listing(base.parent, is_whole_folder=False, is_one_file=True)
+        _add(listing, str(base), base.name)
+    listing.finish()
     return listing
+
+
+def _with_length(number: re.Match[str]) -> str:
+    digits = number[0].lstrip("0")
+    return f"0{chr(min(len(digits), 120) + 2)}{digits}"
+
+
+def _escaped(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _list_matches(data: str, base: Path, pattern: str) -> Listing:
@@ -88,12 +171,12 @@ def _list_matches(data: str, base: Path, pattern: str) -> Listing:
         parents = [parent.as_posix() for parent in Path(name).parents[:-1]]
         if any(parent in walked or _is_skipped(str(base / parent)) for parent in parents):
             continue
-        if not (base / name).is_dir():
+        if not os.path.isdir(base / name):
             _add(listing, str(base / name), name)
         elif not _is_skipped(str(base / name)):
             walked.add(name)
             _walk(listing, str(base / name), f"{name}/", frozenset())
-    if listing.parquet or listing.images or listing.others:
+    if listing.images or listing.others or listing.unopenable:
         return listing
     if re.search(r"[*?\[]", pattern):
         raise DataError(f"No file matches {data}. Check the pattern; it is looked up in {base}.")
@@ -114,43 +197,29 @@ def _walk(listing: Listing, folder: str, prefix: str, ancestors: frozenset[str])
     real = os.path.realpath(folder)
     if real in ancestors:
         return
+    before, subfolders = len(listing.images) + len(listing.others), []
     try:
-        with os.scandir(folder) as scan:
-            children = list(scan)
+        with os.scandir(folder) as children:
+            for child in children:
+                if not (os.path.isdir(child) if child.is_symlink() else child.is_dir()):
+                    _add(listing, child.path, prefix + child.name)
+                elif not child.name.startswith(".") and not _is_skipped(child.path):
+                    subfolders.append(child.name)
     except OSError as error:
-        raise DataError(f"{folder} can't be listed: {error.strerror}. Check its permissions.") from error
-    for child in children:
-        if not child.is_dir():
-            _add(listing, child.path, prefix + child.name)
-        elif not child.name.startswith(".") and not _is_skipped(child.path):
-            _walk(listing, child.path, f"{prefix}{child.name}/", ancestors | {real})
+        raise DataError(f"{_escaped(folder)} can't be listed: {error.strerror}. Check its permissions.") from error
+    for name in subfolders:
+        _walk(listing, os.path.join(folder, name), f"{prefix}{name}/", ancestors | {real})
+    if prefix and not subfolders and len(listing.images) + len(listing.others) == before:
+        listing.empty_folders.append(_escaped(prefix[:-1]))
 
 
 def _add(listing: Listing, path: str, name: str) -> None:
-    leaf = name.rpartition("/")[2]
-    kind = extension(leaf)
-    if leaf.startswith("._") or leaf.lower() in _LITTER:
-        return
-    if kind in PARQUET_EXTENSIONS:
-        listing.parquet.append(_entry(path, name))
-    elif leaf.startswith("."):
-        return
-    elif kind in IMAGE_EXTENSIONS:
-        listing.images.append(_entry(path, name))
-    else:
-        listing.others.append(name)
-
-
-def _entry(path: str, name: str) -> Entry:
     try:
         status = os.stat(path)
     except OSError:
-        return Entry(name, -1, 0)
-    return Entry(name, status.st_size, status.st_mtime_ns)
-
-
-def _refuse_undecodable_names(listing: Listing) -> None:
-    names = [str(listing.root), *(entry.name for entry in listing.parquet + listing.images)]
-    bad = [os.fsencode(name).decode(errors="backslashreplace") for name in names if re.search("[\udc80-\udcff]", name)]
-    if bad:
-        raise DataError(f"These names are not UTF-8, so they can't be stored as ids: {listed(bad)}. Rename them.")
+        listing.add(Entry(name, -1, 0, readable=False))
+        return
+    if stat.S_ISREG(status.st_mode):
+        listing.add(Entry(name, status.st_size, status.st_mtime_ns, is_readable(path, status)))
+    elif not name.rpartition("/")[2].startswith("."):
+        listing.unopenable[_escaped(name)] = "it is a pipe, a socket or a device"

@@ -1,14 +1,24 @@
-"""A dataset as the reader understands it. These are plain values, stored as JSON for the jobs."""
+"""A dataset as the readers understand it. The Snakefile imports this, so it imports no pyarrow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from itertools import accumulate
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from trainready._errors import DataError
 from trainready._findings import Finding
+
+if TYPE_CHECKING:
+    from trainready._sources.file_table import FileTable
 
 STATE_FOLDER = ".trainready"
 """Marks a results folder, which is never read as data."""
 
 Storage = Literal["bytes", "base64", "path"]
+
+
+class NotDownloaded(DataError):
+    """The dataset is not all on this machine, and may not be fetched now."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,8 +36,19 @@ class ImageColumn:
 
 
 @dataclass(frozen=True, slots=True)
+class SplitRows:
+    """The rows of a file that belong to one split."""
+
+    column: str
+    values: tuple[str | None, ...]
+    """What the column holds in those rows, as text."""
+    counts: tuple[int, ...]
+    """How many they are in each row group."""
+
+
+@dataclass(frozen=True, slots=True)
 class SourceFile:
-    """A parquet file, or one loose image: that has one row and no `image` column."""
+    """A file of many rows, which has a `fingerprint`; or one image, which has none."""
 
     name: str
     """The path relative to the dataset's root, with forward slashes."""
@@ -35,21 +56,37 @@ class SourceFile:
     size: int
     mtime_ns: int
     fingerprint: str = ""
-    """A digest of a parquet file's size, footer and a few blocks; the same for any copy of it."""
+    """A digest of the file's size, index and a few blocks; the same for any copy of it."""
     row_groups: tuple[tuple[int, int], ...] = ()
-    """The rows and uncompressed bytes of each row group."""
+    """The rows and uncompressed bytes of each run of rows that can be read by itself."""
     image: ImageColumn | None = None
     label_column: str | None = None
     class_list: int | None = None
     """Which of `Dataset.class_lists` names this file's label ids."""
     constants: tuple[tuple[str, str | None], ...] = ()
-    """Columns given by folder names: `key=value` partitions, or a loose image's class."""
+    """Columns given by `key=value` folders."""
     has_paths: bool = False
     """Whether some row may point to an image file instead of holding it."""
+    split_rows: SplitRows | None = None
+    """Set when a column divides the file. It is then listed once for each of its splits."""
+    extra: str = ""
+    """Whatever else its reader needs in order to find the rows, such as offsets."""
+
+    @property
+    def group_rows(self) -> Sequence[int]:
+        """How many rows of each row group are in `split`."""
+        if not self.fingerprint:
+            return [1]
+        return self.split_rows.counts if self.split_rows else [rows for rows, _ in self.row_groups]
 
     @property
     def rows(self) -> int:
-        return sum(rows for rows, _ in self.row_groups) if self.image else 1
+        return sum(self.group_rows)
+
+    @property
+    def first_rows(self) -> list[int]:
+        """The number of each row group's first row, and then the number of rows in the whole file."""
+        return list(accumulate((rows for rows, _ in self.row_groups), initial=0)) if self.fingerprint else [0, 1]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +96,15 @@ class Location:
     root: str
     image_root: str | None
     max_image_bytes: int
+    skip_damaged: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Derivation:
+    """Where the splits and the labels came from, as phrases: `its folder`, `column breed of labels.csv`."""
+
+    split: str
+    label: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +112,9 @@ class Dataset:
     source: str
     """What identifies it: an absolute path or glob, or an `hf://` address."""
     location: Location
-    kind: Literal["parquet", "folder"]
-    files: tuple[SourceFile, ...]
+    kind: str
+    """The name of its reader."""
+    files: "FileTable"
     """In source order: by split (train, validation, test, then the rest), then naturally by name."""
     class_lists: tuple[tuple[str, ...], ...] = ()
     notes: tuple[Finding, ...] = ()
@@ -75,16 +122,19 @@ class Dataset:
     subset: str | None = None
     revision: str | None = None
     """The Hub commit, where known."""
+    derivation: Derivation | None = None
+    missing_label: str | None = "-1"
+    """The stored value, as text, that means no label."""
 
     @property
     def splits(self) -> list[str]:
         """Split names in source order. Each is safe as a folder name and as a `datasets` split."""
-        return list(dict.fromkeys(file.split for file in self.files))
+        return self.files.splits
 
     @property
     def train_split(self) -> str:
         """`train`, or the first split of a dataset that has none of that name."""
-        return self.files[0].split
+        return self.splits[0]
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +145,10 @@ class Piece:
     first_group: int = 0
     end_group: int | None = None
 
+    @property
+    def groups(self) -> range:
+        return range(len(self.file.group_rows))[self.first_group : self.end_group]
+
 
 @dataclass(frozen=True, slots=True)
 class Part:
@@ -103,7 +157,15 @@ class Part:
     name: str
     split: str
     location: Location
-    pieces: tuple[Piece, ...]
+    kind: str
+    files: "FileTable"
+    first_group: int = 0
+    end_group: int | None = None
+    """With `first_group`, the run of row groups of a part that is cut from one file."""
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [Piece(file, self.first_group, self.end_group) for file in self.files]
 
 
 class Sample(NamedTuple):

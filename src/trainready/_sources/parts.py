@@ -2,18 +2,17 @@
 
 import os
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
-import pyarrow as pa
+import numpy as np
 import xxhash
 
+from trainready._sources.file_table import STATE_COLUMNS, FileTable
 from trainready._sources.listing import natural_key
-from trainready._sources.model import Dataset, Location, Part, Piece, SourceFile
-from trainready._sources.parquet.cells import stream_paths
-from trainready._sources.parquet.footers import open_parquet
-from trainready._sources.parquet.image_column import damaged, unpack
-from trainready._sources.paths import NotFollowed, resolve
+from trainready._sources.model import Dataset, Part, SourceFile
+from trainready._sources.reader import READERS, whole_split
 from trainready._text.phrases import MIB
 
 # What a row costs besides its bytes, so that a million tiny images are not one job.
@@ -22,99 +21,105 @@ _ROW_COST = 2048
 _POINTED_IMAGE_COST = 100_000
 
 
-def whole_split(dataset: Dataset, split: str) -> Part:
-    return Part(split, split, dataset.location, tuple(Piece(file) for file in dataset.files if file.split == split))
+class Work(NamedTuple):
+    rows: int
+    bytes: int
+    """What reading the rows costs, in bytes of photos."""
+    largest_group_bytes: int
 
 
 def split_into_parts(dataset: Dataset, part_mb: float) -> list[Part]:
     """Parts in source order, each named by its split and its `stamp`."""
     parts = []
     for split in dataset.splits:
-        files = [file for file in dataset.files if file.split == split]
-        for group in _group_files(files, part_mb * MIB):
-            runs = [[Piece(file) for file in group]] if len(group) > 1 else _cut_file(group[0], part_mb * MIB)
-            for pieces in runs:
-                unnamed = Part("", split, dataset.location, tuple(pieces))
-                parts.append(Part(f"{split}-{stamp(unnamed)[:12]}", split, dataset.location, unnamed.pieces))
+        whole = whole_split(dataset, split)
+        for files in _group_files(whole.files, part_mb * MIB):
+            for first, end in _cut_file(files[0], part_mb * MIB) if len(files) == 1 else [(0, None)]:
+                part = replace(whole, files=files, first_group=first, end_group=end)
+                parts.append(replace(part, name=f"{split}-{stamp(part)[:12]}"))
     return parts
 
 
 def stamp(part: Part) -> str:
-    """A digest that changes with any file of the part, or any image that its rows point to."""
-    digest = xxhash.xxh3_64(str(part.location.max_image_bytes).encode())
-    for piece in part.pieces:
-        file = piece.file
-        state = (file.name, file.size, file.mtime_ns, file.fingerprint, file.image, piece.first_group, piece.end_group)
+    """A digest that changes with any file of the part, or any image that its rows point to, but not with its place."""
+    location = part.location
+    digest = xxhash.xxh3_64(
+        repr((location.max_image_bytes, location.skip_damaged, part.first_group, part.end_group)).encode()
+    )
+    if part.files.are_images:
+        states: Iterator[object] = part.files.values(*STATE_COLUMNS)
+    else:
+        states = ((f.name, f.size, f.mtime_ns, f.fingerprint, f.image, f.split_rows) for f in part.files)
+    for state in states:
         digest.update(repr(state).encode())
-        if file.has_paths:
-            for path in _paths(part.location, piece):
-                digest.update(_file_state(part.location, file, path).encode())
+    for text in READERS[part.kind].pointed_states(part):
+        digest.update(text.encode())
     return digest.hexdigest()
 
 
-def row_groups(piece: Piece) -> Sequence[tuple[int, int]]:
-    """The rows and bytes of each of a piece's row groups. A loose image is one of one row."""
-    return piece.file.row_groups[piece.first_group : piece.end_group] or [(1, max(piece.file.size, 0))]
+def work_in(part: Part) -> Work:
+    if part.files.are_images:
+        sizes = part.files.numbers("size").clip(0)
+        return Work(len(sizes), int(sizes.sum()) + len(sizes) * _ROW_COST, int(sizes.max()))
+    groups = [
+        (rows, cost, size)
+        for file in part.files
+        for rows, cost, (_, size) in list(zip(file.group_rows, _group_costs(file), file.row_groups, strict=True))[
+            part.first_group : part.end_group
+        ]
+    ]
+    counts, costs, group_sizes = zip(*groups, strict=True)
+    return Work(sum(counts), sum(costs), max(group_sizes))
 
 
-def cost(file: SourceFile, rows: int, size: int) -> int:
-    """The work in some rows of a file, in bytes of photos."""
+def _cost(file: SourceFile, rows: int, size: int) -> int:
     points_elsewhere = file.has_paths and size < rows * 300
     return size + rows * (_POINTED_IMAGE_COST if points_elsewhere else _ROW_COST)
 
 
-def _group_files(files: list[SourceFile], limit: float) -> Iterator[list[SourceFile]]:
+def _group_costs(file: SourceFile) -> list[int]:
+    """The cost of each row group; 0 for one that has no row of the file's split."""
+    return [_cost(file, *group) if rows else 0 for group, rows in zip(file.row_groups, file.group_rows, strict=False)]
+
+
+def _group_files(files: FileTable, limit: float) -> Iterator[FileTable]:
     """Halve the sorted files at the first bit in which their names differ, until each run is under the limit.
 
     The edges depend on names, not on positions, so adding or removing a file changes only its own run.
     """
-    totals = list(accumulate((sum(cost(file, *g) for g in row_groups(Piece(file))) for file in files), initial=0))
+    costs = files.numbers("size").clip(0) + _ROW_COST if files.are_images else [sum(_group_costs(f)) for f in files]
+    totals = np.concatenate([[0], np.cumsum(costs)])
+
+    def key(position: int) -> bytes:
+        return natural_key(files.name(position))
+
     pending = [(0, len(files))]
     while pending:
         start, end = pending.pop()
         if end - start == 1 or totals[end] - totals[start] <= limit:
-            yield files[start:end]
+            yield files.slice(start, end)
             continue
-        edge = _edge(natural_key(files[start].name), natural_key(files[end - 1].name))
-        middle = bisect_left(files, edge, start, end, key=lambda file: natural_key(file.name))
+        middle = bisect_left(range(end), _edge(key(start), key(end - 1)), start, end, key=key)
+        # A reader may keep an order that is not the names', such as an archive's.
+        middle = middle if start < middle < end else (start + end) // 2
         pending += [(middle, end), (start, middle)]
 
 
 def _edge(low: bytes, high: bytes) -> bytes:
     """The shortest run of bits that sorts after `low`, and not after `high`."""
     shared = len(os.path.commonprefix([low, high]))
-    if shared == len(low):
+    if shared in (len(low), len(high)):
         return high[: shared + 1]
     bit = (low[shared] ^ high[shared]).bit_length() - 1
     return high[:shared] + bytes([high[shared] >> bit << bit])
 
 
-def _cut_file(file: SourceFile, limit: float) -> Iterator[list[Piece]]:
+def _cut_file(file: SourceFile, limit: float) -> Iterator[tuple[int, int | None]]:
+    """The first and the end of each run of row groups."""
     first, total = 0, 0
-    for group, (rows, size) in enumerate(file.row_groups):
-        if rows and total and total + cost(file, rows, size) > limit:
-            yield [Piece(file, first, group)]
+    for group, cost in enumerate(_group_costs(file)):
+        if cost and total and total + cost > limit:
+            yield first, group
             first, total = group, 0
-        total += cost(file, rows, size) if rows else 0
-    yield [Piece(file, first)]
-
-
-def _paths(location: Location, piece: Piece) -> Iterator[str]:
-    image = piece.file.image
-    assert image is not None
-    groups = list(range(len(piece.file.row_groups))[piece.first_group : piece.end_group])
-    try:
-        with open_parquet(os.path.join(location.root, piece.file.name)) as parquet:
-            for cell in stream_paths(parquet, groups, image):
-                items = (cell or []) if image.is_list else [cell]
-                yield from (path for item in items if (path := unpack(item, image)[1]))
-    except (OSError, pa.ArrowException) as error:
-        raise damaged(piece.file.name, error) from error
-
-
-def _file_state(location: Location, file: SourceFile, path: str) -> str:
-    try:
-        status = os.stat(resolve(location, file.name, path))
-    except (NotFollowed, OSError) as reason:
-        return str(reason)
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
+        total += cost
+    yield first, None

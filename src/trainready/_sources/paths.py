@@ -1,13 +1,18 @@
-"""Follows the image paths in a dataset's rows, but only inside the folders that the user named."""
+"""Opens a source's files as they were at launch, and follows paths only inside the folders that the user named."""
 
+import errno
 import os
+import stat
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from trainready._sources.model import Location, Sample
+from trainready._errors import DataError
+from trainready._sources.model import Location, Sample, SourceFile
 from trainready._sources.signatures import URL
 from trainready._text.phrases import byte_size
+
+_LASTING = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENOTDIR)
 
 
 class NotFollowed(Exception):
@@ -39,16 +44,79 @@ def read_loose(location: Location, file: str, row: int, item: int, path: str) ->
         return Sample(file, row, item, None, path, "missing", f"{path[:200]}: {reason}")
 
 
-def read_image_file(location: Location, real: str, sample: Sample) -> Sample:
+def read_image_file(location: Location, real: str, sample: Sample, listed_as: tuple[int, int] | None = None) -> Sample:
+    """`sample` with the file's bytes, or with why there are none. `listed_as` is its size and time at launch.
+
+    Only what a part's name covers is a fact about the data: a file that is absent, or may not be read. Any other
+    failure may pass, and raises DataError.
+    """
     try:
-        with open(real, "rb", buffering=0) as stream:
-            size = os.fstat(stream.fileno()).st_size
-            if size > location.max_image_bytes:
-                return too_large(sample, size)
+        # A FIFO would wait for a writer.
+        with open(real, "rb", buffering=0, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as stream:
+            status = os.fstat(stream.fileno())
+            if not stat.S_ISREG(status.st_mode) or (listed_as and not _is_unchanged(status, *listed_as)):
+                raise _changed(real)
+            if status.st_size > location.max_image_bytes:
+                return too_large(sample, status.st_size)
             data = stream.readall()
-    except OSError as error:
+    except (OSError, MemoryError) as error:
+        if listed_as or not isinstance(error, OSError) or error.errno not in _LASTING:
+            raise unreadable_now(real, error) from error
         return sample._replace(status="missing", reason=f"{sample.path}: {error.strerror}")
     return sample._replace(data=data) if data else sample._replace(status="missing", reason="the file is empty")
+
+
+def refuse_if_changed(location: Location, file: SourceFile) -> str:
+    """The file's path. Raises DataError unless it has the size and time that it had at launch."""
+    path = os.path.join(location.root, file.name)
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        raise unreadable_now(path, error) from error
+    if not _is_unchanged(status, file.size, file.mtime_ns):
+        raise _changed(path)
+    return path
+
+
+def pointed_state(location: Location, file: str, path: str) -> str:
+    """Text that changes with the image that a row points to, and not when the dataset is moved."""
+    try:
+        real = resolve(location, file, path)
+        status = os.stat(real)
+    except NotFollowed as reason:
+        return str(reason)
+    except OSError as error:
+        return str(error.strerror)
+    return f"{status.st_size} {status.st_mtime_ns} {is_readable(real, status)}"
+
+
+def is_readable(path: str, status: os.stat_result) -> bool:
+    # Asking the system costs a round trip on a network file system, so it is asked only where the mode leaves doubt.
+    return status.st_mode & 0o444 == 0o444 or os.access(path, os.R_OK)
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether an error comes from the machine, and not from what the file holds. Arrow's for damage have no errno."""
+    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno is not None)
+
+
+def unreadable_now(path: str, error: BaseException) -> DataError:
+    number = getattr(error, "errno", None)
+    if number == errno.ENOENT:
+        return DataError(f"{path} has gone since the dataset was opened. Put it back, or run again without it.")
+    cause = os.strerror(number) if number else "there is too little memory"
+    return DataError(
+        f"{path} can't be read just now: {cause}. That says nothing of its content. Run again once it can."
+    )
+
+
+def _is_unchanged(status: os.stat_result, size: int, mtime_ns: int) -> bool:
+    # Whole seconds: the nodes of a cluster may not see a file's time to the same precision.
+    return status.st_size == size and (not mtime_ns or status.st_mtime_ns // 10**9 == mtime_ns // 10**9)
+
+
+def _changed(path: str) -> DataError:
+    return DataError(f"{path} has changed since the dataset was opened. Run again once the source is at rest.")
 
 
 def too_large(sample: Sample, size: int) -> Sample:

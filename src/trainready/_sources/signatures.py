@@ -7,7 +7,8 @@ import re
 _IMAGE = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n\x1a\n)|(?P<GIF>GIF8[79]a)|(?P<BMP>BM.{4}\0\0\0\0)"
     rb"|(?P<TIFF>II[*+]\0|MM\0[*+])|(?P<WEBP>RIFF.{4}WEBP)|(?P<PPM>P[1-6]\s+[#0-9])|(?P<QOI>qoif)"
-    rb"|(?P<AVIF>.{4}ftypavi[fs])|(?P<HEIF>.{4}ftyp(?:hei[cx]|mif1))|(?P<JPEG2000>\0\0\0\x0cjP  |\xff\x4f\xff\x51)"
+    rb"|(?P<AVIF>.{4}ftypavi[fs])|(?P<HEIF>.{4}ftyp(?:he[iv][cxms]|m[is]f1))"
+    rb"|(?P<JPEG2000>\0\0\0\x0cjP  |\xff\x4f\xff\x51)"
     rb"|(?P<ICO>\0\0\x01\0[\x01-\x20]\0.{3}\0[\0\x01]\0)",
     re.DOTALL,
 )

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainready._sources.arrow_types import is_text, plain_type
+from trainready._sources.arrow_types import is_countable, plain_type
 from trainready._sources.column_summary import ColumnSummary
 
 _FEW_VALUES = 100
@@ -57,11 +57,6 @@ class Tally:
         for value, count in values.items():
             counts[as_text(value)] += count
         return ColumnSummary(name=self.name, kind="categories", rows=rows, nulls=rows - filled, counts=dict(counts))
-
-
-def is_countable(kind: pa.DataType) -> bool:
-    kind = plain_type(kind)
-    return any(check(kind) for check in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, is_text))
 
 
 def as_text(value: Any) -> str:

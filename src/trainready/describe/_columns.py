@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from trainready._sources.tally import is_countable
+from trainready._sources.arrow_types import is_countable
 
 _UNCOUNTED = pa.array([], pa.binary())
 

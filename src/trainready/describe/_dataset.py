@@ -61,7 +61,8 @@ def describe_dataset(dataset: Any, label_column: str | None = None) -> DatasetDe
 def _describe(dataset: Any, label_column: str | None) -> SplitDescription:
     import pyarrow.compute as pc
 
-    from trainready._sources.tally import Tally, is_countable
+    from trainready._sources.arrow_types import is_countable
+    from trainready._sources.tally import Tally
     from trainready.describe._columns import read_columns
 
     rows, columns, class_names = read_columns(dataset)

@@ -26,10 +26,10 @@ def dataset_section(evidence: Evidence, summary: Summary) -> Section:
     if source is None:
         return absent_section(_TITLE, evidence, ["inspect"], "inspect")
     rows, size = sum(split.rows for split in source.splits), sum(split.bytes for split in source.splits)
-    if source.kind == "folder":
+    if not source.files:
         content = f"{counted(rows, 'image file')} ({byte_size(size)})"
     else:
-        content = f"{counted(rows, 'row')} in {counted(len(source.files), 'parquet file')} ({byte_size(size)})"
+        content = f"{counted(rows, 'row')} in {counted(len(source.files), source.file_noun)} ({byte_size(size)})"
     labels = counted(len(source.classes), "class", "classes") if source.classes else "no labels"
     names = listed(split.name for split in source.splits)
     division = f"split into {names}" if len(source.splits) > 1 else f"all in {names}"
@@ -77,7 +77,7 @@ def _splits(source: InspectResult) -> Table:
         "Split": [split.name for split in source.splits],
         "Rows": [split.rows for split in source.splits],
     }
-    if source.kind == "parquet":
+    if source.files:
         columns["Files"] = [split.files for split in source.splits]
         columns["Row groups"] = [split.row_groups for split in source.splits]
     columns["Size"] = [byte_size(split.bytes) for split in source.splits]
@@ -97,7 +97,7 @@ def _storage(evidence: Evidence, source: InspectResult) -> Facts:
     else:
         items.append(("Formats of the first few", _shares(Counter(source.sampled_formats))))
     items.append(("File extensions", _shares(Counter(source.extensions))))
-    if source.kind == "parquet":
+    if source.files:
         items.append(("Label column", listed(column.name for column in source.columns if column.role == "label")))
         items.append(("Compression", listed(source.codecs)))
         items.append(("Largest row group", byte_size(source.largest_row_group_bytes)))
@@ -173,7 +173,7 @@ def _appendices(source: InspectResult) -> list[Block]:
             )
         )
     tables += _value_tables(source)
-    if source.kind == "parquet":
+    if source.files:
         tables += [
             Table(
                 title="Schema and first row",

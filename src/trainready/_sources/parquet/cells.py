@@ -7,12 +7,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from trainready._sources.interface import BATCH_BYTES, MOST_ROWS
 from trainready._sources.model import ImageColumn
 from trainready._sources.parquet.footers import leaf_index
 from trainready._sources.parquet.large_pages import Entry, has_large_pages, stream_rows
-
-BATCH_BYTES = 8 << 20
-MOST_ROWS = 256
 
 
 def stream_cells(
@@ -42,6 +40,13 @@ def stream_paths(file: pq.ParquetFile, groups: Sequence[int], image: ImageColumn
     leaf = leaf_index(file.metadata, image.name, image.path_field)
     for batch in file.reader.iter_batches(8192, list(groups), column_indices=[leaf], use_threads=False):
         yield from batch.column(0).to_pylist()
+
+
+def unpack(cell: Any, column: ImageColumn) -> tuple[Any, str | None]:
+    """One image's stored value and its path, either of which may be None."""
+    if isinstance(cell, dict):
+        return cell.get(column.data_field), cell.get(column.path_field) or None
+    return (None, cell or None) if column.storage == "path" else (cell, None)
 
 
 def _stream_batches(file: pq.ParquetFile, group: int, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:

@@ -14,6 +14,7 @@ import xxhash
 
 from trainready._errors import DataError
 from trainready._sources.listing import Entry
+from trainready._sources.paths import is_passing, unreadable_now
 from trainready._text.phrases import counted
 
 _BLOCK = 4096
@@ -42,6 +43,14 @@ def features_in(schema: pa.Schema) -> dict[str, Any]:
 def open_parquet(path: str | Path) -> pq.ParquetFile:
     """Open a file so that a column is read a page at a time, whatever its row group holds."""
     return pq.ParquetFile(pa.OSFile(str(path)), pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True)
+
+
+def damaged(file: str, error: Exception, rows: str = "its rows") -> DataError:
+    """The error for a file whose footer was read, and whose pages can't be."""
+    if is_passing(error):
+        return unreadable_now(file, error)
+    cause = str(error).strip().splitlines()[0]
+    return DataError(f"{file} is damaged inside, and {rows} can't be read ({cause}). Download or export it again.")
 
 
 def read_footers(root: Path, entries: Sequence[Entry]) -> tuple[list[Footer], list[str]]:

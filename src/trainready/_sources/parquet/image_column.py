@@ -10,8 +10,8 @@ from trainready._errors import DataError
 from trainready._sources.arrow_types import is_binary, is_list, is_text
 from trainready._sources.listing import IMAGE_EXTENSIONS, extension
 from trainready._sources.model import ImageColumn, Location
-from trainready._sources.parquet.cells import first_cells
-from trainready._sources.parquet.footers import Footer, open_parquet
+from trainready._sources.parquet.cells import first_cells, unpack
+from trainready._sources.parquet.footers import Footer, damaged, open_parquet
 from trainready._sources.paths import NotFollowed, resolve
 from trainready._sources.signatures import URL, describe_blob, from_base64, is_image
 from trainready._text.phrases import listed
@@ -76,13 +76,6 @@ def match_name(wanted: str, names: Sequence[str]) -> str | None:
     return wanted if wanted in names else next((name for name in names if name.lower() == wanted.lower()), None)
 
 
-def unpack(cell: Any, column: ImageColumn) -> tuple[Any, str | None]:
-    """One image's stored value and its path, either of which may be None."""
-    if isinstance(cell, dict):
-        return cell.get(column.data_field), cell.get(column.path_field) or None
-    return (None, cell or None) if column.storage == "path" else (cell, None)
-
-
 def _is_usual(name: str) -> bool:
     return name.lower() in _USUAL_NAMES
 
@@ -121,11 +114,6 @@ def _sample(column: ImageColumn, footers: Sequence[Footer], search: bool) -> Ite
                             yield footer.entry.name, *unpack(item, column)
         except (OSError, pa.ArrowException) as error:
             raise damaged(footer.entry.name, error) from error
-
-
-def damaged(file: str, error: Exception) -> DataError:
-    cause = str(error).strip().splitlines()[0]
-    return DataError(f"{file} is damaged inside, and its rows can't be read ({cause}). Download or export it again.")
 
 
 def _examine(column: ImageColumn, footers: Sequence[Footer], location: Location, is_wanted: bool) -> _Candidate:

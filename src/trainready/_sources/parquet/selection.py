@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from trainready._errors import DataError
 from trainready._findings import Finding, Severity
 from trainready._settings.source import SourceSettings
+from trainready._sources.accounting import ignored
 from trainready._sources.card import Card
 from trainready._sources.splits import SHARD, canonical, guess_splits, match_globs, split_in_words
 from trainready._text.phrases import counted, listed
@@ -18,12 +19,6 @@ class Selection:
     """The split of each chosen file."""
     subset: str | None = None
     notes: list[Finding] = field(default_factory=list)
-
-
-def ignored(names: Sequence[str], why: str, remedy: str, severity: Severity = "warn") -> list[Finding]:
-    """The note that keeps a file from being left out in silence."""
-    message = f"{counted(len(names), 'file')} left out ({why}): {listed(names, 3)}."
-    return [Finding("files_ignored", severity, len(names), message, remedy, tuple(names[:10]))] if names else []
 
 
 def select_files(names: Sequence[str], card: Card, settings: SourceSettings, root_name: str) -> Selection:

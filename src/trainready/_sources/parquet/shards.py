@@ -11,18 +11,24 @@ import pyarrow as pa
 from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
-from trainready._sources.card import class_names
-from trainready._sources.model import ImageColumn, Location, SourceFile
-from trainready._sources.parquet.footers import Footer, leaf_index
+from trainready._sources.accounting import ignored
+from trainready._sources.card import Card, class_names, read_card
+from trainready._sources.file_table import FileTable
+from trainready._sources.interface import Found
+from trainready._sources.listing import PARQUET_EXTENSIONS, Entry, Listing
+from trainready._sources.model import Derivation, ImageColumn, Location, SourceFile
+from trainready._sources.parquet.footers import Footer, leaf_index, read_footers, refuse
 from trainready._sources.parquet.image_column import NoImageColumn, find_image_column, match_name
 from trainready._sources.parquet.label_column import can_be_label, is_usual_label, label_candidates
-from trainready._sources.parquet.selection import ignored
-from trainready._sources.splits import partitions
+from trainready._sources.parquet.selection import Selection, check_shard_series, select_files
+from trainready._sources.splits import partitions, split_order
 from trainready._text.phrases import counted, listed
+
+_UNFINISHED = (".incomplete", ".part", ".crdownload", ".download", ".tmp", ".aria2")
 
 
 @dataclass
-class Shards:
+class _Shards:
     files: list[SourceFile] = field(default_factory=list)
     class_lists: dict[tuple[str, ...], int] = field(default_factory=dict)
     notes: list[Finding] = field(default_factory=list)
@@ -43,14 +49,65 @@ class _Family:
         return self.footers[0].entry.name
 
 
-def describe_shards(
+def open_shards(listing: Listing, location: Location, settings: SourceSettings) -> Found | None:
+    """None without parquet files, or when they only describe the loose images beside them."""
+    if not _parquet_entries(listing):
+        return None
+    card, selection, footers = _choose_files(listing, settings)
+    features = card.features.get(selection.subset) or card.features.get(None) or {}
+    try:
+        shards = _describe_shards(footers, selection.splits, location, settings, features)
+    except NoImageColumn:
+        rows = sum(footer.metadata.num_rows for footer in footers)
+        if settings.image_column or len(listing.images) < max(2, rows / 2):
+            raise
+        return None
+    notes = selection.notes + shards.notes
+    if len(listing.images) > 10 and not any(file.has_paths for file in shards.files):
+        remedy = "Point data at their folder to read them instead."
+        notes += ignored(listing.images.names, "images beside the parquet", remedy, "info")
+    label = next((f"column {file.label_column}" for file in shards.files if file.label_column), None)
+    files, accounted = FileTable.of_files(shards.files), {entry.name for entry in _parquet_entries(listing)}
+    derivation = Derivation("the file's name", label)
+    return Found(files, derivation, accounted, tuple(shards.class_lists), notes, selection.subset)
+
+
+def open_plain_tables(listing: Listing, settings: SourceSettings) -> Found:
+    """The parquet files, with nothing asked of their columns."""
+    _, selection, footers = _choose_files(listing, settings)
+    files = FileTable.of_files(_plain_file(footer, selection.splits[footer.entry.name]) for footer in footers)
+    return Found(files, Derivation("the file's name", None), notes=selection.notes, subset=selection.subset)
+
+
+def _parquet_entries(listing: Listing) -> list[Entry]:
+    """One file that is given by itself is tried whatever its name."""
+    return list(listing.others) if listing.is_one_file else listing.others.with_extension(PARQUET_EXTENSIONS)
+
+
+def _choose_files(listing: Listing, settings: SourceSettings) -> tuple[Card, Selection, list[Footer]]:
+    entries = _parquet_entries(listing)
+    card = read_card(listing.root) if listing.is_whole_folder else Card()
+    selection = select_files([entry.name for entry in entries], card, settings, listing.root.name)
+    footers, problems = read_footers(listing.root, [entry for entry in entries if entry.name in selection.splits])
+    clashes, notes = check_shard_series(list(selection.splits), listing.is_whole_folder and not settings.splits)
+    refuse(listing.root, problems + clashes)
+    if not footers:
+        names = listed(entry.name for entry in entries)
+        raise DataError(f"{listing.root} has only hidden or temporary parquet files: {names}. Finish the export first.")
+    unfinished = [name for name in listing.others.names if ".parquet" in name.lower() and name.endswith(_UNFINISHED)]
+    selection.notes += notes + ignored(unfinished, "unfinished downloads", "Finish the download, or delete them.")
+    footers.sort(key=lambda footer: split_order(selection.splits[footer.entry.name]))
+    return card, selection, footers
+
+
+def _describe_shards(
     footers: Sequence[Footer],
     splits: Mapping[str, str],
     location: Location,
     settings: SourceSettings,
     card_features: Mapping[str, Any],
-) -> Shards:
-    shards = Shards()
+) -> _Shards:
+    shards = _Shards()
     filled = [footer for footer in footers if footer.metadata.num_rows]
     if not filled:
         raise NoImageColumn(
@@ -69,7 +126,7 @@ def describe_shards(
         names = class_names(footer.features.get(label)) or class_names(card_features.get(label))
         shards.files.append(
             replace(
-                plain_file(footer, splits[footer.entry.name]),
+                _plain_file(footer, splits[footer.entry.name]),
                 image=family.image,
                 label_column=family.label,
                 class_list=shards.class_lists.setdefault(names, len(shards.class_lists)) if names else None,
@@ -79,7 +136,7 @@ def describe_shards(
     return shards
 
 
-def plain_file(footer: Footer, split: str) -> SourceFile:
+def _plain_file(footer: Footer, split: str) -> SourceFile:
     """A file with no image or label column chosen."""
     groups = (footer.metadata.row_group(group) for group in range(footer.metadata.num_row_groups))
     return SourceFile(

@@ -3,23 +3,24 @@
 import copy
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
 from trainready._errors import DataError, SettingsError
-from trainready._pixels.decode import MAX_PIXELS, decode_rgb
-from trainready._pixels.errors import UnreadableImage
+from trainready._pixels.decode import MAX_PIXELS, UnreadableImage, decode_rgb
 from trainready._settings.source import SourceSettings
 from trainready._sources.labels import read_labels
 from trainready._sources.model import Dataset, Sample, image_id
 from trainready._sources.opening import open_dataset, resolve_split
-from trainready._sources.parts import stamp, whole_split
+from trainready._sources.parts import stamp
 from trainready._sources.paths import read_image_file, read_loose
+from trainready._sources.reader import whole_split
 from trainready._sources.rows.cache import default_folder, digest
 from trainready._sources.rows.entries import ENTRY, Kind, list_entries
 from trainready._text.phrases import GIB
@@ -27,8 +28,11 @@ from trainready.progress import Progress
 
 # Listing a split's images touches each once, which is worth keeping for a split that is not read in a moment.
 _KEEP_ENTRIES_FROM = GIB
-# Well under the usual limit of 1,024, which a DataLoader's batches also draw on.
+# For all indexes of a process together: well under macOS's limit of 256, which a DataLoader's batches also draw on.
 _MOST_OPEN_FILES = 64
+_kept_open: set[int] = set()
+
+Decoded = TypeVar("Decoded")
 
 
 class RowIndex:
@@ -49,15 +53,15 @@ class RowIndex:
         self.source, self.split = dataset.source, resolve_split(dataset, split)
         self._location, self._max_pixels = dataset.location, max_pixels
         part = whole_split(dataset, self.split)
-        files = [piece.file for piece in part.pieces]
+        files = part.files
         self.subject = digest(self.source, self.split, dataset.subset, files[0].image)
         """Names these images, whatever their state."""
         self.stamp = stamp(part)
         """Changes with any of them."""
-        self._names = pa.array([os.fsencode(file.name) for file in files], pa.large_binary())
-        self._is_folder = dataset.kind == "folder"
+        self._names = pa.concat_arrays(files.table["name"].chunks)
+        self._is_folder = files.are_images
         self._copies: dict[int, str] = {}
-        self._states = np.array([(file.size, file.mtime_ns // 10**9) for file in files], np.int64)
+        self._states = np.stack([files.numbers("size"), files.numbers("mtime_ns") // 10**9], axis=1)
         self._open: dict[str, int] = {}
         weakref.finalize(self, _close, self._open)
         labels = read_labels(dataset)
@@ -66,21 +70,18 @@ class RowIndex:
             self._entries = np.zeros(len(files), ENTRY)
             self._entries["item"], self._entries["size"] = -1, self._states[:, 0].clip(0, 2**31 - 1)
             self._file_of = np.arange(len(files), dtype=np.int32)
-            self.labels = labels.lookup([file.name for file in files], self._entries["row"])
         else:
-            keep, listed = sum(file.size for file in files) >= _KEEP_ENTRIES_FROM, []
-            with Progress(sum(file.rows for file in files), f"Indexing {self.split}", "rows") as progress:
-                for number, file in enumerate(files):
-                    entries, copied = list_entries(
-                        self._location, file, cache or default_folder(), keep, progress.advance
-                    )
+            keep, listed = files.total_bytes >= _KEEP_ENTRIES_FROM, []
+            with Progress(files.rows, f"Indexing {self.split}", "rows") as progress:
+                for number in range(len(files)):
+                    one = replace(part, files=files.slice(number, number + 1))
+                    entries, copied = list_entries(one, cache or default_folder(), keep, progress.advance)
                     listed.append(entries)
                     if copied:
                         self._copies[number] = str(copied)
             self._entries = np.concatenate(listed)
             self._file_of = np.repeat(np.arange(len(files), dtype=np.int32), [len(each) for each in listed])
-            rows = zip(files, listed, strict=True)
-            self.labels = np.concatenate([labels.by_file[file.name][entries["row"]] for file, entries in rows])
+        self.labels = labels.at(dataset.files.span(self.split)[0] + self._file_of, self._entries["row"])
         if indices is not None:
             self._select(indices)
         # Arrow's allocator keeps what reading used, and every worker would inherit it.
@@ -137,18 +138,23 @@ class RowIndex:
 
     def pixels(self, position: int) -> np.ndarray:
         """The image as upright RGB, HWC."""
+        return self.decoded(position, decode_rgb)
+
+    def decoded(self, position: int, decoder: Callable[[bytes, int], Decoded]) -> Decoded:
+        """What `decoder` makes of the image's bytes and the most pixels allowed."""
         try:
-            return decode_rgb(self.read(position), self._max_pixels)
+            return decoder(self.read(position), self._max_pixels)
         except UnreadableImage as error:
             raise self._unreadable(position, str(error)) from None
 
     def _select(self, positions: np.ndarray) -> None:
         self._entries, self._file_of = self._entries[positions], self._file_of[positions]
         self.labels = self.labels[positions]
-        self.stamp = digest(self.stamp, xxhash.xxh3_64_hexdigest(positions.astype(np.int64).tobytes()))
+        chosen = xxhash.xxh3_64_hexdigest(positions.astype(np.int64).tobytes())
+        self.subject, self.stamp = digest(self.subject, chosen), digest(self.stamp, chosen)
 
     def _name(self, number: int) -> str:
-        return os.fsdecode(self._names[number].as_py())
+        return str(self._names[number].as_py())
 
     def _path(self, number: int) -> str:
         return os.path.join(self._location.root, self._name(number))
@@ -166,8 +172,8 @@ class RowIndex:
                     raise DataError(f"{path} has changed since the dataset was opened. Open it again.")
                 return os.pread(descriptor, size, offset)
             finally:
-                if len(self._open) < _MOST_OPEN_FILES:
-                    self._open.setdefault(path, descriptor)
+                if len(_kept_open) < _MOST_OPEN_FILES and self._open.setdefault(path, descriptor) == descriptor:
+                    _kept_open.add(descriptor)
                 if self._open.get(path) != descriptor:
                     os.close(descriptor)
         except OSError as error:
@@ -203,4 +209,5 @@ def open_rows(
 
 def _close(descriptors: dict[str, int]) -> None:
     for descriptor in descriptors.values():
+        _kept_open.discard(descriptor)
         os.close(descriptor)

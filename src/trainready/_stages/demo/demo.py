@@ -10,12 +10,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import ExifTags, Image, ImageFilter
-from pydantic import TypeAdapter
 
 from trainready._engine.job import Job
 from trainready._engine.records import StageResult
-from trainready._sources.model import Dataset
+from trainready._sources.file_table import FileTable
 from trainready._sources.opening import open_dataset
+from trainready._sources.stored import dump
 from trainready._stages.demo.pictures import CLASSES, draw_picture
 from trainready._stages.demo.shape import SPLITS
 
@@ -36,8 +36,8 @@ def run(job: Job) -> StageResult:
     job.publish(job.scratch / "demo", job.layout.demo)
     # Without times, so that a copy of the results folder still reads its own demo.
     dataset = open_dataset(job.layout.demo)
-    timeless = replace(dataset, files=tuple(replace(file, mtime_ns=0) for file in dataset.files))
-    job.output(".dataset").write_bytes(TypeAdapter(Dataset).dump_json(timeless))
+    timeless = replace(dataset, files=FileTable.of_files(replace(file, mtime_ns=0) for file in dataset.files))
+    job.output(".dataset").write_bytes(dump(timeless))
     return StageResult()
 
 

@@ -38,12 +38,15 @@ class SplitSummary(Record):
 
 class InspectResult(StageResult):
     source: str
-    kind: Literal["parquet", "folder"]
+    kind: str
+    """The reader's name."""
+    file_noun: str = "parquet file"
+    """What one of `files` is called."""
     subset: str | None = None
     revision: str | None = None
     """The Hub commit, where known."""
     files: list[FileSummary]
-    """Every parquet file, in source order. Empty for a folder of images."""
+    """Every file of many rows, in source order. Empty for loose images."""
     extensions: dict[str, int] = {}
     """For a folder of images: how many files have each extension."""
     splits: list[SplitSummary]

@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainready._errors import DataError
-from trainready._pixels.decode import decode_rgb
-from trainready._pixels.errors import UnreadableImage
+from trainready._pixels.decode import UnreadableImage, decode_rgb
 from trainready._settings import Settings
 from trainready._sources.labels import read_labels
 from trainready._sources.model import Dataset
@@ -37,9 +36,7 @@ _REPEATED_TO = 1024
 def quick_look(dataset: Dataset, settings: Settings) -> tuple[LoaderMemoryResult, ModelMemoryResult, MemoryFitResult]:
     """Loaders are measured on a temporary copy of the sample, and the model is traced but never run."""
     device = choose_device(settings.device)
-    rows = dict.fromkeys(dataset.splits, 0)
-    for file in dataset.files:
-        rows[file.split] += file.rows
+    rows = {split: dataset.files.of_split(split).rows for split in dataset.splits}
     images, room = rows[dataset.train_split], available_room()
     rough = LoaderCosts(images=min(images, _REPEATED_TO), image_size=settings.image_size)
     with tempfile.TemporaryDirectory(prefix="trainready-") as folder, ThreadPoolExecutor(1) as pool:

@@ -3,16 +3,54 @@
 Arrow reads nothing smaller than a page, which for images is often the whole row group, and gives no offsets.
 """
 
+import os
 from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
+from trainready._sources.model import ImageColumn, SourceFile
+from trainready._sources.parquet.cells import unpack
+from trainready._sources.parquet.footers import leaf_index, open_parquet
 from trainready._sources.parquet.page_format import PLAIN, Cursor, Page, UnknownPage, read_levels, read_pages
 
 _NULL = (0, -1)
 
 
-def locate_values(descriptor: int, metadata: pq.FileMetaData, leaf: int) -> Iterator[tuple[int, int]]:
+def locate_images(path: str, file: SourceFile) -> NDArray[Any] | None:
+    """The offset and size of each row's image, with size -1 for a null; None unless all are plain bytes in the file."""
+    image = file.image
+    if image is None or image.is_list or image.storage != "bytes":
+        return None
+    try:
+        with open_parquet(path) as parquet, open(path, "rb", buffering=0) as stream:
+            if hasattr(os, "posix_fadvise"):
+                # Read-ahead would pull in the images between the sizes that are wanted.
+                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+            leaf = leaf_index(parquet.metadata, image.name, image.data_field)
+            places: NDArray[Any] = np.fromiter(
+                _locate(stream.fileno(), parquet.metadata, leaf), np.dtype((np.int64, 2))
+            )
+            if len(places) != file.first_rows[-1]:
+                return None
+            return None if file.has_paths and _points_elsewhere(parquet, image, places[:, 1] < 0) else places
+    except (UnknownPage, OSError, pa.ArrowException):
+        # If the file is damaged, the reader says how when it is asked for a copy.
+        return None
+
+
+def _points_elsewhere(parquet: pq.ParquetFile, image: ImageColumn, is_null: np.ndarray) -> bool:
+    """Whether a row that has no bytes has a path."""
+    if not is_null.any():
+        return False
+    names = parquet.reader.read_all([leaf_index(parquet.metadata, image.name, image.path_field)], use_threads=False)
+    return any(unpack(cell, image)[1] for cell in names.column(0).filter(is_null).to_pylist())
+
+
+def _locate(descriptor: int, metadata: pq.FileMetaData, leaf: int) -> Iterator[tuple[int, int]]:
     """The offset and size of the value in each row; a null has size -1. UnknownPage if they are not plain bytes."""
     column = metadata.schema.column(leaf)
     groups = (metadata.row_group(index) for index in range(metadata.num_row_groups))

@@ -1,47 +1,55 @@
 """Reads a folder of loose images: `split/class/file`, `class/file` or flat."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 
-from trainready._errors import DataError
-from trainready._findings import Finding
-from trainready._settings.source import SourceSettings
-from trainready._sources.listing import Listing, extension
-from trainready._sources.model import SourceFile
-from trainready._sources.parquet.selection import ignored, select_by_setting
-from trainready._sources.splits import canonical, split_in_words
-from trainready._text.phrases import counted, listed
+import pyarrow as pa
 
-LABEL = "label"
-_UNREAD_IMAGES = frozenset({".heic", ".heif", ".jxl", ".dcm", ".svg", ".cr2", ".nef", ".arw", ".dng", ".exr"})
+from trainready._errors import DataError
+from trainready._settings.source import SourceSettings
+from trainready._sources.accounting import ignored
+from trainready._sources.file_table import LABEL, FileTable
+from trainready._sources.interface import Found
+from trainready._sources.listing import PARQUET_EXTENSIONS, Listing
+from trainready._sources.model import Derivation, Location
+from trainready._sources.parquet.selection import select_by_setting
+from trainready._sources.splits import canonical, split_in_words, split_order
+
 _WRAPPERS = frozenset({"images", "imgs", "img", "data"})
 
 
-def loose_files(listing: Listing, settings: SourceSettings) -> tuple[list[SourceFile], list[Finding]]:
+def open_loose_images(listing: Listing, location: Location, settings: SourceSettings) -> Found | None:
+    if not listing.images:
+        return None
     if settings.subset:
         raise DataError(f"subset: {listing.root} is a folder of images, with no subsets. Point data at a subfolder.")
-    names = [entry.name for entry in listing.images]
-    notes = _notes_on_other_files(listing.others)
+    images = listing.images
+    tables = [entry.name for entry in listing.others.with_extension(PARQUET_EXTENSIONS)]
+    notes = ignored(tables, "no column of images", "Nothing: the image files beside them are read.", "info")
     if settings.splits:
-        selection = select_by_setting(names, settings.splits)
+        selection = select_by_setting(images.names, settings.splits)
         notes += selection.notes
         places = _places_in_given_splits(selection.splits)
     else:
-        places = _guess_places(names)
+        places = _guess_places(images.names)
     # img2dataset numbers its shard folders, and keeps statistics beside each.
     shard_folders = {
-        name.removesuffix("_stats.json").rpartition("/")[2] for name in listing.others if "_stats." in name
+        name.removesuffix("_stats.json").rpartition("/")[2] for name in listing.others.names if "_stats." in name
     }
-    constants = {
-        label: ((LABEL, label),) if label and label not in shard_folders else () for _, label in set(places.values())
+    splits, labels = zip(*(places.get(name, (None, None)) for name in images.names), strict=True)
+    columns = {
+        "name": images.names,
+        "split": splits,
+        "size": images.sizes,
+        "mtime_ns": images.times,
+        "readable": list(map(bool, images.readable)),
+        LABEL: pa.array([None if label in shard_folders else label for label in labels], pa.string()),
     }
-    files = [
-        SourceFile(name, places[name][0], size, mtime_ns, label_column=LABEL, constants=constants[places[name][1]])
-        for name, size, mtime_ns in listing.images
-        if name in places
-    ]
-    return files, notes
+    in_order = sorted({split for split in splits if split}, key=split_order)
+    order = [position for wanted in in_order for position, split in enumerate(splits) if split == wanted]
+    return Found(
+        FileTable(pa.table(columns)).take(order), Derivation("its folder", "its folder"), set(tables), notes=notes
+    )
 
 
 def _guess_places(names: Sequence[str]) -> dict[str, tuple[str, str | None]]:
@@ -108,14 +116,3 @@ def _classes(folders: dict[str, list[str]], split_of: dict[str, str], start: int
             else:
                 classes[folder] = None if parts[-1].lower() in _WRAPPERS else parts[-1]
     return classes
-
-
-def _notes_on_other_files(others: Sequence[str]) -> list[Finding]:
-    unread = [name for name in others if extension(name) in _UNREAD_IMAGES]
-    notes = ignored(unread, "image formats that training loaders can't read", "Convert them to JPEG or PNG.")
-    if rest := Counter(extension(name) or "no extension" for name in others if extension(name) not in _UNREAD_IMAGES):
-        kinds = listed(f"{count:,} {kind}" for kind, count in rest.most_common())
-        message = f"{counted(rest.total(), 'other file')} beside the images, not read: {kinds}."
-        remedy = "Labels come from folder names. To use a table of labels, save it as parquet with a column of paths."
-        notes.append(Finding("other_files", "info", rest.total(), message, remedy))
-    return notes

@@ -1,0 +1,70 @@
+"""Reads loose images, with the labels and columns that were found for them at launch."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from trainready._sources.arrow_types import distinct_values
+from trainready._sources.file_table import CARRIED, LABEL, STATE_COLUMNS, FileTable
+from trainready._sources.interface import Batch, Carried, Reader, Rows, StoredLabels, Survey, in_batches
+from trainready._sources.model import Dataset, Location, Part, Sample, SourceFile
+from trainready._sources.paths import read_image_file
+
+
+class FolderReader(Reader):
+    """A reader for images inside archives overrides `images`, and keeps their offsets in columns of its own."""
+
+    opener = "trainready._sources.folders.loose_images:open_loose_images"
+    noun = "image file"
+
+    def read(self, part: Part, other_columns: bool, rows: Rows | None) -> Iterator[Batch]:
+        files = part.files if rows is None else part.files.named(name for name in rows if 0 in rows[name])
+        other = _carried(files) if other_columns else None
+        start = 0
+        for samples in in_batches(self.images(part.location, files)):
+            yield Batch(samples, None if other is None else other.slice(start, len(samples)))
+            start += len(samples)
+
+    def images(self, location: Location, files: FileTable) -> Iterator[Sample]:
+        for name, size, mtime_ns, readable in files.values(*STATE_COLUMNS):
+            listed_as = (size, mtime_ns) if readable else None
+            yield read_image_file(
+                location, os.path.join(location.root, name), Sample(name, 0, -1, None, name), listed_as
+            )
+
+    def labels(self, dataset: Dataset) -> Iterator[StoredLabels]:
+        table = dataset.files.table
+        if LABEL not in table.column_names:
+            yield StoredLabels(dataset.files.name(0), [None], np.zeros(len(table), np.int8))
+        else:
+            class_list = 0 if dataset.class_lists else None
+            yield StoredLabels(dataset.files.name(0), *distinct_values(table[LABEL]), LABEL, class_list)
+
+    def carried(self, dataset: Dataset) -> Carried:
+        other = _carried(dataset.files.slice(0, 0))
+        return Carried(pa.schema([]) if other is None else other.schema, {})
+
+    def carried_bytes(self, part: Part) -> int:
+        other = _carried(part.files)
+        return 0 if other is None else int(other.nbytes)
+
+    def small_columns(self, part: Part) -> Iterator[tuple[str, pa.Array | None, Any]]:
+        if (other := _carried(part.files)) is not None:
+            yield from ((name, other[name], None) for name in other.column_names)
+
+    def survey(self, location: Location, file: SourceFile) -> Survey:
+        return Survey({}, "loose image files")
+
+    def first_row(self, location: Location, files: FileTable) -> dict[str, object]:
+        other = _carried(files.slice(0, 1))
+        return {"image": files.name(0), **({} if other is None else other.to_pylist()[0])}
+
+
+def _carried(files: FileTable) -> pa.Table | None:
+    if CARRIED not in files.table.column_names:
+        return None
+    column = files.table[CARRIED]
+    return pa.Table.from_arrays(column.flatten(), schema=pa.schema(column.type))

@@ -1,0 +1,230 @@
+"""Reads parquet files whose image, label and split columns were chosen at launch."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from trainready._sources.arrow_types import distinct_values, is_countable, plain_type, wider_type
+from trainready._sources.file_table import FileTable
+from trainready._sources.interface import Batch, Carried, Reader, Rows, StoredLabels, Survey, in_batches
+from trainready._sources.model import Dataset, Location, Part, Piece, Sample, SourceFile
+from trainready._sources.parquet.cells import stream_cells, stream_paths, unpack
+from trainready._sources.parquet.footers import damaged, features_in, leaf_index, open_parquet
+from trainready._sources.parquet.offsets import locate_images
+from trainready._sources.paths import pointed_state, read_loose, refuse_if_changed, too_large
+from trainready._sources.signatures import from_base64
+
+_LARGEST_SMALL_CELL = 256
+
+
+class ParquetReader(Reader):
+    opener = "trainready._sources.parquet.shards:open_shards"
+    noun = "parquet file"
+
+    def read(self, part: Part, other_columns: bool, rows: Rows | None) -> Iterator[Batch]:
+        for piece in part.pieces:
+            if rows is None or piece.file.name in rows:
+                wanted = self._wanted(part.location, piece.file, None if rows is None else rows[piece.file.name])
+                yield from _read_piece(part.location, piece, other_columns, wanted)
+
+    def labels(self, dataset: Dataset) -> Iterator[StoredLabels]:
+        for file in dataset.files:
+            column, constants = file.label_column, dict(file.constants)
+            if column is None or column in constants:
+                codes = np.zeros(file.first_rows[-1], np.int8)
+                yield StoredLabels(file.name, [constants.get(column or "")], codes, column, file.class_list, True)
+            else:
+                yield StoredLabels(file.name, *_distinct(dataset.location, file, column), column, file.class_list)
+
+    def carried(self, dataset: Dataset) -> Carried:
+        types: dict[str, pa.DataType] = {}
+        features = defaultdict(set)
+        for file in dataset.files:
+            with _opened(dataset.location, file) as parquet:
+                schema = parquet.schema_arrow
+            stored = {name: plain_type(schema.types[schema.names.index(name)]) for name in _other_names(file, schema)}
+            for name, kind in (stored | dict.fromkeys(_other_constants(file), pa.string())).items():
+                types[name] = wider_type(types.get(name, kind), kind)
+            for name, feature in features_in(schema).items():
+                features[name].add(json.dumps(feature))
+        agreed = {name: json.loads(features[name].pop()) for name in types if len(features[name]) == 1}
+        return Carried(pa.schema(types), agreed)
+
+    def carried_bytes(self, part: Part) -> int:
+        total = 0
+        for piece in part.pieces:
+            with _opened(part.location, piece.file) as parquet:
+                footer = parquet.metadata
+            image = f"{piece.file.image.name}." if piece.file.image else "."
+            others = [i for i in range(footer.num_columns) if not f"{footer.schema.column(i).path}.".startswith(image)]
+            total += sum(footer.row_group(g).column(i).total_uncompressed_size for g in piece.groups for i in others)
+        return total
+
+    def small_columns(self, part: Part) -> Iterator[tuple[str, pa.Array | None, Any]]:
+        for file in part.files:
+            in_split = self.in_split(part.location, file)
+            for name, value in _other_constants(file).items():
+                yield name, pa.repeat(pa.scalar(value, pa.string()), file.rows), None
+            with _opened(part.location, file) as parquet:
+                for name in _other_names(file, parquet.schema_arrow):
+                    column = parquet.read([name], use_threads=False)[name] if _is_small(parquet, name) else None
+                    if column is not None and in_split is not None:
+                        column = column.cast(plain_type(column.type)).filter(in_split)
+                    yield name, column, features_in(parquet.schema_arrow).get(name)
+
+    def survey(self, location: Location, file: SourceFile) -> Survey:
+        with _opened(location, file) as parquet:
+            types = {field.name: str(field.type) for field in parquet.schema_arrow}
+            survey = Survey(types | {name: "folder name" for name, _ in file.constants}, _storage(file))
+            if parquet.metadata.num_rows:
+                group = parquet.metadata.row_group(0)
+                survey.codecs = {group.column(index).compression.lower() for index in range(group.num_columns)}
+        return survey
+
+    def first_row(self, location: Location, files: FileTable) -> dict[str, object]:
+        if (file := next((file for file in files if file.rows), None)) is None:
+            return {}
+        with _opened(location, file) as parquet:
+            row: dict[str, object] = dict.fromkeys(parquet.schema_arrow.names)
+            if file.image:
+                group = next(group for group, (rows, _) in enumerate(file.row_groups) if rows)
+                path, others = os.path.join(location.root, file.name), [n for n in row if n != file.image.name]
+                cells, batch = next(stream_cells(parquet, path, group, file.image, others))
+            else:
+                batch = next(parquet.iter_batches(1, use_threads=False))
+        row |= {name: _first_cell(column) for name, column in zip(batch.schema.names, batch.columns, strict=True)}
+        return row | ({file.image.name: cells[0]} if file.image else {}) | dict(file.constants)
+
+    def in_split(self, location: Location, file: SourceFile) -> NDArray[Any] | None:
+        if file.split_rows is None:
+            return None
+        values, codes = _distinct(location, file, file.split_rows.column)
+        return np.asarray(np.array([(v if v is None else str(v)) in file.split_rows.values for v in values])[codes])
+
+    def pointed_states(self, part: Part) -> Iterator[str]:
+        for piece in part.pieces:
+            if (image := piece.file.image) and piece.file.has_paths:
+                with _opened(part.location, piece.file) as parquet:
+                    for cell in stream_paths(parquet, piece.groups, image):
+                        paths = (unpack(item, image)[1] for item in ((cell or []) if image.is_list else [cell]))
+                        yield from (pointed_state(part.location, piece.file.name, path) for path in paths if path)
+
+    def locate(self, location: Location, file: SourceFile) -> NDArray[Any] | None:
+        return locate_images(os.path.join(location.root, file.name), file)
+
+    def _wanted(self, location: Location, file: SourceFile, rows: Collection[int] | None) -> NDArray[Any]:
+        count = file.first_rows[-1]
+        wanted = np.ones(count, bool) if rows is None else np.isin(np.arange(count), np.fromiter(rows, np.int64))
+        in_split = self.in_split(location, file)
+        return wanted if in_split is None else wanted & in_split
+
+
+@contextmanager
+def _opened(location: Location, file: SourceFile) -> Iterator[pq.ParquetFile]:
+    path = refuse_if_changed(location, file)
+    try:
+        with open_parquet(path) as parquet:
+            yield parquet
+    except (OSError, MemoryError, pa.ArrowException) as error:
+        raise damaged(file.name, error) from error
+
+
+def _distinct(location: Location, file: SourceFile, column: str) -> tuple[list[Any], NDArray[Any]]:
+    with _opened(location, file) as parquet:
+        return distinct_values(parquet.read([column], use_threads=False).column(column))
+
+
+def _read_piece(location: Location, piece: Piece, other_columns: bool, wanted: NDArray[Any]) -> Iterator[Batch]:
+    file, edges = piece.file, piece.file.first_rows
+    assert file.image is not None
+    with _opened(location, file) as parquet:
+        names = _other_names(file, parquet.schema_arrow) if other_columns else []
+        constants = _other_constants(file) if other_columns else {}
+        for group in piece.groups:
+            first, chosen = edges[group], np.flatnonzero(wanted[edges[group] : edges[group + 1]])
+            if not len(chosen):
+                continue
+            for cells, batch in stream_cells(parquet, os.path.join(location.root, file.name), group, file.image, names):
+                other = _other_table(batch, names, constants, len(cells))
+                rows = (first + np.flatnonzero(wanted[first : first + len(cells)])).tolist()
+                # Rows of paths are small until they are followed, so the samples are batched again.
+                for samples in in_batches(s for row in rows for s in _samples(location, file, row, cells[row - first])):
+                    yield Batch(samples, None if other is None else other.take([s.row - first for s in samples]))
+                first += len(cells)
+                if first > edges[group] + chosen[-1]:
+                    break
+
+
+def _other_table(
+    batch: pa.RecordBatch, names: list[str], constants: dict[str, str | None], rows: int
+) -> pa.Table | None:
+    stored = {name: batch.column(batch.schema.names.index(name)) for name in names}
+    other = {name: column.cast(plain_type(column.type)) for name, column in stored.items()}
+    other |= {name: pa.array([value] * rows, pa.string()) for name, value in constants.items()}
+    return pa.table(other) if other else None
+
+
+def _samples(location: Location, file: SourceFile, row: int, cell: Any) -> Iterable[Sample]:
+    assert file.image is not None
+    if file.image.is_list and cell:
+        return (_sample(location, file, row, item, image) for item, image in enumerate(cell))
+    return (_sample(location, file, row, -1, cell or None),)
+
+
+def _sample(location: Location, file: SourceFile, row: int, item: int, cell: Any) -> Sample:
+    """One stored image, decoded from base64 or read from its path as need be."""
+    assert file.image is not None
+    data, path = unpack(cell, file.image)
+    if not data:
+        if path and (data is None or file.image.storage == "path"):
+            return read_loose(location, file.name, row, item, path)
+        reason = "the cell is " + ("null" if data is None else "empty")
+        return Sample(file.name, row, item, None, path, "missing", reason)
+    if file.image.storage == "base64" and not (data := from_base64(data)):
+        return Sample(file.name, row, item, None, path, "corrupt", "the text is not base64")
+    sample = Sample(file.name, row, item, data, path)
+    return too_large(sample, len(data)) if len(data) > location.max_image_bytes else sample
+
+
+def _other_names(file: SourceFile, schema: pa.Schema) -> list[str]:
+    taken = {file.label_column, file.image and file.image.name, file.split_rows and file.split_rows.column}
+    return [name for name in dict.fromkeys(schema.names) if name not in taken]
+
+
+def _other_constants(file: SourceFile) -> dict[str, str | None]:
+    return {name: value for name, value in file.constants if name != file.label_column}
+
+
+def _is_small(parquet: pq.ParquetFile, name: str) -> bool:
+    schema, metadata = parquet.schema_arrow, parquet.metadata
+    if schema.names.count(name) > 1 or not is_countable(schema.field(name).type):
+        return False
+    leaf = leaf_index(metadata, name, None)
+    size = sum(metadata.row_group(g).column(leaf).total_uncompressed_size for g in range(metadata.num_row_groups))
+    return bool(size <= min(_LARGEST_SMALL_CELL * metadata.num_rows + 4096 * metadata.num_row_groups, 128 << 20))
+
+
+def _first_cell(column: pa.Array) -> object:
+    try:
+        return column[0].as_py()
+    except (ValueError, OverflowError):  # A time that Python's types can't hold.
+        return f"<{column.type}>"
+
+
+def _storage(file: SourceFile) -> str:
+    if (image := file.image) is None:
+        return ""
+    what = {"bytes": "encoded bytes", "base64": "base64 text", "path": "paths to image files"}[image.storage]
+    field = image.data_field or image.path_field
+    where = f"{image.name}.{field}" if field else image.name
+    has_fallback = file.has_paths and image.data_field
+    fallback = f", or paths in {image.name}.{image.path_field} where that is null" if has_fallback else ""
+    return f"{'lists of ' if image.is_list else ''}{what} in {where}{fallback}"
