@@ -7,6 +7,10 @@ from typing import Any
 
 import yaml
 
+from trainready._errors import DataError
+from trainready._sources.paths import unreadable_now
+from trainready._text.yaml_text import TooLarge, load_yaml
+
 _HEADER = re.compile(r"\s*---[ \t]*\n(.*?)\n---", re.DOTALL)
 
 
@@ -20,11 +24,16 @@ class Card:
 
 
 def read_card(root: Path) -> Card:
+    path = root / "README.md"
     try:
-        header = _HEADER.match((root / "README.md").read_text(encoding="utf-8-sig", errors="replace"))
+        header = _HEADER.match(path.read_text(encoding="utf-8-sig", errors="replace")) if path.is_file() else None
         # The base loader keeps every scalar as typed: a class named "no" or "007" stays that.
-        stored = yaml.load(header[1], getattr(yaml, "CBaseLoader", yaml.BaseLoader)) if header else None
-    except (OSError, yaml.YAMLError):
+        stored = load_yaml(header[1], getattr(yaml, "CBaseLoader", yaml.BaseLoader)) if header else None
+    except OSError as error:
+        raise unreadable_now(str(path), error) from error
+    except TooLarge as error:
+        raise DataError(f"The header of {path} is not read: {error}. Mend it, or move the file away.") from error
+    except yaml.YAMLError:
         return Card()
     if not isinstance(stored, dict):
         return Card()
