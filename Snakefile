@@ -2,6 +2,8 @@ include: "workflow/Snakefile"
 
 
 # Snakemake takes the default target from this file alone.
-use rule all as everything with:
+rule everything:
+    """The default target, which is the same as `all`."""
     default_target: True
-    localrule: True
+    input:
+        rules.all.input,

@@ -1,9 +1,9 @@
-"""What every target's rule calls: summary.py RESULTS PARENT_PID"""
+"""What the report's rule calls: summary.py RESULTS PARENT_PID"""
 
 import sys
 from pathlib import Path
 
-from trainready._engine.finish import finish
+from trainready._report.finish import finish
 from trainready._system.processes import collect_garbage_rarely, die_with_parent, do_without_pandas
 
 if __name__ == "__main__":
@@ -11,4 +11,5 @@ if __name__ == "__main__":
     die_with_parent(int(parent))
     do_without_pandas()
     collect_garbage_rarely()
-    sys.exit(finish(Path(results)))
+    # The Snakemake process says how it went, as its last words.
+    finish(Path(results))

@@ -1,4 +1,4 @@
-"""Runs stages as the workflow does, each in a job process, but without Snakemake's start-up.
+"""Runs stages as the workflow does, each in a job process, but without Snakemake's start-up and scheduler.
 
 As a command: stage_runner.py DATA|demo RESULTS STAGE... [KEY=VALUE ...]
 """
@@ -8,26 +8,50 @@ import subprocess
 import sys
 from pathlib import Path
 
+from snakemake.api import SnakemakeApi
+from snakemake.settings.types import ConfigSettings, DAGSettings, OutputSettings, ResourceSettings
+
 from trainready import TrainreadyError
-from trainready._engine.launch import Launch
+from trainready._engine import guard
+from trainready._engine.launch import layout_for
 from trainready._engine.run import Run
 from trainready._settings.loading import load_settings, parse_assignments
-from trainready._stages.catalog import STAGES, with_upstream
 
-JOB = Path(__file__).resolve().parents[1] / "scripts" / "job.py"
+PROJECT = Path(__file__).resolve().parents[1]
+JOB = PROJECT / "scripts" / "job.py"
 
 
-def run_stages(data, results, *stages, threads=2, **settings):
+def plan_launch(data, results, **settings):
+    """The launch that the Snakefile makes for these settings, not yet begun."""
+    given = {"data": data and str(data), "results": str(results), **settings}
+    # A fault that the Snakefile finds while it is read would end this process.
+    guard.check_path(layout_for(load_settings(given)).root)
+    with SnakemakeApi(OutputSettings(enable_file_logging=False)) as api:
+        parsed = api.workflow(ResourceSettings(), ConfigSettings(config=given), snakefile=PROJECT / "Snakefile")
+        parsed._workflow.dag_settings = DAGSettings()
+        return parsed._workflow.globals["plan"].launch()
+
+
+def run_stages(data, results, *stages, threads=2, before_job=None, **settings):
     """Run these stages and all that they need, unless cached. A failed job raises TrainreadyError."""
-    launch = Launch(load_settings({"data": data and str(data), "results": str(results), **settings}))
+    launch = plan_launch(data, results, **settings)
+    plan, layout = launch.plan, launch.layout
     launch.begin()
+    redone = set()
     try:
-        for stage in with_upstream(stages, launch.settings):
-            for part in [part.name for part in launch.plan.parts] if STAGES[stage].per_part else [None]:
-                artifact = launch.layout.artifact(stage, launch.plan.keys[stage], part)
-                command = [sys.executable, JOB, artifact, str(threads), str(os.getpid())]
-                if not artifact.exists() and subprocess.run(command).returncode:
-                    log = launch.layout.log(stage, part)
+        for stage in plan.with_needs(stages):
+            for part in plan.job_names(stage):
+                inputs = [job for job in redone if job[0] in plan.needs[stage]]
+                if launch.is_current(stage, part) and not any(
+                    job[1] == part or not {job[0], stage} <= set(plan.per_part) for job in inputs
+                ):
+                    continue
+                redone.add((stage, part))
+                if before_job:
+                    before_job(stage, part)
+                command = [sys.executable, JOB, layout.artifact(stage, part), str(threads), str(os.getpid())]
+                if subprocess.run(command).returncode:
+                    log = layout.log(stage, part)
                     print(log.read_text() if log.exists() else "", file=sys.stderr)
                     raise TrainreadyError(Run(results).failure(stage, part))
     finally:

@@ -1,6 +1,6 @@
 # Snakemake applies this to every run, over any --profile: keep cores and executor out of it.
 
-# Keys in the artifacts' names decide what reruns, not what the launch folder remembers.
+# The key files in the results folder decide what reruns, not what the launch folder remembers.
 rerun-triggers: [mtime]
 rerun-incomplete: true
 # The lock is kept in the results folder, and ends with the process that holds it.

@@ -6,12 +6,10 @@ import sys
 import numpy as np
 import pytest
 from builders import jpegs, write_shard
-from stage_runner import run_stages
+from stage_runner import plan_launch, run_stages
 
 from trainready import SettingsError
 from trainready._cli.main import main
-from trainready._engine.launch import Launch
-from trainready._settings.loading import load_settings
 from trainready._sources.opening import open_dataset
 from trainready._stages.loader_setting import LoaderSetting
 from trainready._stages.memory.calibration import Trial, calibration_trials, measure_loaders
@@ -77,7 +75,7 @@ def test_the_model_has_the_datasets_classes_and_jobs_record_their_machine(run):
     ],
 )
 def test_a_change_repeats_only_what_it_touches(data, run, tmp_path, change, stages):
-    launch = Launch(load_settings({"data": str(data), "results": str(tmp_path / "results"), **SETTINGS, **change}))
+    launch = plan_launch(data, tmp_path / "results", **{**SETTINGS, **change})
     ours = ("loader_memory", "model_memory", "memory_fit")
     assert {stage for stage in ours if launch.plan.keys[stage] != run.plan.keys[stage]} == stages
 

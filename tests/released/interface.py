@@ -45,7 +45,7 @@ def class_interface(title, kind):
 
 def workflow_interface():
     from trainready._cli.main import _parser
-    from trainready._engine.targets import TARGETS
+    from trainready._engine.stage import TARGETS
     from trainready._report.schema import Summary
     from trainready._settings import Settings
     from trainready._settings.audit import Thresholds

@@ -43,7 +43,7 @@ def demo(demo_results, tmp_path):
 def artifact_of():
     def path(results, stage, part=None):
         run = Run(results)
-        return run.layout.artifact(stage, run.plan.keys[stage], part)
+        return run.layout.artifact(stage, part)
 
     return path
 

@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 from stage_runner import run_stages
 
 from trainready._engine.run import Run
-from trainready._report.summary import write_summary
+from trainready._report.finish import write_summary
 from trainready._stages.audit.flags import FLAGS, STATUSES
 
 SECTIONS = ["Dataset", "Sizes", "Problems", "What the model sees", "Conversion", "Memory", "Batching", "The run"]

@@ -11,9 +11,9 @@ from stage_runner import run_stages
 
 from trainready import TrainreadyError
 from trainready._engine.run import Run
+from trainready._report.finish import write_summary
 from trainready._report.schema import Provenance, Summary
-from trainready._report.summary import write_summary
-from trainready._report.terminal import closing_words
+from trainready._report.terminal import verdict_text
 from trainready._settings.loading import load_settings
 from trainready._text.tables import write_csv
 
@@ -43,7 +43,7 @@ def replan(results, *stages, **changes):
 def test_every_summary_says_where_the_repaired_data_is_until_it_is_stale(faulty):
     summary = write_summary(faulty)
     assert summary.converted == ["clean"]
-    assert f"Repaired data: {faulty / 'clean'}" in closing_words(summary, faulty).splitlines()
+    assert f"Repaired data: {faulty / 'clean'}" in verdict_text(summary, faulty).splitlines()
     assert "The repaired data is in <code>clean/</code>" in (faulty / "report.html").read_text()
     assert "**Repaired data:** `clean/`." in (faulty / "summary.md").read_text()
     replan(faulty, "inspect", resize=16)
@@ -95,7 +95,7 @@ def test_sound_images_pass_only_once_they_are_audited(tmp_path):
     run_stages(write_dataset(tmp_path / "data"), results, "inspect", image_size=32)
     summary = write_summary(results)
     assert (summary.verdict, summary.audited, ids(summary)) == ("warn", False, ["not_audited"])
-    assert "not been checked" in closing_words(summary, results)
+    assert "not been checked" in verdict_text(summary, results)
     assert json.loads((results / "summary.json").read_bytes())["splits"]["train"] == {"images": 24}
     assert not (results / "flagged.csv").exists()
     replan(results, "audit")
@@ -151,7 +151,7 @@ def test_the_same_results_give_the_same_bytes(faulty):
 
 _SUMMARIZE = """
 import sys
-from trainready._report.summary import write_summary
+from trainready._report.finish import write_summary
 write_summary(sys.argv[1])
 print(*sorted({"jinja2", "pyarrow", "PIL", "matplotlib", "torch", "tensorflow"} & set(sys.modules)))
 """
@@ -216,7 +216,7 @@ def test_users_text_can_drive_neither_markdown_nor_the_terminal(faulty, edit_res
     message = f"Rare: {', '.join(awkward_classes)}."
     finding = {"id": "rare", "severity": "fail", "count": 5, "message": message, "remedy": "Set `drop`."}
     edit_result(faulty, "inspect", lambda result: result.update(findings=[finding]))
-    words = closing_words(write_summary(faulty), faulty)
+    words = verdict_text(write_summary(faulty), faulty)
     markdown = (faulty / "summary.md").read_text()
     assert r"\<script\>alert(1)\</script\>, =1+1, \$\\frac{a\$" in markdown and "Set `drop`." in markdown
     assert not re.search("@team|\x1b", markdown) and "\x1b" not in words
@@ -225,7 +225,7 @@ def test_users_text_can_drive_neither_markdown_nor_the_terminal(faulty, edit_res
 
 def test_the_terminal_ends_with_the_verdict_the_worst_findings_and_the_path(faulty):
     summary = write_summary(faulty)
-    lines = closing_words(summary, faulty).splitlines()
+    lines = verdict_text(summary, faulty).splitlines()
     assert lines[0].startswith("Verdict: FAIL.") and "1 of 32 images can't be read" in lines[1]
     assert lines[3].startswith(f"  fail  {summary.findings[0].message[:30]}")
     assert lines[-1] == f"Report: {faulty / 'report.html'}"

@@ -9,7 +9,7 @@ import pytest
 from stage_runner import run_stages
 
 from trainready import DataError
-from trainready._report.summary import write_summary
+from trainready._report.finish import write_summary
 
 EXPECTED = Path(__file__).resolve().parents[3] / "shared/cases/expected.json"
 CASES = json.loads(EXPECTED.read_text(encoding="utf-8")) if EXPECTED.is_file() else {"absent": {}}

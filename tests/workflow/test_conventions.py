@@ -23,7 +23,9 @@ def test_the_demo_shows_its_planted_faults_and_says_that_it_is_synthetic(demo_re
 def test_every_stage_leaves_an_artifact_and_a_log(demo_results):
     for stage in STAGES:
         assert list((demo_results / "stages" / stage).glob("*.json")), stage
-        assert list((demo_results / "logs").glob(f"{stage}/*.log" if STAGES[stage].per_part else f"{stage}.log")), stage
+        assert list(
+            (demo_results / "logs").glob(f"{stage}/*.log" if STAGES[stage].has_many_jobs else f"{stage}.log")
+        ), stage
 
 
 def test_a_dry_run_writes_no_results(tmp_path):
@@ -49,6 +51,6 @@ def test_the_workflow_runs_as_a_module_of_another(tmp_path):
 
 def test_planning_the_light_stages_and_the_report_import_neither_framework():
     modules = [STAGES[stage].module for stage in ("inspect", "scan", "audit", "assemble", "memory_fit", "recommend")]
-    modules += ["trainready._engine.rules", "trainready._engine.finish", "trainready._cli.main"]
+    modules += ["trainready._engine.rules", "trainready._report.finish", "trainready._cli.main"]
     code = f"import sys, {', '.join(modules)}; print(sorted({{'torch', 'tensorflow'}} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -9,6 +9,7 @@ from importlib import metadata
 import pytest
 import yaml
 from builders import jpegs, write_dataset, write_shard, write_table
+from stage_runner import plan_launch
 from workflow_runner import PROJECT, QUICK, jobs_in, snakemake
 
 from trainready._stages.catalog import STAGES
@@ -87,7 +88,7 @@ def test_reinstalling_or_editing_the_report_reruns_nothing(finished, installed_c
 )
 def test_changed_code_reruns_its_stage_and_those_below(finished, installed_copy, module, expected):
     package, env = installed_copy
-    (package / module).write_text((package / module).read_text() + "\nCHANGED = True\n")
+    (package / module).write_text((package / module).read_text() + "\nassert True\n")
     assert set(finished(env=env)) == expected
 
 
@@ -139,11 +140,13 @@ def test_a_changed_image_that_a_row_points_to_rescans_only_that_part(tmp_path):
     assert jobs_in(snakemake(tmp_path, "pack", data="data")) == Counter(["pack"])
 
 
-def test_a_users_model_is_keyed_on_the_modules_that_it_imports(tmp_path):
-    (tmp_path / "mine.py").write_text("from layers import build\n")
-    outputs = set()
-    for width in (1, 2):
-        (tmp_path / "layers.py").write_text(f"def build():\n    return {width}\n")
-        shown = snakemake(tmp_path, "--dry-run", "model_memory", model="mine:build")
-        outputs |= {line for line in shown.splitlines() if "output:" in line and "model_memory" in line}
-    assert len(outputs) == 2
+def test_a_users_model_is_keyed_on_the_modules_that_it_imports(tmp_path, monkeypatch):
+    keys = []
+    for place, layers in enumerate(("width = 1", "width = 1  # Narrow.", "width = 2")):
+        folder = tmp_path / str(place)
+        folder.mkdir()
+        (folder / "mine.py").write_text("from layers import build\n")
+        (folder / "layers.py").write_text(f"{layers}\ndef build():\n    return globals()['width']\n")
+        monkeypatch.chdir(folder)
+        keys.append(plan_launch(None, "results", model="mine:build").plan.keys["model_memory"])
+    assert keys[0] == keys[1] != keys[2]

@@ -4,18 +4,12 @@ import json
 
 import pytest
 from builders import jpegs, write_dataset, write_shard
-from stage_runner import run_stages
+from stage_runner import plan_launch, run_stages
 from workflow_runner import contents, snakemake
 
 from trainready import TrainreadyError
 from trainready._engine import locks
-from trainready._engine.launch import Launch
 from trainready._engine.run import Run
-from trainready._settings.loading import load_settings
-
-
-def launch(data, results, **settings):
-    return Launch(load_settings({"data": data and str(data), "results": str(results), **settings}))
 
 
 def test_another_dataset_is_refused_until_replace_and_then_nothing_of_the_old_is_left(tmp_path):
@@ -28,7 +22,7 @@ def test_another_dataset_is_refused_until_replace_and_then_nothing_of_the_old_is
     before = contents(results)
     for data in (new, None):
         with pytest.raises(TrainreadyError, match="replace=true"):
-            launch(data, results)
+            plan_launch(data, results)
     assert contents(results) == before
 
     run_stages(new, results, "inspect", replace=True)
@@ -49,7 +43,7 @@ def test_a_folder_with_a_users_file_where_ours_would_go_is_refused(tmp_path, nam
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("mine")
     with pytest.raises(TrainreadyError, match=name):
-        launch(None, tmp_path)
+        plan_launch(None, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -64,17 +58,17 @@ def test_a_folder_with_a_users_file_where_ours_would_go_is_refused(tmp_path, nam
 def test_a_results_path_that_cannot_work_is_refused(tmp_path, data, results, words):
     write_shard(tmp_path / "d/train/a.parquet", jpegs(1))
     with pytest.raises(TrainreadyError, match=words):
-        launch(tmp_path / data, tmp_path / results)
+        plan_launch(tmp_path / data, tmp_path / results)
 
 
 def test_converted_data_is_not_converted_over_itself(tmp_path):
     run_stages(write_dataset(tmp_path / "data"), tmp_path / "results", "assemble")
     with pytest.raises(TrainreadyError, match="holds the data"):
-        launch(tmp_path / "results/clean", tmp_path / "results", replace=True)
+        plan_launch(tmp_path / "results/clean", tmp_path / "results", replace=True)
 
 
 def test_a_second_run_on_one_folder_is_turned_away(tmp_path):
-    first = launch(None, tmp_path / "results")
+    first = plan_launch(None, tmp_path / "results")
     first.begin()
     try:
         assert "Another run" in snakemake(tmp_path, "inspect", succeeds=False)
@@ -95,6 +89,6 @@ def test_where_files_cannot_be_locked_a_left_lock_says_how_to_remove_it(tmp_path
 
 def test_results_of_a_newer_format_are_refused(tmp_path):
     plan = run_stages(None, tmp_path, "demo").layout.plan
-    plan.write_text(json.dumps({**json.loads(plan.read_text()), "format_version": 2}))
+    plan.write_text(json.dumps({**json.loads(plan.read_text()), "format_version": 3}))
     with pytest.raises(TrainreadyError, match="newer trainready"):
         Run(tmp_path)

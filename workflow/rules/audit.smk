@@ -1,11 +1,13 @@
 rule scan:
     """Decode each image of one part, and store what was measured."""
     input:
-        unpack(plan.inputs("scan")),
+        demo=DEMO,
+        key=plan.key("scan"),
     output:
-        artifact=plan.artifact("scan"),
+        table=results("stages/scan/{part}.parquet"),
+        result=results("stages/scan/{part}.json"),
     log:
-        plan.log("scan"),
+        results("logs/scan/{part}.log"),
     group:
         "part"
     conda:
@@ -22,13 +24,14 @@ rule scan:
 rule audit_images:
     """Turn the measurements into flags, duplicate groups and findings."""
     input:
-        unpack(plan.inputs("audit")),
+        scans=plan.every(results("stages/scan/{part}.parquet")),
+        key=plan.key("audit"),
     output:
-        artifact=report(
-            plan.artifact("audit"), caption="../report/audit.rst", category="Audit", labels={"stage": "audit"}
-        ),
+        images=results("audit/images.parquet"),
+        pairs=results("audit/pairs.parquet"),
+        result=in_report(results("stages/audit/result.json"), "Audit"),
     log:
-        plan.log("audit"),
+        results("logs/audit.log"),
     conda:
         plan.conda
     threads: plan.threads("audit")

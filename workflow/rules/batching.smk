@@ -1,16 +1,13 @@
 rule time_loaders:
     """Time the PyTorch loaders over the grid."""
     input:
-        unpack(plan.inputs("time_loaders")),
+        selection=results("stages/assemble/result.json"),
+        clean=results("clean/manifest.json") if "parquet" in settings.formats else [],
+        key=plan.key("time_loaders"),
     output:
-        artifact=report(
-            plan.artifact("time_loaders"),
-            caption="../report/batching.rst",
-            category="Batching",
-            labels={"stage": "time_loaders"},
-        ),
+        result=in_report(results("stages/time_loaders/result.json"), "Batching"),
     log:
-        plan.log("time_loaders"),
+        results("logs/time_loaders.log"),
     conda:
         plan.conda
     threads: plan.threads("time_loaders")
@@ -25,16 +22,13 @@ rule time_loaders:
 rule time_tfdata:
     """Time the tf.data shards over the grid."""
     input:
-        unpack(plan.inputs("time_tfdata")),
+        selection=results("stages/assemble/result.json"),
+        tfdata=results("tfdata/manifest.json"),
+        key=plan.key("time_tfdata"),
     output:
-        artifact=report(
-            plan.artifact("time_tfdata"),
-            caption="../report/batching.rst",
-            category="Batching",
-            labels={"stage": "time_tfdata"},
-        ),
+        result=in_report(results("stages/time_tfdata/result.json"), "Batching"),
     log:
-        plan.log("time_tfdata"),
+        results("logs/time_tfdata.log"),
     conda:
         plan.conda
     threads: plan.threads("time_tfdata")
@@ -49,16 +43,13 @@ rule time_tfdata:
 rule time_device:
     """Time batching from tensors held on the device."""
     input:
-        unpack(plan.inputs("time_device")),
+        selection=results("stages/assemble/result.json"),
+        clean=results("clean/manifest.json") if "parquet" in settings.formats else [],
+        key=plan.key("time_device"),
     output:
-        artifact=report(
-            plan.artifact("time_device"),
-            caption="../report/batching.rst",
-            category="Batching",
-            labels={"stage": "time_device"},
-        ),
+        result=in_report(results("stages/time_device/result.json"), "Batching"),
     log:
-        plan.log("time_device"),
+        results("logs/time_device.log"),
     conda:
         plan.conda
     threads: plan.threads("time_device")
@@ -73,16 +64,12 @@ rule time_device:
 rule time_model:
     """Time the model's training step on ready batches."""
     input:
-        unpack(plan.inputs("time_model")),
+        selection=results("stages/assemble/result.json"),
+        key=plan.key("time_model"),
     output:
-        artifact=report(
-            plan.artifact("time_model"),
-            caption="../report/batching.rst",
-            category="Batching",
-            labels={"stage": "time_model"},
-        ),
+        result=in_report(results("stages/time_model/result.json"), "Batching"),
     log:
-        plan.log("time_model"),
+        results("logs/time_model.log"),
     conda:
         plan.conda
     threads: plan.threads("time_model")
@@ -97,16 +84,15 @@ rule time_model:
 rule time_training:
     """Time the best loader and the model together."""
     input:
-        unpack(plan.inputs("time_training")),
+        selection=results("stages/assemble/result.json"),
+        clean=results("clean/manifest.json") if "parquet" in settings.formats else [],
+        loaders=results("stages/time_loaders/result.json"),
+        model=results("stages/time_model/result.json"),
+        key=plan.key("time_training"),
     output:
-        artifact=report(
-            plan.artifact("time_training"),
-            caption="../report/batching.rst",
-            category="Batching",
-            labels={"stage": "time_training"},
-        ),
+        result=in_report(results("stages/time_training/result.json"), "Batching"),
     log:
-        plan.log("time_training"),
+        results("logs/time_training.log"),
     conda:
         plan.conda
     threads: plan.threads("time_training")
@@ -121,16 +107,19 @@ rule time_training:
 rule recommend:
     """Choose the settings to train with."""
     input:
-        unpack(plan.inputs("recommend")),
+        selection=results("stages/assemble/result.json"),
+        tfdata=results("tfdata/manifest.json") if "tfdata" in settings.formats else [],
+        loaders=results("stages/time_loaders/result.json"),
+        tfdata_loaders=results("stages/time_tfdata/result.json") if "tfdata" in settings.formats else [],
+        device=results("stages/time_device/result.json"),
+        model=results("stages/time_model/result.json"),
+        training=results("stages/time_training/result.json"),
+        memory=results("stages/memory_fit/result.json"),
+        key=plan.key("recommend"),
     output:
-        artifact=report(
-            plan.artifact("recommend"),
-            caption="../report/batching.rst",
-            category="Batching",
-            labels={"stage": "recommend"},
-        ),
+        result=in_report(results("stages/recommend/result.json"), "Batching"),
     log:
-        plan.log("recommend"),
+        results("logs/recommend.log"),
     localrule: True
     conda:
         plan.conda

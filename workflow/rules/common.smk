@@ -1,8 +1,21 @@
 from pathlib import Path
 
 from trainready._engine.rules import Rules
+from trainready._report import finish
+from trainready._stages.catalog import STAGES
+from trainready._stages.demo.shape import DEMO_PARTS
 
-# Checks the settings and the data. An artifact's name holds a key of all that it depends on, so a stage reruns
-# exactly when that file does not exist. Each rule runs its command with exec and passes $PPID, so that a job
-# can tell when Snakemake is gone.
-plan = Rules(workflow, config, project=Path(str(workflow.current_basedir)).absolute().parents[1])
+# A rule's inputs are the one place that says what its stage needs. Its `key` input is renewed when the stage's
+# settings, code or data have changed. Its command is run with exec and given $PPID, so that a job can tell when
+# Snakemake is gone.
+plan = Rules(workflow, config, Path(str(workflow.current_basedir)).absolute().parents[1], STAGES, DEMO_PARTS, finish)
+settings, results = plan.settings, plan.results
+
+# A user's data comes in through the keys, since Snakemake would miss a file that was replaced by an older one.
+DEMO = [] if settings.data else results("stages/demo/result.json")
+
+
+def in_report(path, category):
+    """List an output on the page that `snakemake --report` makes."""
+    labels = {"stage": Path(path).parent.name}
+    return report(path, caption=f"../report/{category.lower()}.rst", category=category, labels=labels)

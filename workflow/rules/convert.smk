@@ -1,11 +1,13 @@
 rule repair:
     """Re-encode those of one part's images that stock decoders misread."""
     input:
-        unpack(plan.inputs("repair")),
+        scan=results("stages/scan/{part}.parquet"),
+        key=plan.key("repair"),
     output:
-        artifact=plan.artifact("repair"),
+        images=results("stages/repair/{part}.images"),
+        result=results("stages/repair/{part}.json"),
     log:
-        plan.log("repair"),
+        results("logs/repair/{part}.log"),
     group:
         "part"
     conda:
@@ -22,16 +24,16 @@ rule repair:
 rule assemble:
     """Write the kept images as clean parquet."""
     input:
-        unpack(plan.inputs("assemble")),
+        scans=plan.every(results("stages/scan/{part}.parquet")),
+        repairs=plan.every(results("stages/repair/{part}.images")) if settings.formats else [],
+        flags=results("audit/images.parquet") if settings.drop else [],
+        key=plan.key("assemble"),
     output:
-        artifact=report(
-            plan.artifact("assemble"),
-            caption="../report/conversion.rst",
-            category="Conversion",
-            labels={"stage": "assemble"},
-        ),
+        manifest=results("clean/manifest.json") if "parquet" in settings.formats else [],
+        dropped=results("dropped.csv"),
+        result=in_report(results("stages/assemble/result.json"), "Conversion"),
     log:
-        plan.log("assemble"),
+        results("logs/assemble.log"),
     conda:
         plan.conda
     threads: plan.threads("assemble")
@@ -46,13 +48,13 @@ rule assemble:
 rule pack:
     """Write the tf.data shards."""
     input:
-        unpack(plan.inputs("pack")),
+        selection=results("stages/assemble/result.json"),
+        key=plan.key("pack"),
     output:
-        artifact=report(
-            plan.artifact("pack"), caption="../report/conversion.rst", category="Conversion", labels={"stage": "pack"}
-        ),
+        manifest=results("tfdata/manifest.json"),
+        result=in_report(results("stages/pack/result.json"), "Conversion"),
     log:
-        plan.log("pack"),
+        results("logs/pack.log"),
     conda:
         plan.conda
     threads: plan.threads("pack")
@@ -67,16 +69,14 @@ rule pack:
 rule verify:
     """Read the converted data back, and compare it with the source."""
     input:
-        unpack(plan.inputs("verify")),
+        selection=results("stages/assemble/result.json"),
+        clean=results("clean/manifest.json") if "parquet" in settings.formats else [],
+        tfdata=results("tfdata/manifest.json") if "tfdata" in settings.formats else [],
+        key=plan.key("verify"),
     output:
-        artifact=report(
-            plan.artifact("verify"),
-            caption="../report/conversion.rst",
-            category="Conversion",
-            labels={"stage": "verify"},
-        ),
+        result=in_report(results("stages/verify/result.json"), "Conversion"),
     log:
-        plan.log("verify"),
+        results("logs/verify.log"),
     conda:
         plan.conda
     threads: plan.threads("verify")

@@ -1,16 +1,13 @@
 rule loader_memory:
     """Measure loaders with their queues full."""
     input:
-        unpack(plan.inputs("loader_memory")),
+        selection=results("stages/assemble/result.json"),
+        clean=results("clean/manifest.json") if "parquet" in settings.formats else [],
+        key=plan.key("loader_memory"),
     output:
-        artifact=report(
-            plan.artifact("loader_memory"),
-            caption="../report/memory.rst",
-            category="Memory",
-            labels={"stage": "loader_memory"},
-        ),
+        result=in_report(results("stages/loader_memory/result.json"), "Memory"),
     log:
-        plan.log("loader_memory"),
+        results("logs/loader_memory.log"),
     conda:
         plan.conda
     threads: plan.threads("loader_memory")
@@ -25,16 +22,12 @@ rule loader_memory:
 rule model_memory:
     """Trace the model's training step, and measure it on a GPU if there is one."""
     input:
-        unpack(plan.inputs("model_memory")),
+        demo=DEMO,
+        key=plan.key("model_memory"),
     output:
-        artifact=report(
-            plan.artifact("model_memory"),
-            caption="../report/memory.rst",
-            category="Memory",
-            labels={"stage": "model_memory"},
-        ),
+        result=in_report(results("stages/model_memory/result.json"), "Memory"),
     log:
-        plan.log("model_memory"),
+        results("logs/model_memory.log"),
     conda:
         plan.conda
     threads: plan.threads("model_memory")
@@ -49,16 +42,13 @@ rule model_memory:
 rule memory_fit:
     """Say what fits, and what to ask for."""
     input:
-        unpack(plan.inputs("memory_fit")),
+        loaders=results("stages/loader_memory/result.json"),
+        model=results("stages/model_memory/result.json"),
+        key=plan.key("memory_fit"),
     output:
-        artifact=report(
-            plan.artifact("memory_fit"),
-            caption="../report/memory.rst",
-            category="Memory",
-            labels={"stage": "memory_fit"},
-        ),
+        result=in_report(results("stages/memory_fit/result.json"), "Memory"),
     log:
-        plan.log("memory_fit"),
+        results("logs/memory_fit.log"),
     localrule: True
     conda:
         plan.conda

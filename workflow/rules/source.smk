@@ -1,11 +1,11 @@
 rule demo:
     """Generate a synthetic dataset, when there is no data."""
     input:
-        unpack(plan.inputs("demo")),
+        key=plan.key("demo"),
     output:
-        artifact=plan.artifact("demo"),
+        result=results("stages/demo/result.json"),
     log:
-        plan.log("demo"),
+        results("logs/demo.log"),
     localrule: True
     conda:
         plan.conda
@@ -18,13 +18,12 @@ rule demo:
 rule inspect_files:
     """Describe the files from their footers and small columns."""
     input:
-        unpack(plan.inputs("inspect")),
+        demo=DEMO,
+        key=plan.key("inspect"),
     output:
-        artifact=report(
-            plan.artifact("inspect"), caption="../report/source.rst", category="Source", labels={"stage": "inspect"}
-        ),
+        result=in_report(results("stages/inspect/result.json"), "Source"),
     log:
-        plan.log("inspect"),
+        results("logs/inspect.log"),
     localrule: True
     conda:
         plan.conda

@@ -1,52 +1,57 @@
-# A target has no output, so its one job always runs: it writes the report and applies fail_on.
+# Whichever target or file is asked for, the run ends by bringing the report up to date and applying fail_on.
 rule all:
-    """Every stage, and the report."""
+    """Run every stage, and make the report."""
     default_target: True
     input:
-        plan.target("all"),
+        page=results("report.html"),
+        summary=results("summary.json"),
+
+
+rule inspect:
+    """Describe the files, splits and labels, decoding no image."""
+    input:
+        plan.target("inspect"),
+
+
+rule audit:
+    """Check every image, and find copies and leaks."""
+    input:
+        plan.target("inspect", "audit"),
+
+
+rule convert:
+    """Audit, then write the repaired copy and verify it."""
+    input:
+        plan.target("inspect", "audit", "convert"),
+
+
+rule memory:
+    """Measure the memory that training needs."""
+    input:
+        plan.target("inspect", "memory"),
+
+
+rule batching:
+    """Time the loaders and the model, and choose the settings to train with."""
+    input:
+        plan.target("inspect", "batching"),
+
+
+rule write_report:
+    """Gather the results of all stages in one page, and in one file for programs."""
+    input:
+        stages=plan.target("inspect", "audit", "convert", "memory", "batching"),
+        key=plan.report_key,
+    output:
+        page=results("report.html"),
+        summary=results("summary.json"),
     log:
-        plan.summary_log,
+        results("logs/summary.log"),
     retries: 0
     localrule: True
     conda:
         plan.conda
     params:
-        command=plan.summary_command,
+        command=plan.report_command,
     shell:
         "exec {params.command:q} $PPID"
-
-
-# A derived rule does not inherit localrule.
-use rule all as inspect with:
-    default_target: False
-    input:
-        plan.target("inspect"),
-    localrule: True
-
-
-use rule all as audit with:
-    default_target: False
-    input:
-        plan.target("audit"),
-    localrule: True
-
-
-use rule all as convert with:
-    default_target: False
-    input:
-        plan.target("convert"),
-    localrule: True
-
-
-use rule all as memory with:
-    default_target: False
-    input:
-        plan.target("memory"),
-    localrule: True
-
-
-use rule all as batching with:
-    default_target: False
-    input:
-        plan.target("batching"),
-    localrule: True

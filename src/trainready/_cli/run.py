@@ -16,7 +16,7 @@ from pathlib import Path
 
 import trainready
 from trainready._cli.options import add_set_argument, positive
-from trainready._engine.targets import TARGETS
+from trainready._engine.stage import TARGETS
 from trainready._errors import SettingsError
 
 

@@ -1,1 +1,1 @@
-"""What the Snakefile calls: plans a run, guards its results folder and runs its jobs."""
+"""The engine: plans a run, keeps its results folder, and runs its jobs. It is given the stages, and knows none."""

@@ -1,60 +1,97 @@
 """Brings a results folder in line with a plan, deleting only what the workflow wrote."""
 
+import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from trainready._engine.layout import Layout
 from trainready._engine.ledger import Ledger
-from trainready._engine.records import Plan
-from trainready._engine.source import Source
-from trainready._stages.catalog import STAGES
+from trainready._engine.records import Artifact, Plan, read_record
+from trainready._errors import TrainreadyError
 from trainready._system.files import PARTIAL_SUFFIX, write_if_changed
 
-_KEYED = re.compile(r"\.?(?P<key>[0-9a-f]{16})\.(?:(?P<part>.+-[0-9a-f]{12})\.)?.+")
-_PART_LOG = re.compile(r"(?P<part>.+-[0-9a-f]{12})\.log")
+JobName = tuple[str, str | None]
+"""A stage, and which of its jobs: None where it has only one."""
+
+_PARTIAL = re.compile(rf"\..*\.[0-9a-f]{{8}}\{PARTIAL_SUFFIX}")
+_OF_FORMAT_1 = re.compile(r"\.?[0-9a-f]{16}\..+")
 
 
-def prepare(layout: Layout, plan: Plan, source: Source | None) -> None:
+class Inventory:
+    """Which of a plan's jobs the folder already has the results of. Taking it writes nothing."""
+
+    def __init__(self, layout: Layout, plan: Plan) -> None:
+        self.current: set[JobName] = set()
+        self.spoilt: set[JobName] = set()
+        """Jobs whose artifacts have the right key, but have lost a file or rest on a passing fault."""
+        self.provisional: set[str] = set()
+        """The stages whose results rest on a passing fault."""
+        for stage, needs in plan.needs.items():
+            is_whole = Ledger(layout, stage).is_intact()
+            inherits = not self.provisional.isdisjoint(needs)
+            if inherits:
+                self.provisional.add(stage)
+            for part in plan.job_names(stage):
+                job = (stage, part)
+                artifact = _read_artifact(layout.artifact(stage, part))
+                if artifact is None or artifact.key != plan.keys[stage]:
+                    continue
+                if artifact.result.get("provisional") or (inherits and not self._stands_alone(plan, job)):
+                    self.provisional.add(stage)
+                    self.spoilt.add(job)
+                elif is_whole and _has_files(layout.stage_folder(stage), artifact.side_files):
+                    self.current.add(job)
+                else:
+                    self.spoilt.add(job)
+
+    def _stands_alone(self, plan: Plan, job: JobName) -> bool:
+        """A part's job is untouched by another part's fault."""
+        stage, part = job
+        needs = self.provisional.intersection(plan.needs[stage])
+        return stage in plan.per_part and all((need, part) in self.current for need in needs)
+
+
+def prepare(layout: Layout, plan: Plan, old: Plan | None, inventory: Inventory, measuring: Iterable[str]) -> None:
     """Store the plan for the jobs, and drop what it makes obsolete. The run lock must be held."""
     shutil.rmtree(layout.failure("").parent, ignore_errors=True)
-    layout.closing_words.unlink(missing_ok=True)
     for folder in (layout.root, layout.state):
-        _remove(folder, lambda name: name.startswith(".") and re.search(rf"\.[0-9a-f]{{8}}\{PARTIAL_SUFFIX}$", name))
-    names = {part.name for part in plan.parts}
-    if source:
-        source.store(layout)
+        _remove(folder, _PARTIAL.fullmatch)
+    for stage in old.keys if old else ():
+        assert old is not None
+        # A stage that is off keeps its one result, for the day that it is turned on again.
+        jobs = plan.job_names(stage) if stage in plan.keys else [None]
+        _forget_jobs(layout, stage, set(old.job_names(stage)) - set(jobs))
+        if old.format_version == 1:
+            _remove(layout.stage_folder(stage), _OF_FORMAT_1.fullmatch)
+    for stage, part in inventory.spoilt:
+        layout.artifact(stage, part).unlink()
+    for stage in inventory.provisional.intersection(measuring):
+        shutil.rmtree(layout.cache(stage), ignore_errors=True)
     write_if_changed(layout.plan, plan.model_dump_json(indent=1).encode())
-    for stage in STAGES.values():
-        if stage.per_part:
-            _remove(layout.stage_folder(stage.name), lambda n: (m := _KEYED.fullmatch(n)) and m["part"] not in names)
-            _remove(
-                layout.log(stage.name, "any").parent, lambda n: (m := _PART_LOG.fullmatch(n)) and m["part"] not in names
-            )
-        elif not Ledger(layout, stage.name).is_intact():
-            remove_artifacts(layout, stage.name)
 
 
-def remove_artifacts(layout: Layout, stage: str, part: str | None = None) -> None:
-    """A stage's artifacts and side files, of any key; with `part`, that part's alone."""
-
-    def is_of_job(name: str) -> bool:
-        keyed = _KEYED.fullmatch(name)
-        return keyed is not None and part in (None, keyed["part"])
-
-    # Artifacts go first, so that none is ever left without its side files.
-    _remove(layout.stage_folder(stage), lambda name: name.endswith(".json") and is_of_job(name))
-    _remove(layout.stage_folder(stage), is_of_job)
+def job_files(layout: Layout, stage: str, part: str | None = None) -> list[Path]:
+    """A job's artifact, first, and its side files, finished or not."""
+    artifact = layout.artifact(stage, part)
+    prefixes = (f"{artifact.stem}.", f".{artifact.stem}.")
+    names = os.listdir(artifact.parent) if artifact.parent.is_dir() else []
+    return sorted((artifact.with_name(name) for name in names if name.startswith(prefixes)), key=artifact.__ne__)
 
 
-def forget_dataset(layout: Layout) -> None:
+def remove_job_files(layout: Layout, stage: str, part: str | None = None) -> None:
+    for path in job_files(layout, stage, part):
+        path.unlink(missing_ok=True)
+
+
+def forget_dataset(layout: Layout, old: Plan, stages: Iterable[str]) -> None:
     """Remove all that was written for the folder's dataset. Its plan goes last, so that this can be resumed."""
-    for stage in STAGES:
-        remove_artifacts(layout, stage)
-        layout.log(stage).unlink(missing_ok=True)
-        _remove(layout.log(stage, "any").parent, _PART_LOG.fullmatch)
+    for stage in {*stages, *old.keys}:
+        _forget_jobs(layout, stage, {None, *old.job_names(stage)})
+        _remove(layout.stage_folder(stage), _OF_FORMAT_1.fullmatch)
+        shutil.rmtree(layout.cache(stage), ignore_errors=True)
     for ledger in Ledger.all_in(layout):
         ledger.clear()
     for entry in sorted(layout.state.iterdir(), key=lambda entry: entry == layout.plan):
@@ -62,6 +99,29 @@ def forget_dataset(layout: Layout) -> None:
             shutil.rmtree(entry)
         elif entry.stem != layout.lock.stem:
             entry.unlink()
+
+
+def _forget_jobs(layout: Layout, stage: str, parts: set[str | None]) -> None:
+    stems = {layout.artifact(stage, part).stem for part in parts}
+    if stems:
+        _remove(layout.stage_folder(stage), lambda name: name.lstrip(".").partition(".")[0] in stems)
+    for part in parts:
+        for path in (layout.log(stage, part), layout.key_file(stage, part), layout.job_lock(stage, part)):
+            path.unlink(missing_ok=True)
+
+
+def _read_artifact(path: Path) -> Artifact | None:
+    try:
+        return read_record(path, Artifact)
+    except (OSError, TrainreadyError):
+        return None
+
+
+def _has_files(folder: Path, sizes: dict[str, int]) -> bool:
+    try:
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except OSError:
+        return False
 
 
 def _remove(folder: Path, is_obsolete: Callable[[str], object]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from trainready._engine.ledger import Ledger
+from trainready._engine.records import PlannedPart
 from trainready._engine.run import Run
 from trainready._engine.stage import Stage
 from trainready._settings import Settings
@@ -35,6 +36,10 @@ class Job(Run):
         """The key without the stage's own settings, for a stage that caches single measurements."""
         self.scratch = self.layout.scratch(stage.name, part)
         """An empty folder on the results' file system, removed when the job ends."""
+        self.cache = self.layout.cache(stage.name)
+        """A folder that all of the stage's jobs share, and that outlives its keys. The stage makes and prunes it."""
+        self.is_forced = stage.name in self.plan.forced
+        """Whether the user asked for the work to be done again, so that nothing in `cache` may stand in for it."""
 
     @cached_property
     def settings(self) -> Settings:
@@ -49,13 +54,18 @@ class Job(Run):
         assert self.part_name is not None, f"{self.stage.name} is not a per-part stage"
         return self.load_part(self.part_name)
 
+    @cached_property
+    def share(self) -> PlannedPart:
+        """This job's own input, in a stage that has many jobs."""
+        return next(share for share in self.plan.jobs[self.stage.name] if share.name == self.part_name)
+
     def output(self, suffix: str) -> Path:
         """Where to write a side file, which later stages find with `side_file`."""
         return self.side_file(self.stage.name, suffix, self.part_name)
 
     def kept_measurement(self, name: str) -> Path:
         """A JSON file that outlives a change of the stage's own settings. `name` must spell out those it used."""
-        return self.layout.stage_folder(self.stage.name) / f"{self.lineage}.{name}.kept.json"
+        return self.cache / f"{self.lineage}.{name}.json"
 
     def publish(self, finished: Path, destination: Path) -> None:
         """Move a finished file or folder from `scratch` to its place among the results."""
@@ -63,6 +73,6 @@ class Job(Run):
 
     def say(self, message: str) -> None:
         """Tell both the user and the log."""
-        print(printable(message), file=self.console, flush=True)
+        print(printable(message, keep=""), file=self.console, flush=True)
         if self.console is not sys.stderr:
             print(message, file=sys.stderr, flush=True)

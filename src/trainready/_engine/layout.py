@@ -5,20 +5,10 @@ from pathlib import Path
 
 from trainready._sources.model import STATE_FOLDER
 
-PUBLISHED = (
-    "audit",
-    "clean",
-    "tfdata",
-    "demo",
-    "report.html",
-    "summary.json",
-    "summary.md",
-    "flagged.csv",
-    "dropped.csv",
-)
-"""What users read. Every file under these names is entered in a ledger before it is written."""
-
+REPORT_FILES = ("report.html", "summary.json", "summary.md", "flagged.csv")
 INTERNAL = ("stages", "logs")
+
+_ONLY_JOB = "result"
 
 
 @dataclass(frozen=True)
@@ -26,10 +16,9 @@ class Layout:
     root: Path
 
     @staticmethod
-    def of_artifact(path: Path) -> tuple["Layout", str, str, str | None]:
-        """The folder, stage, key and part that an artifact's path spells."""
-        key, _, part = path.stem.partition(".")
-        return Layout(path.absolute().parents[2]), path.parent.name, key, part or None
+    def of_artifact(path: Path) -> tuple["Layout", str, str | None]:
+        """The folder, stage and part that an artifact's path spells."""
+        return Layout(path.absolute().parents[2]), path.parent.name, None if path.stem == _ONLY_JOB else path.stem
 
     @property
     def state(self) -> Path:
@@ -46,11 +35,6 @@ class Layout:
     @property
     def dataset(self) -> Path:
         return self.state / "dataset.json"
-
-    @property
-    def closing_words(self) -> Path:
-        """The verdict as the terminal shows it, printed after Snakemake's own last line."""
-        return self.state / "verdict.txt"
 
     @property
     def demo(self) -> Path:
@@ -78,9 +62,15 @@ class Layout:
     def stage_folder(self, stage: str) -> Path:
         return self.root / "stages" / stage
 
-    def artifact(self, stage: str, key: str, part: str | None = None) -> Path:
-        """The key is in the name, so a result for other settings or inputs is never taken for this one."""
-        return self.stage_folder(stage) / (f"{key}.{part}.json" if part else f"{key}.json")
+    def artifact(self, stage: str, part: str | None = None) -> Path:
+        """A job's result. `part` names the job, in a stage that has many."""
+        return self.stage_folder(stage) / f"{part or _ONLY_JOB}.json"
+
+    def cache(self, stage: str) -> Path:
+        return self.stage_folder(stage) / "cache"
+
+    def key_file(self, stage: str, part: str | None = None) -> Path:
+        return self.state / "keys" / (f"{stage}.{part}" if part else stage)
 
     def log(self, stage: str, part: str | None = None) -> Path:
         return self.root / "logs" / (f"{stage}/{part}.log" if part else f"{stage}.log")

@@ -34,6 +34,8 @@ class Ledger:
             self._refuse_foreign(target)
         self._enter({self._name(target): file.stat().st_size for file, target in moves.items()})
         destination.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):
+            destination.rmdir()  # Snakemake makes the folder of each output before the job starts.
         if finished.is_file() or not os.path.lexists(destination):
             shutil.move(finished, destination)
             return

@@ -1,6 +1,7 @@
 """The versioned JSON records of a results folder."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from trainready._errors import TrainreadyError
 from trainready._findings import Finding
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Record(BaseModel):
@@ -22,6 +23,8 @@ class StageResult(Record):
     """What a stage returns. Each stage has its own subclass."""
 
     findings: list[Finding] = []
+    provisional: bool = False
+    """Shaped by a passing fault, such as a lack of memory. It serves this run, and the next one makes it again."""
 
 
 class Artifact(Record):
@@ -35,10 +38,14 @@ class Artifact(Record):
     """The largest resident set among the job's process and its children, in MiB."""
     environment: dict[str, Any] | None = None
     """`describe_environment()` of a measuring job, on the machine where it ran."""
+    side_files: dict[str, int] = {}
+    """The name and size of each file that the job left beside this one."""
     result: dict[str, Any]
 
 
 class PlannedPart(Record):
+    """The size of one job's input: a part of the source, or a share of a stage's work."""
+
     name: str
     split: str
     rows: int
@@ -49,7 +56,8 @@ class PlannedPart(Record):
 class Plan(Record):
     """What the latest run was asked to do."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
+    """Under version 1, the key was in each artifact's name."""
     version: str
     settings: dict[str, Any]
     source: str | None
@@ -59,13 +67,46 @@ class Plan(Record):
     """The key of every stage that the settings leave on."""
     lineages: dict[str, str]
     """Each key, computed without the stage's own settings."""
+    needs: dict[str, list[str]] = {}
+    """The stages whose files are each stage's inputs, in an order in which they can run."""
     parts: list[PlannedPart]
+    per_part: list[str] = ["scan", "repair"]
+    """The stages that have a job for each part."""
+    shares: dict[str, list[PlannedPart]] = {}
+    """The jobs of each stage that divides its work in a way of its own."""
+    forced: list[str] = []
+    """The stages that must do all of their work again, whatever they have kept."""
     packages: dict[str, str]
     """The versions of the libraries that the stages import."""
 
     @property
     def synthetic(self) -> bool:
         return self.source is None
+
+    @property
+    def jobs(self) -> dict[str, list[PlannedPart]]:
+        """The jobs of each stage that has many."""
+        return dict.fromkeys(self.per_part, self.parts) | self.shares
+
+    def job_names(self, stage: str) -> list[str | None]:
+        """None stands for a stage's only job."""
+        return [part.name for part in self.jobs[stage]] if stage in self.jobs else [None]
+
+    def with_needs(self, stages: Iterable[str]) -> list[str]:
+        """Those of these stages that are on, and all that they need, in running order."""
+        wanted = set(stages)
+        for name in reversed(self.needs):
+            if name in wanted:
+                wanted.update(self.needs[name])
+        return [name for name in self.needs if name in wanted]
+
+    def with_dependents(self, stages: Iterable[str]) -> list[str]:
+        """Those of these stages that are on, and all that need them, in running order."""
+        found = set(stages)
+        for name, needs in self.needs.items():
+            if found.intersection(needs):
+                found.add(name)
+        return [name for name in self.needs if name in found]
 
 
 Versioned = TypeVar("Versioned", Artifact, Plan)

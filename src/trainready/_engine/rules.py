@@ -1,188 +1,269 @@
-"""The values that the rules are written with: paths, inputs, threads and resources."""
+"""The values that the rules are written with: paths, key files, threads and resources."""
 
 import atexit
 import hashlib
 import json
 import os
 import sys
+import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
+
+from snakemake.io import local
 
 import trainready
-from trainready._engine import cluster, resources
+from trainready._engine import cluster, guard, resources
 from trainready._engine.launch import Launch, layout_for
 from trainready._engine.records import Plan, PlannedPart, read_record
 from trainready._engine.runner import explain
-from trainready._engine.targets import TARGETS
-from trainready._engine.terminal import quieten
+from trainready._engine.snakemake_internals import Invocation, stop
+from trainready._engine.stage import TARGETS, Stage
 from trainready._errors import TrainreadyError
 from trainready._settings.loading import load_settings, merge, read_config_file
-from trainready._stages.catalog import STAGES, upstream, with_upstream
-from trainready._text.phrases import printable
 
-_OFF = "off"
+_LONG_AGO = 10**9
+
+
+class Report(Protocol):
+    """The module that ends every run."""
+
+    def is_up_to_date(self, results: Path) -> bool: ...
+    def finish(self, results: Path) -> tuple[str, int]: ...
+
+
+@dataclass(frozen=True)
+class _InputFunction:
+    """An input whose files are known only once the data has been listed, and what it stands for until then."""
+
+    files: Callable[[Any], list[str]]
+    pattern: str | None = None
+    target: str | None = None
+
+    def __call__(self, wildcards: Any) -> list[str]:
+        return self.files(wildcards)
 
 
 class Rules:
-    """Made when the Snakefile is read. Nothing is written until Snakemake builds the jobs of a real run."""
+    """Made when the Snakefile is read, which checks the settings. The data is opened when Snakemake builds the jobs.
 
-    def __init__(self, workflow: Any, config: Mapping[str, Any], project: Path) -> None:
-        self._workflow = workflow
-        self._scripts = project / "scripts"
+    Nothing is downloaded or written unless jobs are to run.
+    """
+
+    def __init__(
+        self,
+        workflow: Any,
+        config: Mapping[str, Any],
+        project: Path,
+        stages: Mapping[str, Stage],
+        demo_parts: list[PlannedPart],
+        report: Report,
+    ) -> None:
+        self._snakemake = Invocation(workflow)
+        self._project, self._stages, self._demo_parts, self._report = project, stages, demo_parts, report
         self.conda = str(project / "envs" / "conda.yaml")
-        self._uses_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
-        self._launch: Launch | None = None
-        self._has_begun = False
-        self._requested: set[str] = set()
+        self._key_files: dict[Path, list[str]] = {}
+        self._wanted: set[tuple[str, str | None]] = set()
         with _stopping_plainly():
             given = merge(config, json.loads(os.environ.get("TRAINREADY_OVERRIDES", "{}")))
             self.settings = load_settings(merge(read_config_file(project / "config" / "config.yaml"), given))
             self.layout = layout_for(self.settings)
-            if workflow.is_main_process:
-                environment = hashlib.sha256(Path(self.conda).read_bytes()).hexdigest() if self._uses_conda else ""
-                self._launch = Launch(self.settings, environment)
-            # A job on a compute node has no network, and must not list the data again.
-            self._plan = self._launch.plan if self._launch else read_record(self.layout.plan, Plan)
-        self._parts = {part.name: part for part in self._plan.parts}
-        self._total_bytes = sum(part.bytes for part in self._plan.parts)
+            guard.check_path(self.layout.root)
 
-    # Snakemake does not track a param that is a function of `output`, so a moved interpreter reruns nothing.
-    def job_command(self, wildcards: Any, output: Any, threads: int) -> list[str]:
-        return self._command("job.py", output.artifact, threads)
+    def results(self, name: str | Path) -> str:
+        """A path in the results folder, spelt as the setting is, which is how a user asks for it."""
+        # The jobs write where the setting says, so a module's `prefix` must leave the path alone.
+        return local(str(Path(self.settings.results, name)))
 
-    def summary_command(self, wildcards: Any, output: Any) -> list[str]:
-        return self._command("summary.py", self.layout.root)
+    def every(self, pattern: str) -> _InputFunction:
+        """The input that is this output, with `{part}` in its name, of each of a stage's jobs."""
+        stage = Path(pattern).parent.name
+        return _InputFunction(
+            lambda _: [local(pattern.format(part=part.name)) for part in self._plan.jobs[stage]], pattern=pattern
+        )
 
-    @property
-    def summary_log(self) -> str:
-        return str(self.layout.log("summary"))
+    def target(self, *names: str) -> _InputFunction:
+        """The input that is the artifact of each stage of these targets. The last is the rule's own."""
 
-    def artifact(self, stage: str, part: str = "{part}") -> str:
-        key = self._plan.keys.get(stage, _OFF)
-        return str(self.layout.artifact(stage, key, part if STAGES[stage].per_part else None))
-
-    def log(self, stage: str) -> str:
-        return str(self.layout.log(stage, "{part}" if STAGES[stage].per_part else None))
-
-    def inputs(self, stage: str) -> Callable[[Any], dict[str, list[str]]]:
-        """The artifacts that a stage declares that it needs, named by their stages."""
-
-        def of_job(wildcards: Any) -> dict[str, list[str]]:
-            self._begin()
-            if stage not in self._plan.keys:
-                _stop(f"The {stage} stage is off with these settings. Name one of the targets: {', '.join(TARGETS)}.")
-            return {
-                need: [self.artifact(need, part.name) for part in self._parts_of(wildcards)]
-                if STAGES[need].per_part
-                else [self.artifact(need)]
-                for need in upstream(stage, self.settings)
-            }
-
-        return of_job
-
-    def target(self, name: str) -> Callable[[Any], list[str]]:
         def artifacts(wildcards: Any) -> list[str]:
-            self._begin()
-            stages = with_upstream(TARGETS[name], self.settings)
-            paths = [self.artifact(stage) for stage in stages if not STAGES[stage].per_part]
-            self._requested.update(paths)
-            return paths
+            stages = [name for name in self._plan.keys if self._stages[name].target in names]
+            return [self._spelt(self.layout.artifact(name)) for name in stages if name not in self._plan.jobs]
 
-        return artifacts
+        return _InputFunction(artifacts, target=names[-1] if len(names) < len(TARGETS) - 1 else None)
+
+    def key(self, stage: str) -> _InputFunction:
+        """The input through which Snakemake learns that a job's settings, code or data have changed."""
+
+        def key_file(wildcards: Any) -> list[str]:
+            part = wildcards.get("part")
+            if stage not in self._plan.keys:
+                stop(f"The {stage} stage is off with these settings. Name one of the targets: {', '.join(TARGETS)}.")
+            self._wanted.add((stage, part))
+            return self._key_file(stage, part, lambda launch: launch.is_current(stage, part))
+
+        return _InputFunction(key_file)
+
+    def report_key(self, wildcards: Any) -> list[str]:
+        def is_current(launch: Launch) -> bool:
+            return launch.stored_plan() == launch.plan and self._report.is_up_to_date(self.layout.root)
+
+        return self._key_file("summary", None, is_current)
 
     def threads(self, stage: str) -> Callable[[Any], int]:
-        return lambda wildcards: self._threads(stage, wildcards)
+        return lambda wildcards: self._threads(self._stages[stage], wildcards)
 
-    def resources(self, stage: str) -> dict[str, Any]:
+    def resources(self, name: str) -> dict[str, Any]:
+        stage = self._stages[name]
+
         def memory_mb(wildcards: Any, attempt: int) -> int:
-            need = resources.memory_mb(
-                stage, self._parts_of(wildcards), self._threads(stage, wildcards), attempt, self.settings
+            parts, threads = self._parts_of(stage, wildcards), self._threads(stage, wildcards)
+            return int(
+                min(resources.memory_mb(stage, parts, threads, attempt, self.settings), self._node(stage).memory_mb)
             )
-            return int(min(need, self._node(stage).memory_mb))
 
         def runtime(wildcards: Any, attempt: int) -> int:
-            return resources.runtime_minutes(
-                stage, self._parts_of(wildcards), self._threads(stage, wildcards), attempt, self.settings
-            )
+            parts, threads = self._parts_of(stage, wildcards), self._threads(stage, wildcards)
+            return resources.runtime_minutes(stage, parts, threads, attempt, self.settings)
 
         return {"mem_mb": memory_mb, "runtime": runtime, **resources.placement(stage, self.settings)}
 
-    @property
-    def _on_cluster(self) -> bool:
-        return bool(self._workflow.non_local_exec or not self._workflow.is_main_process)
+    # Snakemake does not track a param that is a function of `output`, so a moved interpreter reruns nothing.
+    def job_command(self, wildcards: Any, output: Any, threads: int) -> list[str]:
+        return self._command("job.py", Path(output.result).absolute(), threads)
 
-    def _parts_of(self, wildcards: Any) -> list[PlannedPart]:
-        part = wildcards.get("part")
-        return [self._parts[part]] if part else self._plan.parts
+    def report_command(self, wildcards: Any, output: Any) -> list[str]:
+        return self._command("summary.py", self.layout.root)
 
-    def _node(self, stage: str) -> cluster.Node:
-        if not self._on_cluster:
+    def launch(self, may_download: bool = True) -> Launch:
+        """Plan the run. Each stage needs the stages whose outputs are its rule's inputs."""
+        rules = list(self._snakemake.rules())
+        folder = Path(self.results("stages"))
+        stage_of = {
+            output: Path(artifact).parent.name
+            for rule in rules
+            for artifact in rule.outputs
+            if Path(artifact).parent.parent == folder and Path(artifact).parent.name in self._stages
+            for output in rule.outputs
+        }
+        needs: dict[str, set[str]] = {}
+        forced: set[str] = set()
+        for rule in rules:
+            own = {stage_of[output] for output in rule.outputs if output in stage_of}
+            paths = [getattr(item, "pattern", item) for item in rule.inputs]
+            needs |= {stage: {stage_of[path] for path in paths if path in stage_of} for stage in own}
+            if rule.is_forced:
+                targets = {item.target for item in rule.inputs if isinstance(item, _InputFunction)}
+                forced |= own | {name for name, stage in self._stages.items() if stage.target in targets}
+        environment = hashlib.sha256(Path(self.conda).read_bytes()).hexdigest() if self._snakemake.uses_conda else ""
+        return Launch(self.settings, self._stages, needs, self._demo_parts, forced, environment, may_download)
+
+    @cached_property
+    def _launch(self) -> Launch | None:
+        """None in a cluster's job, which has no network and must not list the data again."""
+        if not self._snakemake.is_main_process:
+            return None
+        with _stopping_plainly():
+            launch = self.launch(may_download=self._snakemake.runs_jobs)
+            # An input function is the one hook that runs after Snakemake knows whether this is a dry run, before it
+            # looks at any output, and also in a module.
+            if self._snakemake.runs_jobs:
+                self._begin(launch)
+        return launch
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return self._launch.plan if self._launch else read_record(self.layout.plan, Plan)
+
+    @cached_property
+    def _sizes(self) -> dict[str, tuple[dict[str, PlannedPart], int]]:
+        """The jobs of each stage that has many, by name, and the bytes of them all."""
+        return {
+            stage: ({part.name: part for part in parts}, sum(part.bytes for part in parts))
+            for stage, parts in self._plan.jobs.items()
+        }
+
+    def _spelt(self, path: Path) -> str:
+        return self.results(path.relative_to(self.layout.root))
+
+    def _key_file(self, stage: str, part: str | None, is_current: Callable[[Launch], bool]) -> list[str]:
+        """A file that is newer than the job's outputs if they are to be made again, and otherwise older than any."""
+        path = self.layout.key_file(stage, part)
+        if path not in self._key_files:
+            files = [self._spelt(path)]
+            if self._launch:
+                is_dated_back = path.is_file() and path.stat().st_mtime == _LONG_AGO
+                is_kept = is_current(self._launch)
+                if not self._snakemake.runs_jobs:
+                    files = files * is_dated_back if is_kept else [self._outdated.name]
+                elif not (is_kept and is_dated_back):
+                    # Snakemake passes over a newer input whose content it has seen before, so the time goes in too.
+                    path.write_text(f"{self._plan.keys.get(stage, '')} {time.time_ns()}\n")
+                    os.utime(path, (_LONG_AGO, _LONG_AGO) if is_kept else None)
+            self._key_files[path] = files
+        return self._key_files[path]
+
+    @cached_property
+    def _outdated(self) -> Any:
+        """Stands for the key files in a dry run, which may not write in the results folder."""
+        return tempfile.NamedTemporaryFile(prefix="trainready-new-key-")
+
+    def _parts_of(self, stage: Stage, wildcards: Any) -> list[PlannedPart]:
+        return [self._sizes[stage.name][0][wildcards.part]] if stage.has_many_jobs else self._plan.parts
+
+    def _node(self, stage: Stage) -> cluster.Node:
+        if not self._snakemake.on_cluster:
             return cluster.Node()
         return cluster.largest_node(self.settings.partition_for(resources.gpus_for(stage, self.settings)))
 
-    def _threads(self, stage: str, wildcards: Any) -> int:
-        cores = self._workflow.resource_settings.cores or 1
-        if self._on_cluster:
-            cores = int(min(self.settings.slurm_cpus, self._node(stage).cpus))
-        return resources.threads_for(stage, self._parts_of(wildcards), self._total_bytes, cores, self._on_cluster)
+    def _threads(self, stage: Stage, wildcards: Any) -> int:
+        on_cluster = self._snakemake.on_cluster
+        cores = int(min(self.settings.slurm_cpus, self._node(stage).cpus)) if on_cluster else self._snakemake.cores
+        parts = self._parts_of(stage, wildcards)
+        total = self._sizes[stage.name][1] if stage.has_many_jobs else sum(part.bytes for part in parts)
+        return resources.threads_for(stage, parts, total, cores, on_cluster)
 
     def _command(self, script: str, *arguments: object) -> list[str]:
-        python = ["env", f"PYTHONPATH={self._package_link.parent}", "python"] if self._uses_conda else [sys.executable]
-        return [*python, str(self._scripts / script), *map(str, arguments)]
+        python = [sys.executable]
+        if self._snakemake.uses_conda:
+            python = ["env", f"PYTHONPATH={self._package_link.parent}", "python"]
+        return [*python, str(self._project / "scripts" / script), *map(str, arguments)]
 
     @property
     def _package_link(self) -> Path:
         """A conda environment has the libraries but not this package, which it finds through this link."""
         return self.layout.state / "python" / "trainready"
 
-    def _begin(self) -> None:
-        # Input functions are the one hook that runs after Snakemake knows whether this is a dry run, before it looks
-        # at any output, and also in a module.
-        workflow = self._workflow
-        if self._has_begun or self._launch is None or workflow.executor_plugin is None or workflow.dryrun:
-            return
-        self._has_begun = True
-        with _stopping_plainly():
-            if self._on_cluster:
-                cluster.check_partitions(self.settings)
-            try:
-                self._launch.begin()
-            except OSError as error:
-                raise TrainreadyError(explain(error, self.layout)) from error
-        if self._uses_conda:
+    def _begin(self, launch: Launch) -> None:
+        if self._snakemake.on_cluster:
+            cluster.check_partitions(self.settings)
+        else:
+            self._snakemake.lift_default_job_rate()
+        try:
+            launch.begin()
+        except OSError as error:
+            raise TrainreadyError(explain(error, self.layout)) from error
+        if self._snakemake.uses_conda:
             self._package_link.parent.mkdir(exist_ok=True)
             self._package_link.unlink(missing_ok=True)
             self._package_link.symlink_to(Path(trainready.__file__).parent)
-        if not workflow.output_settings.verbose:
-            from snakemake.logging import logger
-
-            quieten(logger, self._on_cluster)
-        if not self._on_cluster:
-            _lift_default_job_rate(workflow.scheduling_settings)
-        atexit.register(self._end, self._launch)
+        self._snakemake.quieten()
+        # `onsuccess` is skipped when there is nothing to do, and neither it nor `onerror` is taken from a module.
+        atexit.register(self._end, launch)
 
     def _end(self, launch: Launch) -> None:
-        """Print the verdict last."""
-        words = self.layout.closing_words
-        # A failed job keeps the summary from running, and with several targets one's summary may have run early.
-        if not words.exists() or len(self._workflow.dag_settings.targets) > 1:
-            from trainready._engine.finish import finish
-
-            finish(self.layout.root)
-        if words.exists():
-            is_complete = all(map(os.path.exists, self._requested))
-            unfinished = "" if is_complete else "The run did not finish. This is the report of the stages that did.\n"
-            print(f"\n{unfinished}{words.read_text(encoding='utf-8')}", flush=True)
+        """Bring the report up to date, whichever files were asked for and whatever failed, and print the verdict."""
+        verdict, status = self._report.finish(self.layout.root)
+        if not all(self.layout.artifact(*job).exists() for job in self._wanted):
+            print("\nThe run did not finish. This is the report of the stages that did.", end="")
+        print(f"\n{verdict}", flush=True)
         launch.end()
-
-
-def _lift_default_job_rate(scheduling: Any) -> None:
-    """Local jobs never start that fast, and the limit's timer keeps Snakemake alive for a second after the last."""
-    limit = scheduling.max_jobs_per_timespan
-    if limit and limit.max_jobs >= 100 * limit.timespan:
-        scheduling.max_jobs_per_timespan = None
+        # `fail_on` can't be a rule's failure, as Snakemake would delete the report that it had just written.
+        if status:
+            os._exit(status)
 
 
 @contextmanager
@@ -190,10 +271,4 @@ def _stopping_plainly() -> Iterator[None]:
     try:
         yield
     except TrainreadyError as error:
-        _stop(str(error))
-
-
-def _stop(message: str) -> None:
-    # Snakemake would wrap any exception, SystemExit too, in a traceback through the Snakefile.
-    print(f"Error: {printable(message)}", file=sys.stderr, flush=True)
-    os._exit(1)
+        stop(str(error))

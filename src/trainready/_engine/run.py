@@ -15,7 +15,7 @@ Result = TypeVar("Result", bound=StageResult)
 
 
 class Run:
-    """The settings, dataset and artifacts of the latest run. Artifacts of other keys are invisible."""
+    """The settings, dataset and artifacts of the latest run. Artifacts with other keys are invisible."""
 
     def __init__(self, results: str | Path) -> None:
         self.layout = Layout(Path(results).expanduser().absolute())
@@ -52,14 +52,18 @@ class Run:
 
     def side_file(self, stage: str, suffix: str, part: str | None = None) -> Path:
         """A file that lives and dies with a stage's artifact, such as its `.parquet` table."""
-        return self.layout.artifact(stage, self.plan.keys[stage], part).with_suffix(suffix)
+        stem = part
+        if self.plan.format_version == 1:
+            stem = ".".join(filter(None, (self.plan.keys[stage], part)))
+        return self.layout.artifact(stage, stem).with_suffix(suffix)
 
     def artifact(self, stage: str, part: str | None = None) -> Artifact | None:
         """None if the stage is off, has failed or has not run for today's settings and inputs."""
         if not self.is_on(stage):
             return None
-        path = self.layout.artifact(stage, self.plan.keys[stage], part)
-        return read_record(path, Artifact) if path.is_file() else None
+        path = self.side_file(stage, ".json", part)
+        artifact = read_record(path, Artifact) if path.is_file() else None
+        return artifact if artifact and artifact.key == self.plan.keys[stage] else None
 
     def optional_result(self, stage: str, model: type[Result], part: str | None = None) -> Result | None:
         artifact = self.artifact(stage, part)

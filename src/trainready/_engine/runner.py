@@ -10,31 +10,31 @@ import signal
 import sys
 import time
 import traceback
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
-from trainready._engine.housekeeping import remove_artifacts
+from trainready._engine.housekeeping import job_files, remove_job_files
 from trainready._engine.job import Job
 from trainready._engine.layout import Layout
 from trainready._engine.ledger import Ledger
 from trainready._engine.locks import job_lock
-from trainready._engine.records import Artifact
+from trainready._engine.records import Artifact, StageResult
+from trainready._engine.run import Run
+from trainready._engine.stage import Stage
 from trainready._errors import TrainreadyError
-from trainready._settings import Settings
-from trainready._stages.catalog import STAGES
-from trainready._system.files import atomic_path, write_if_changed
+from trainready._system.files import write_if_changed
 from trainready._system.machine import usable_cores
 from trainready._system.processes import do_without_pandas
-from trainready._text.phrases import MIB, duration
+from trainready._text.phrases import MIB, duration, printable
 
 _INTERRUPTED = 130
-_WITHOUT_PANDAS = ("demo", "inspect", "scan", "audit", "repair", "assemble", "pack")
 
 
-def run_job(artifact: Path, threads: int) -> int:
+def run_job(stages: Mapping[str, Stage], artifact: Path, threads: int) -> int:
     """Make the artifact at this path, whose name says which stage and part it is for. Returns the exit status."""
-    layout, name, key, part = Layout.of_artifact(artifact)
+    layout, name, part = Layout.of_artifact(artifact)
     title = f"{name} {part}" if part else name
     threads = min(threads, usable_cores())
     os.environ["OMP_NUM_THREADS"] = str(threads)
@@ -43,13 +43,14 @@ def run_job(artifact: Path, threads: int) -> int:
     try:
         with job_lock(layout.job_lock(name, part)):
             console = _log_to(layout.log(name, part))
-            job = Job(layout.root, STAGES[name], part, threads, console)
-            if job.key != key:
-                print(f"{title}: a later run has changed the plan, so this job is dropped.", file=console)
+            run = Run(layout.root)
+            if not _is_due(run, name, part):
+                print(f"{title}: its inputs are not those that the latest run plans, so it is dropped.", file=console)
                 return 1
+            job = Job(layout.root, stages[name], part, threads, console)
             # Stands unless the job ends by itself: it is all that a job killed for memory leaves.
             _note_failure(layout, name, part, "The job was killed, most likely for lack of memory or time.")
-            seconds = _run_stage(job, artifact)
+            seconds = _run_stage(job)
             layout.failure(name, part).unlink(missing_ok=True)
     except KeyboardInterrupt:
         _note_failure(layout, name, part, "The job was interrupted. Run the same command again to finish.")
@@ -59,7 +60,7 @@ def run_job(artifact: Path, threads: int) -> int:
             traceback.print_exc()
         message = explain(error, layout, layout.log(name, part))
         _note_failure(layout, name, part, message)
-        print(f"{title} failed: {message}", file=console, flush=True)
+        print(f"{title} failed: {printable(message, keep='')}", file=console, flush=True)
         return 1
     job.say(f"{title}: done in {duration(seconds)}")
     return 0
@@ -73,51 +74,68 @@ def explain(error: Exception, layout: Layout, log: Path | None = None) -> str:
     return f"{type(error).__name__}: {error}." + (f" The traceback is in {log}." if log else "")
 
 
-def _run_stage(job: Job, artifact: Path) -> float:
-    stage = job.stage
+def _is_due(run: Run, stage: str, part: str | None) -> bool:
+    """A job that waited in a queue can start after a later run has changed the plan."""
+    plan = run.plan
+    if not run.is_on(stage) or part not in plan.job_names(stage):
+        return False
+    # Of a stage with many jobs, its first stands for all, or else each of many jobs would read each of many artifacts.
+    same_part = stage in plan.per_part
+    jobs = (
+        (need, part if same_part and need in plan.per_part else name)
+        for need in plan.needs[stage]
+        for name in plan.job_names(need)[:1]
+    )
+    return all(run.artifact(*job) for job in jobs)
+
+
+def _run_stage(job: Job) -> float:
+    stage, layout = job.stage, job.layout
     started = time.perf_counter()
-    # Measurements are small and publish nothing, so those of other settings are kept for a return to them.
-    if not stage.measures:
-        remove_artifacts(job.layout, stage.name, job.part_name)
-    for name in _off_below(job):
-        remove_artifacts(job.layout, name)
-        Ledger(job.layout, name).clear()
-    Ledger(job.layout, stage.name).clear()
-    shutil.rmtree(job.scratch, ignore_errors=True)
-    job.scratch.mkdir(parents=True)
-    artifact.parent.mkdir(parents=True, exist_ok=True)
-    if stage.name in _WITHOUT_PANDAS:
-        do_without_pandas()
-    try:
-        result = importlib.import_module(stage.module).run(job)
-    finally:
-        shutil.rmtree(job.scratch, ignore_errors=True)
+    remove_job_files(layout, stage.name, job.part_name)
+    Ledger(layout, stage.name).clear()
+    path = layout.artifact(stage.name, job.part_name)
+    # A measurement is small and publishes nothing, so it is kept for a return to its settings.
+    kept = job.kept_measurement(job.key)
+    if stage.measures and job.is_forced:
+        shutil.rmtree(job.cache, ignore_errors=True)
+    if stage.measures and kept.is_file():
+        write_if_changed(path, kept.read_bytes())
+        return time.perf_counter() - started
+    result = _call(job)
     environment = None
     if stage.measures:
         from trainready._system.environment import record_environment
 
         environment = record_environment(job.plan.settings["device"] if stage.uses_device else None)
     seconds = time.perf_counter() - started
-    record = Artifact(
+    artifact = Artifact(
         stage=stage.name,
         key=job.key,
         seconds=round(seconds, 3),
         peak_memory_mb=round(_peak_memory() / MIB, 1),
         environment=environment,
+        side_files={file.name: file.stat().st_size for file in job_files(layout, stage.name, job.part_name)},
         result=result.model_dump(mode="json"),
     )
-    with atomic_path(artifact) as partial:
-        partial.write_text(record.model_dump_json(indent=1), encoding="utf-8")
+    for place in (path, kept) if stage.measures and not result.provisional else (path,):
+        write_if_changed(place, artifact.model_dump_json(indent=1).encode())
     return seconds
 
 
-def _off_below(job: Job) -> list[str]:
-    """The stages that are off, and whose files would be stale beside this stage's new ones."""
-    settings = Settings.model_validate(job.plan.settings)
-    names = [
-        name for name, stage in STAGES.items() if not job.is_on(name) and job.stage.name in stage.upstream(settings)
-    ]
-    return [name for name in names if job.layout.ledger(name).exists()]
+def _call(job: Job) -> StageResult:
+    shutil.rmtree(job.scratch, ignore_errors=True)
+    for folder in (job.scratch, job.layout.stage_folder(job.stage.name)):
+        folder.mkdir(parents=True, exist_ok=True)
+    if job.stage.without_pandas:
+        do_without_pandas()
+    try:
+        return importlib.import_module(job.stage.module).run(job)
+    finally:
+        shutil.rmtree(job.scratch, ignore_errors=True)
+        for name in job.stage.publishes:
+            with suppress(OSError):
+                (job.layout.root / name).rmdir()  # Snakemake made it, and a failure left it empty.
 
 
 def _log_to(log: Path) -> TextIO:

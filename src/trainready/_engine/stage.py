@@ -1,33 +1,63 @@
-"""How a stage declares itself. The workflow derives its cache key and its inputs from this."""
+"""How a stage declares itself. What it needs of other stages is declared by its rule's inputs, in workflow/rules/."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, get_args
 
-from trainready._settings import Settings
+if TYPE_CHECKING:
+    from trainready._engine.records import PlannedPart
+    from trainready._settings import Settings
+
+Target = Literal["inspect", "audit", "convert", "memory", "batching"]
+TARGETS: tuple[str, ...] = (*get_args(Target), "all")
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one job asks of a cluster. Too little costs a retry and too much only a place in the queue: be generous."""
+
+    base_mb: int = 1000
+    mb_per_thread: int = 0
+    mb_per_million_rows: int = 0
+    base_minutes: int = 10
+    minutes_per_gib: float = 0
+    reads_source: bool = False
+    is_parallel: bool = False
+
+
+MEASURING = Cost(4000, mb_per_thread=1000, mb_per_million_rows=500, base_minutes=30, minutes_per_gib=0.5)
 
 
 @dataclass(frozen=True)
 class Stage:
     name: str
     module: str
-    """Holds `run(job: Job) -> StageResult`. Its code, and all that it imports, is part of the key."""
+    """Holds `run(job: Job) -> YourResult`. All the code that `run` reaches is part of the key."""
+    target: Target
+    """The target that asks for it, and the section of the report that speaks for it."""
     settings: tuple[str, ...] = ()
     """The settings in its key. The job can read no others."""
-    needs: Sequence[str] | Callable[[Settings], Sequence[str]] = ()
-    """The stages whose results it reads."""
-    is_on: Callable[[Settings], bool] = lambda settings: True
+    cost: Cost = Cost()
+    publishes: tuple[str, ...] = ()
+    """The files and folders that it puts at the top of the results folder."""
+    is_on: Callable[["Settings"], bool] = lambda settings: True
     per_part: bool = False
-    """One job for each part, which must depend on that part alone."""
+    """One job for each part of the source, which must depend on that part alone."""
+    shares: Callable[["Settings", Sequence["PlannedPart"]], Sequence["PlannedPart"]] | None = None
+    """Divides its work into jobs, given the source's parts. Each job's key covers the whole dataset."""
     measures: bool = False
     """Runs alone, records its environment, and has `timing_tag` and the partition in its key."""
     uses_device: bool = False
-    """Asks SLURM for a GPU when one is configured, and has the GPU type in its key."""
-    also_runs: tuple[str, ...] = ()
-    """Modules that it starts by name in another process, and so does not import."""
+    """Asks SLURM for a GPU when one is configured. If it measures, the GPU type is in its key."""
+    without_pandas: bool = False
+    """Starts a fifth of a second sooner. Only for a stage in which no library or user's code needs pandas."""
     user_code: tuple[str, ...] = ()
     """Settings that may name a user's `module:function`, whose source is then part of the key."""
-    check: Callable[[Settings], None] | None = None
+    state: Callable[["Settings"], object] | None = None
+    """Gives a JSON value for the key, such as the digest of a file that a setting names."""
+    check: Callable[["Settings"], None] | None = None
     """A quick test before any job, which raises SettingsError. It imports nothing heavy."""
 
-    def upstream(self, settings: Settings) -> Sequence[str]:
-        return self.needs(settings) if callable(self.needs) else self.needs
+    @property
+    def has_many_jobs(self) -> bool:
+        return self.per_part or self.shares is not None

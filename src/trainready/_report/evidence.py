@@ -1,10 +1,11 @@
 """Everything that the report may speak of: the results of the stages that finished."""
 
 from trainready._engine.run import Run
+from trainready._engine.stage import Target
 from trainready._report.outcomes import Outcome, read_outcome
 from trainready._stages.audit.result import AuditResult
 from trainready._stages.batching.result import DeviceResult, LoadersResult, ModelResult, RecommendResult, TrainingResult
-from trainready._stages.catalog import STAGES, upstream
+from trainready._stages.catalog import STAGES
 from trainready._stages.convert.result import AssembleResult, PackResult, VerifyResult
 from trainready._stages.inspect.result import InspectResult
 from trainready._stages.memory.result import LoaderMemoryResult, MemoryFitResult, ModelMemoryResult
@@ -39,9 +40,12 @@ class Evidence:
         result = self.audit or self.assemble or self.inspect
         return result.classes if result else []
 
+    def stages_of(self, target: Target) -> list[str]:
+        return [name for name, stage in STAGES.items() if stage.target == target]
+
     def failed_before(self, stage: str) -> Outcome | None:
         """The first failed stage among this one and all that it needs."""
         outcome = self.outcomes[stage]
         if outcome.state != "not_run":
             return outcome if outcome.state == "failed" else None
-        return next(filter(None, map(self.failed_before, upstream(stage, self.run.settings))), None)
+        return next(filter(None, map(self.failed_before, self.run.plan.needs.get(stage, ()))), None)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from trainready._engine.layout import Layout
+from trainready._engine.layout import INTERNAL, Layout
 from trainready._system.files import write_if_changed
 
 _PACKAGE = Path(__file__).parent
@@ -24,10 +24,10 @@ class Freshness:
             self._stamps = {}
 
     def holds(self, output: Path, inputs: str) -> bool:
-        return self._stamps.get(output.name) == _digest([inputs, _status(output)])
+        return self._stamps.get(output.name) == _stamp(output, inputs)
 
     def record(self, outputs: dict[Path, str]) -> None:
-        stamps = {output.name: _digest([inputs, _status(output)]) for output, inputs in outputs.items()}
+        stamps = {output.name: _stamp(output, inputs) for output, inputs in outputs.items()}
         write_if_changed(self._path, json.dumps({"format_version": 1, "stamps": stamps}).encode())
 
 
@@ -35,7 +35,7 @@ def stamp_of_run(layout: Layout) -> str:
     """Changes with the plan, any artifact, failure or published folder, and the report's own code."""
     folders = (layout.stage_folder("any").parent, layout.failure("any").parent)
     files = [file for folder in folders for file in _files_in(folder)]
-    published = [str(path.exists()) for path in (layout.images_table, layout.clean, layout.tfdata)]
+    published = sorted(path.name for path in layout.root.iterdir() if path.is_dir() and path.name not in INTERNAL)
     code = [*_files_in(_PACKAGE), *(_PACKAGE.parent / name for name in _SHARED_CODE)]
     return _digest([layout.plan.read_bytes(), *map(_status, files), *published, *map(Path.read_bytes, code)])
 
@@ -46,9 +46,14 @@ def stamp_of_flagged(layout: Layout, audit_key: str) -> str:
     return _digest([audit_key, _status(layout.images_table), *map(Path.read_bytes, code)])
 
 
+def _stamp(output: Path, inputs: str) -> str:
+    # Not the file's time, which Snakemake sets after the job that wrote it.
+    return _digest([inputs, str(output.stat().st_size) if output.exists() else ""])
+
+
 def _files_in(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if name != "__pycache__")
+        folders[:] = sorted(name for name in folders if name not in ("__pycache__", "cache"))
         yield from (Path(parent, name) for name in sorted(names))
 
 

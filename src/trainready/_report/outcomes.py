@@ -41,7 +41,7 @@ class Outcome:
 def read_outcome(run: Run, stage: Stage) -> Outcome:
     if not run.is_on(stage.name):
         return Outcome(stage, "off", [], [])
-    jobs: list[str | None] = [part.name for part in run.plan.parts] if stage.per_part else [None]
+    jobs = run.plan.job_names(stage.name)
     artifacts, failures = [], []
     for part in jobs:
         # A job that failed and then passed on a retry has both, and its artifact is what counts.

@@ -13,7 +13,7 @@ _WIDTH = 100
 _GLUE = "\0"
 
 
-def closing_words(summary: Summary, results: Path) -> str:
+def verdict_text(summary: Summary, results: Path) -> str:
     """The verdict, the top findings and the report's path, as plain text."""
     blocks = [[f"Verdict: {summary.verdict.upper()}. {summary.headline}.", _wrapped(summary.explanation)]]
     if summary.synthetic:

@@ -16,8 +16,6 @@ from trainready._text.phrases import counted, listed
 NOT_AUDITED = "not_audited"
 _STAGE_FAILED = "stage_failed"
 _HARM = {"fail": 0, "warn": 1, "info": 2}
-_PUBLISHERS = {"audit": ("audit", "audit"), "clean": ("assemble", "convert"), "tfdata": ("pack", "convert")}
-"""Each folder that users read, with the stage and the target that write it."""
 
 
 class Judgement(NamedTuple):
@@ -76,7 +74,7 @@ def _own_findings(outcome: Outcome) -> Iterator[Finding]:
     by_id: dict[tuple[str, str], list[Finding]] = {}
     for artifact in outcome.artifacts:
         findings = StageResult.model_validate(artifact.result).findings
-        if not outcome.stage.per_part:
+        if not outcome.stage.has_many_jobs:
             yield from findings
             return
         for finding in findings:
@@ -89,7 +87,7 @@ def _own_findings(outcome: Outcome) -> Iterator[Finding]:
 
 def _failure(outcome: Outcome) -> Finding:
     first, count = outcome.failures[0], len(outcome.failures)
-    where = f" on {counted(count, 'part')} of the data" if outcome.stage.per_part else ""
+    where = f" on {counted(count, 'part')} of the data" if outcome.stage.has_many_jobs else ""
     return Finding(
         _STAGE_FAILED,
         "fail",
@@ -109,12 +107,10 @@ def _unaudited(evidence: Evidence) -> Iterator[Finding]:
 
 def _leftovers(evidence: Evidence) -> Iterator[Finding]:
     layout = evidence.run.layout
-    for folder, (stage, target) in _PUBLISHERS.items():
-        state = evidence.outcomes[stage].state
-        if state == "done":
-            continue
-        files = [name for name in Ledger(layout, stage).files if name.startswith(f"{folder}/")]
-        if any((layout.root / name).exists() for name in files):
+    for name, outcome in evidence.outcomes.items():
+        state, target = outcome.state, outcome.stage.target
+        files = [] if state == "done" or name == "demo" else Ledger(layout, name).files
+        for folder in sorted({file.split("/")[0] for file in files if "/" in file and (layout.root / file).exists()}):
             origin = "a job that failed" if state == "failed" else "other settings, inputs or code"
             way_out = "Add it to `formats`" if state == "off" else f"Run the `{target}` target"
             yield Finding(

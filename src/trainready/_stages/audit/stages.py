@@ -1,8 +1,24 @@
 """The audit's stages."""
 
-from trainready._engine.stage import Stage
+from trainready._engine.stage import Cost, Stage
 
 STAGES = (
-    Stage("scan", "trainready._stages.audit.scan", settings=("max_image_pixels", "decode_timeout"), per_part=True),
-    Stage("audit", "trainready._stages.audit.audit", settings=("thresholds", "image_size"), needs=("scan",)),
+    Stage(
+        "scan",
+        "trainready._stages.audit.scan",
+        "audit",
+        settings=("max_image_pixels", "decode_timeout"),
+        cost=Cost(600, mb_per_thread=400, minutes_per_gib=10, reads_source=True, is_parallel=True),
+        per_part=True,
+        without_pandas=True,
+    ),
+    Stage(
+        "audit",
+        "trainready._stages.audit.audit",
+        "audit",
+        settings=("thresholds", "image_size"),
+        cost=Cost(mb_per_million_rows=5000, minutes_per_gib=0.5, reads_source=True, is_parallel=True),
+        publishes=("audit",),
+        without_pandas=True,
+    ),
 )

@@ -1,6 +1,8 @@
 """The batching stages."""
 
-from trainready._engine.stage import Stage
+from pathlib import Path
+
+from trainready._engine.stage import MEASURING, Stage
 from trainready._settings import Settings
 from trainready._settings.batching import TRANSFORM_PRESETS
 from trainready._system.user_code import source_of
@@ -20,8 +22,9 @@ STAGES = (
     Stage(
         "time_loaders",
         f"{_PACKAGE}.time_loaders",
+        "batching",
         settings=(*_SAMPLES, *_GRID),
-        needs=("assemble",),
+        cost=MEASURING,
         measures=True,
         user_code=("transform",),
         check=_check_transform,
@@ -29,24 +32,27 @@ STAGES = (
     Stage(
         "time_tfdata",
         f"{_PACKAGE}.time_tfdata",
+        "batching",
         settings=(*_SAMPLES, *_GRID),
-        needs=("assemble", "pack"),
+        cost=MEASURING,
         measures=True,
         is_on=lambda settings: "tfdata" in settings.formats,
     ),
     Stage(
         "time_device",
         f"{_PACKAGE}.time_device",
+        "batching",
         settings=(*_SAMPLES, "device", "n_distractors"),
-        needs=("assemble",),
+        cost=MEASURING,
         measures=True,
         uses_device=True,
     ),
     Stage(
         "time_model",
         f"{_PACKAGE}.time_model",
+        "batching",
         settings=(*_SAMPLES, *_MODEL),
-        needs=("assemble",),
+        cost=MEASURING,
         measures=True,
         uses_device=True,
         user_code=("model",),
@@ -54,8 +60,9 @@ STAGES = (
     Stage(
         "time_training",
         f"{_PACKAGE}.time_training",
+        "batching",
         settings=(*_SAMPLES, *_MODEL, "transform"),
-        needs=("assemble", "time_loaders", "time_model"),
+        cost=MEASURING,
         measures=True,
         uses_device=True,
         user_code=("model", "transform"),
@@ -63,6 +70,7 @@ STAGES = (
     Stage(
         "recommend",
         f"{_PACKAGE}.recommend",
+        "batching",
         settings=(
             "image_size",
             "batch_size",
@@ -72,9 +80,7 @@ STAGES = (
             "host_memory_gb",
             "gpus_per_node",
         ),
-        needs=lambda settings: (
-            *("assemble", "time_loaders", "time_device", "time_model", "time_training", "memory_fit"),
-            *(["pack", "time_tfdata"] if "tfdata" in settings.formats else []),
-        ),
+        # The text to paste names the results folder, which may have been moved.
+        state=lambda settings: str(Path(settings.results).resolve()),
     ),
 )

@@ -1,6 +1,6 @@
 """The memory stages."""
 
-from trainready._engine.stage import Stage
+from trainready._engine.stage import MEASURING, Stage
 from trainready._models.names import check_model
 
 _PACKAGE = "trainready._stages.memory"
@@ -9,15 +9,17 @@ STAGES = (
     Stage(
         "loader_memory",
         f"{_PACKAGE}.loader_memory",
+        "memory",
         settings=("image_size", "batch_size", "seed"),
-        needs=("assemble",),
+        cost=MEASURING,
         measures=True,
-        also_runs=(f"{_PACKAGE}.loader_process",),
     ),
     Stage(
         "model_memory",
         f"{_PACKAGE}.model_memory",
+        "memory",
         settings=("model", "num_classes", "device", "optimizer", "precision", "image_size", "batch_size"),
+        cost=MEASURING,
         measures=True,
         uses_device=True,
         user_code=("model",),
@@ -26,7 +28,7 @@ STAGES = (
     Stage(
         "memory_fit",
         f"{_PACKAGE}.memory_fit",
+        "memory",
         settings=("host_memory_gb", "device_memory_gb", "gpus_per_node"),
-        needs=("loader_memory", "model_memory"),
     ),
 )

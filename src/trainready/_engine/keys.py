@@ -1,0 +1,78 @@
+"""Works out a run's plan: the jobs of each stage, and a key of all that can change its result. It writes nothing."""
+
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from graphlib import TopologicalSorter
+from typing import Any
+
+import trainready
+from trainready._engine.code_digest import digest_of_function, digest_of_user_code
+from trainready._engine.records import Plan, PlannedPart
+from trainready._engine.resources import gpus_for
+from trainready._engine.source import Source
+from trainready._engine.stage import Stage
+from trainready._settings import Settings
+
+
+def make_plan(
+    settings: Settings,
+    stages: Mapping[str, Stage],
+    needs: Mapping[str, Collection[str]],
+    source: Source | None,
+    parts: list[PlannedPart],
+    environment: str = "",
+) -> Plan:
+    """`needs` gives the stages that each one reads. `environment` stands for the jobs' libraries, if not ours."""
+    values = settings.model_dump(mode="json")
+    on = {name: sorted(needs[name]) for name, stage in stages.items() if name in needs and stage.is_on(settings)}
+    data = source.digest() if source else None
+    keys: dict[str, str] = {}
+    lineages: dict[str, str] = {}
+    packages: dict[str, str] = {}
+    order = list(TopologicalSorter(on).static_order())
+    for name in order:
+        stage = stages[name]
+        assert name in on, f"A rule takes input from {name}, which is off."
+        if stage.check:
+            stage.check(settings)
+        code, libraries = digest_of_function(stage.module, "run")
+        packages |= libraries
+        lineages[name] = _digest(
+            name,
+            code,
+            environment or libraries,
+            [digest_of_user_code(str(values[setting]), setting) for setting in stage.user_code],
+            _hardware(stage, settings),
+            None if stage.per_part else data,
+            [keys[need] for need in on[name]],
+        )
+        own = {setting: values[setting] for setting in stage.settings}
+        keys[name] = _digest(lineages[name], own, stage.state and stage.state(settings))
+    return Plan(
+        version=trainready.__version__,
+        settings=values,
+        source=source.dataset.source if source else None,
+        subset=source.dataset.subset if source else None,
+        keys=keys,
+        lineages=lineages,
+        needs={name: on[name] for name in order},
+        parts=parts,
+        per_part=[name for name in order if stages[name].per_part],
+        shares={name: list(divide(settings, parts)) for name in order if (divide := stages[name].shares)},
+        packages=dict(sorted(packages.items())),
+    )
+
+
+def _hardware(stage: Stage, settings: Settings) -> list[Any]:
+    """The settings that decide where a measurement is taken."""
+    if not stage.measures:
+        return []
+    gpus = gpus_for(stage, settings)
+    gpu_type = settings.slurm_gpu_type if gpus else None
+    partition = settings.partition_for(gpus)
+    return [settings.timing_tag, partition, gpus, gpu_type, settings.slurm_cpus, settings.slurm_exclusive]
+
+
+def _digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
