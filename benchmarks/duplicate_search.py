@@ -1,75 +1,111 @@
-"""Time and memory of the whole duplicate search (describe, search, compare, group) as the dataset grows.
+"""Time and peak memory of the `audit` stage as the dataset grows, on made-up scan tables.
 
-    python benchmarks/duplicate_search.py [--quick]
+    python benchmarks/duplicate_search.py [--quick] [--rows N...]
 
 The pictures are seeded noise with a photo's spectrum, at the size that the scan keeps of each image. One in a hundred
-is a copy of another: noisier, and mirrored or cropped. Each size runs in a process of its own, whose peak memory
-includes the pictures.
+is a copy of another: noisier, and mirrored or cropped. Each is named as a loose file in one of 1,000 class folders.
+Each size runs in a process of its own, from reading the scan's tables to writing the audit's. That leaves out the
+job's list of source files, and the report's thumbnails.
 """
 
 import argparse
-import json
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import cv2
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from harness import show, time_command
 
 from trainready._settings.audit import Thresholds
-from trainready._stages.audit.duplicates import find_copies
-from trainready._stages.audit.heap import reuse_freed_memory
+from trainready._stages.audit.audit import audit_images
+from trainready._stages.audit.images import Images
 from trainready._stages.audit.neighbours import worker_pool
-from trainready._stages.audit.similarity import Pictures
+from trainready._stages.audit.tables import SCAN_SCHEMA
+from trainready._stages.audit.workers import reuse_freed_memory
 
 CORES = len(os.sched_getaffinity(0))
+PART_ROWS = 4000
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rows", nargs="+", type=int, default=[100_000, 1_000_000])
     parser.add_argument("--quick", action="store_true", help="a hundredth of the sizes")
-    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--child", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.child:
-        kind, count, answer = arguments.child
-        return Path(answer).write_text(json.dumps(search(kind, int(count))))
-    rows = []
-    for kind, count in (("photos", 100_000), ("photos", 1_000_000), ("placeholder", 100_000)):
-        count //= 100 if arguments.quick else 1
-        with tempfile.NamedTemporaryFile() as answer:
-            measured = time_command([sys.executable, __file__, "--child", kind, count, answer.name])
-            rows.append({"Pictures": f"{count:,} {kind}", **json.load(answer), "Peak MiB": measured.peak_mb})
-    show(f"The duplicate search on {CORES} cores. The placeholder's copies all differ in their pixels.", rows)
-    return print(f"\nTen times the pictures take {rows[1]['Seconds'] / rows[0]['Seconds']:.1f} times as long.")
+        return audit(arguments.child)
+    counts = [count // 100 if arguments.quick else count for count in arguments.rows]
+    rows = [*(measure("photos", count) for count in counts), measure("placeholder", counts[0])]
+    show(f"The audit on {CORES} cores. The placeholder's copies all differ in their pixels.", rows)
+    if len(counts) > 1:
+        growth = (rows[-2]["Peak MiB"] - rows[0]["Peak MiB"]) / (counts[-1] - counts[0])
+        estimate = rows[0]["Peak MiB"] + growth * (14e6 - counts[0])
+        print(f"\n{growth * 1e6:,.0f} MiB more for a million rows: an estimated {estimate:,.0f} MiB at 14 million.")
+    return None
 
 
-def search(kind, count):
-    rng = np.random.default_rng(0)
-    sketches = np.empty((count, 32, 32), np.uint8)
-    for start in range(0, count, 1000):
-        sketches[start : start + 1000] = noise_pictures(rng, min(1000, count - start))
+def measure(kind, count):
     copies = np.arange(1, count) if kind == "placeholder" else np.arange(99, count, 100)
     sources = np.zeros_like(copies) if kind == "placeholder" else copies - 50
-    for number, (copy, source) in enumerate(zip(copies, sources, strict=True)):
-        picture = sketches[source]
-        if kind == "photos":
-            picture = picture[:, ::-1] if number % 2 else cv2.resize(picture[3:, 3:], (32, 32))
-        sketches[copy] = (picture + rng.integers(-2, 3, (32, 32))).clip(0, 255)
-    pictures = Pictures(sketches, np.zeros((count, 2, 4, 4), np.int8), np.zeros(count, bool))
-    hashes = np.frombuffer(rng.bytes(16 * count), "V16")
-    reuse_freed_memory()
-    started, cpu_started = time.perf_counter(), time.process_time()
-    with worker_pool(CORES) as pool:
-        group = find_copies(pictures, hashes, np.ones(count, bool), Thresholds().near_duplicate, pool).group
+    with tempfile.TemporaryDirectory() as folder:
+        for start in range(0, count, PART_ROWS):
+            write_scan(Path(folder) / f"scan-{start:09}.parquet", kind, start, min(PART_ROWS, count - start))
+        measured = time_command([sys.executable, __file__, "--child", folder])
+        group = pq.read_table(f"{folder}/images.parquet", columns=["duplicate_group"])[0].fill_null(-1).to_numpy()
     return {
-        "Seconds": time.perf_counter() - started,
-        "CPU seconds": time.process_time() - cpu_started,
+        "Pictures": f"{count:,} {kind}",
+        "Seconds": measured.seconds,
+        "CPU seconds": measured.cpu_seconds,
+        "Peak MiB": measured.peak_mb,
         "Recall": f"{((group[copies] == group[sources]) & (group[copies] >= 0)).mean():.3f}",
         "Wrongly grouped": int((np.delete(group, np.concatenate([copies, sources])) >= 0).sum()),
     }
+
+
+def write_scan(path, kind, start, count):
+    rng = np.random.default_rng(start)
+    if kind == "placeholder":
+        sketches = noise_pictures(np.random.default_rng(0), 1) + rng.integers(-2, 3, (count, 32, 32))
+    else:
+        sketches = noise_pictures(rng, count)
+        for number, copy in enumerate(range(99, count, 100)):
+            source = sketches[copy - 50]
+            picture = source[:, ::-1] if number % 2 else cv2.resize(source[3:, 3:], (32, 32))
+            sketches[copy] = picture + rng.integers(-2, 3, (32, 32))
+    names = [f"train/{row // 100 % 1000:04}/image_{row:09}.jpg" for row in range(start, start + count)]
+    constants = {"row": 0, "item": -1, "status": "ok", "reason": None, "format": "JPEG", "mode": "RGB", "entropy": 7}
+    constants |= {"mean": [0.5] * 3, "mean_square": [0.3] * 3, "tint": bytes(32)}
+    columns = {
+        "file": names,
+        "path": names,
+        "sketch": [sketch.tobytes() for sketch in sketches.clip(0, 255).astype(np.uint8)],
+        **{name: rng.integers(300, 500, count) for name in ("width", "height", "bytes")},
+        **{name: np.frombuffer(rng.bytes(16 * count), "V16").tolist() for name in ("byte_hash", "pixel_hash")},
+    }
+    for field in SCAN_SCHEMA:
+        if field.name not in columns:
+            value = constants.get(field.name, False if field.type == pa.bool_() else 0.5)
+            columns[field.name] = pa.repeat(pa.scalar(value, field.type), count)
+    pq.write_table(pa.table(columns, schema=SCAN_SCHEMA), path, compression="none", use_dictionary=False)
+
+
+class FolderLabels:
+    classes = tuple(f"{number:04}" for number in range(1000))
+
+    def lookup(self, files, rows):
+        return np.array([int(name[6:10]) for name in files.to_pylist()])
+
+
+def audit(folder):
+    reuse_freed_memory()
+    images = Images([("train", path) for path in sorted(folder.glob("scan-*"))], ["train"], FolderLabels(), folder)
+    with worker_pool(CORES) as pool:
+        audit_images(images, dict(Thresholds()), 224, folder, pool)
 
 
 def noise_pictures(rng, count):

@@ -39,14 +39,18 @@ part_mb: 512
 ## The audit.
 # Where a measured number becomes a flag.
 thresholds:
+  # Warn when train's largest class has more than this many times the images of its smallest.
+  imbalance: 10.0
+  # A flag about looks or size that more than this share of the images have is a fact, and no warning.
+  normal_share: 0.5
+  # `grayscale`: no pixel's red or blue differs from its green by more than this, from 0 to 1.
+  grayscale: 0.01
   # `tiny`: the shorter side has fewer pixels than this.
   tiny: 32
   # `odd_size`: an outlier in size that is also this many times larger or smaller, on a side, than the median.
   odd_size: 2.0
   # `odd_aspect`: the longer side is more than this many times the shorter.
   odd_aspect: 2.85
-  # `grayscale`: no pixel's red or blue differs from its green by more than this, from 0 to 1.
-  grayscale: 0.01
   # `dark`: 99% of the image is darker than this, from 0 to 1.
   dark: 0.32
   # `bright`: 95% of the image is brighter than this, from 0 to 1.
@@ -57,10 +61,6 @@ thresholds:
   low_information: 1.5
   # `near_duplicate`: the similarity of two images is at least this; 1 turns the search off.
   near_duplicate: 0.92
-  # Warn when train's largest class has more than this many times the images of its smallest.
-  imbalance: 10.0
-  # A flag about looks or size that more than this share of the images have is a fact, and no warning.
-  normal_share: 0.5
 # Seconds after which a decoder that is still on one image is stopped, and the image is `corrupt`.
 decode_timeout: 120
 

@@ -17,9 +17,12 @@ TABLES_BEGIN = "<!-- scripts/describe_settings.py writes all that follows. -->\n
 
 
 def descriptions(group: type[BaseModel]) -> dict[str, str]:
-    """The docstring after each field."""
-    body = ast.parse(inspect.getsource(group)).body[0].body  # type: ignore[attr-defined]
-    return {
+    """Each field's description, or else the docstring after it."""
+    found = {name: field.description for name, field in group.model_fields.items() if field.description}
+    # A group that is made from a table has no source of its own, but its base has.
+    written = group.__mro__[1] if found else group
+    body = ast.parse(inspect.getsource(written)).body[0].body  # type: ignore[attr-defined]
+    return found | {
         field.target.id: " ".join(after.value.value.split())
         for field, after in pairwise(body)
         if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)

@@ -14,11 +14,12 @@ from builders import encode, write_shard, write_table
 from PIL import Image, ImageFilter
 from pixels.odd_files import exif
 from stage_runner import run_stages
+from xxhash import xxh3_128_hexdigest
 
 from trainready._engine.run import Run
+from trainready._flags import FLAGS
 from trainready._pixels.decode import decode_rgb
 from trainready._settings.audit import Thresholds
-from trainready._stages.audit.flags import FLAGS
 from trainready._stages.audit.result import AuditResult
 
 
@@ -38,6 +39,12 @@ def audited(data, results, **settings):
 def translucent(image):
     image.putalpha(220)
     return image
+
+
+def located():
+    tags = Image.Exif()
+    tags[0x8825] = {1: "N", 2: (48.0, 51.0, 30.0)}
+    return tags.tobytes()
 
 
 def faults():
@@ -63,6 +70,8 @@ def faults():
         "bright.png": (encode(photo(63).point(lambda value: 255 - value // 16), "PNG"), ["bright", "blurry"]),
         "blurry.jpg": (encode(photo(64).filter(ImageFilter.GaussianBlur(4))), ["blurry"]),
         "red.png": (encode(Image.new("RGB", (160, 120), "red"), "PNG"), ["low_information"]),
+        "located.jpg": (encode(photo(66), exif=located()), ["gps"]),
+        "infrared.tif": (encode(photo(67).convert("RGBX"), "TIFF"), ["extra_bands"]),
     }
 
 
@@ -116,8 +125,17 @@ def test_unreadable_rows_have_a_status_and_a_reason(faulty):
     assert [row["status"] for row in rows] == ["missing", "missing", "corrupt", "corrupt", "too_large"]
     assert all(row["reason"] and not row["flags"] and row["entropy"] is None for row in rows)
     assert (rows[4]["width"], rows[0]["width"]) == (1500, None)
-    assert faulty.result.splits[0].status == {"ok": 44, "missing": 2, "corrupt": 2, "too_large": 1}
+    assert faulty.result.splits[0].status == {"ok": 46, "missing": 2, "corrupt": 2, "too_large": 1, "unsupported": 0}
     assert faulty.findings["corrupt"].severity == "fail"
+
+
+def test_each_row_names_its_class_its_own_file_and_its_bytes(faulty):
+    rows = [row for row in faulty.rows if row["file"] == "train-1.parquet"]
+    expected = [("ant", name, xxh3_128_hexdigest(data)) for name, (data, _) in FAULTS.items()]
+    assert [(row["class"], row["path"], row["content_hash"]) for row in rows] == expected
+    assert [row["class"] for row in faulty.rows[20:24]] == ["cat", "ant", None, None]
+    hashes = [row["content_hash"] for row in faulty.rows if row["status"] != "ok"]
+    assert hashes == [xxh3_128_hexdigest(data) if data else None for data in UNREADABLE]
 
 
 def test_copies_leaks_and_conflicts_mark_the_right_members(faulty):
@@ -153,12 +171,12 @@ def test_mean_and_deviation_are_over_all_pixels_of_train(faulty):
 def test_sizes_classes_and_stock_decoders_are_counted(faulty):
     train = faulty.result.splits[0]
     assert (train.width.minimum, train.width.median, train.width.maximum) == (24, 160, 900)
-    assert sum(train.aspect.counts) == sum(train.bytes.counts) == sum(size.count for size in train.size_sample) == 44
+    assert sum(train.aspect.counts) == sum(train.bytes.counts) == sum(size.count for size in train.size_sample) == 46
     assert train.enlarged == faulty.findings["enlarged"].count == 2
-    assert train.class_counts == [26, 7, 9, 0]
+    assert train.class_counts == [28, 7, 9, 0]
     assert faulty.findings["classes_absent_from_train"].examples == ("dog",)
     assert faulty.findings["classes_absent"].examples == ("cat",)
-    assert faulty.result.stops_tensorflow == faulty.findings["stops_tensorflow"].count == 1
+    assert faulty.result.stops_tensorflow == faulty.findings["stops_tensorflow"].count == 2
 
 
 def test_examples_carry_thumbnails_of_their_own_images(faulty):

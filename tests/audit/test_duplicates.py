@@ -4,31 +4,34 @@ from audit.photos import ALTERATIONS, photo, photos
 from builders import encode, jpegs
 from PIL import Image, ImageDraw
 
-from trainready._settings.audit import Thresholds
-from trainready._stages.audit import near_duplicates, neighbours
+from trainready._flags import FLAGS
+from trainready._stages.audit import near_copies, neighbours
 from trainready._stages.audit.duplicates import find_copies
-from trainready._stages.audit.examine import examine
-from trainready._stages.audit.similarity import Pictures
+from trainready._stages.audit.measures import examine
+from trainready._stages.audit.sketches import SKETCH, Sketches
 
-THRESHOLD = Thresholds().near_duplicate
+THRESHOLD = FLAGS["near_duplicate"].threshold.default
 OTHERS = photos(60, start=100)
 
 
+def stored(grey, tint=0, is_small=False):
+    records, store = np.empty(len(grey), SKETCH), Sketches(len(grey))
+    records["grey"], records["tint"], records["is_small"] = grey, tint, is_small
+    store.append(records)
+    return store
+
+
 def copies_among(images, threshold=THRESHOLD):
-    columns = examine([(data, None) for data in images], 10**8, lambda row: None)
-    pictures = Pictures(
-        columns["sketch"], columns["tint"], np.array([(height or 0) < 48 for height in columns["height"]])
-    )
+    columns = examine([(data, None) for data in images], 10**8)
+    store = stored(columns["sketch"], columns["tint"], [(height or 0) < 48 for height in columns["height"]])
     with neighbours.worker_pool(2) as pool:
         hashes, sound = columns["pixel_hash"].view("V16")[:, 0], np.array(columns["status"]) == "ok"
-        return find_copies(pictures, hashes, sound, threshold, pool)
+        return find_copies(store, hashes, sound, threshold, pool)
 
 
-def copies_among_sketches(sketches, threads=2):
-    count = len(sketches)
-    pictures = Pictures(sketches, np.zeros((count, 2, 4, 4), np.int8), np.zeros(count, bool))
+def copies_among_sketches(grey, threads=2):
     with neighbours.worker_pool(threads) as pool:
-        return find_copies(pictures, np.arange(count), np.ones(count, bool), THRESHOLD, pool)
+        return find_copies(stored(grey), np.arange(len(grey)), np.ones(len(grey), bool), THRESHOLD, pool)
 
 
 def random_sketches(count):
@@ -113,10 +116,12 @@ def test_a_threshold_of_one_finds_only_exact_copies():
     assert copies_among(images, threshold=1).group.tolist() == [0, 0, -1]
 
 
-def test_a_large_dataset_gives_the_same_groups_on_any_number_of_cores():
+def test_a_large_dataset_gives_the_same_groups_on_any_number_of_cores_and_from_disk(monkeypatch):
     sketches = random_sketches(6000)
     sketches[5000:] = with_noise(sketches[:1000])
-    one, three = (copies_among_sketches(sketches, threads) for threads in (1, 3))
+    one = copies_among_sketches(sketches, threads=1)
+    monkeypatch.setattr("trainready._stages.audit.sketches._MOST_IN_MEMORY", 0)
+    three = copies_among_sketches(sketches, threads=3)
     assert one.group.tolist() == [*range(1000), *[-1] * 4000, *range(1000)]
     assert np.array_equal(one.group, three.group)
     assert all(np.array_equal(*columns) for columns in zip(one.near_pairs, three.near_pairs, strict=True))
@@ -124,8 +129,8 @@ def test_a_large_dataset_gives_the_same_groups_on_any_number_of_cores():
 
 @pytest.mark.parametrize("alter", [with_noise, np.copy])
 def test_a_crowd_of_placeholders_is_one_group_and_does_not_cost_its_square(alter, monkeypatch):
-    compared, compare = [], near_duplicates.compare
-    monkeypatch.setattr(near_duplicates, "compare", lambda p, a, *rest: compared.append(len(a)) or compare(p, a, *rest))
+    compared, compare = [], near_copies.compare
+    monkeypatch.setattr(near_copies, "compare", lambda a, *rest: compared.append(len(a)) or compare(a, *rest))
     sketches = random_sketches(6000)
     sketches[1000:] = alter(np.repeat(sketches[-1:], 5000, axis=0))
     copies = copies_among_sketches(sketches)
@@ -136,7 +141,13 @@ def test_a_crowd_of_placeholders_is_one_group_and_does_not_cost_its_square(alter
 def test_cells_are_divided_again_without_losing_close_neighbours(monkeypatch):
     monkeypatch.setattr(neighbours, "_MOST_CELLS", 16)
     rng = np.random.default_rng(0)
-    base = rng.normal(0, 30, (8000, 40)).clip(-120, 120).astype(np.int8)
+    members = np.zeros(8000, [("vector", np.int8, 40), ("row", np.int32), ("reach", np.float32)])
+    members["vector"], members["row"] = rng.normal(0, 30, (8000, 40)).clip(-120, 120), np.arange(8000)
+    queries, right = members.copy(), []
+    queries["vector"] += rng.integers(-6, 7, (8000, 40), dtype=np.int8)
+    queries["reach"] = 1e6
     with neighbours.worker_pool(2) as pool:
-        _, found = neighbours.nearest(base + rng.integers(-6, 7, base.shape, dtype=np.int8), base, 2, pool)
-    assert (found[:, 0] == np.arange(len(base))).mean() > 0.99
+        search = neighbours.Neighbours(members["vector"], len(members), 1, None)
+        search.add(members, queries, 0)
+        search.search(lambda asking, found, distances: right.extend(asking["row"] == found["row"]), pool)
+    assert sum(right) > 0.99 * 8000

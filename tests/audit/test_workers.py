@@ -1,14 +1,17 @@
 import faulthandler
 import os
 import signal
+import struct
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from builders import jpegs
+from builders import encode, jpegs
+from PIL import Image
 
-from trainready._stages.audit import examine
+from trainready._stages.audit import measures
 from trainready._stages.audit.workers import Workers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faulty decoder reaches a worker only by fork")
@@ -18,7 +21,7 @@ IMAGES = jpegs(5)
 
 def examined_with(fault, monkeypatch, timeout=60):
     """Two batches, through a decoder that does `fault` on the third image."""
-    decode = examine.decode
+    decode = measures.decode
 
     def faulty(data, *arguments):
         if data == IMAGES[2]:
@@ -26,7 +29,7 @@ def examined_with(fault, monkeypatch, timeout=60):
             fault()
         return decode(data, *arguments)
 
-    monkeypatch.setattr(examine, "decode", faulty)
+    monkeypatch.setattr(measures, "decode", faulty)
     with closing(Workers(1, 10**6, timeout)) as workers:
         columns = workers.examine([(data, None) for data in IMAGES])
         assert workers.examine([(IMAGES[0], None)])["status"] == ("ok",)
@@ -59,3 +62,57 @@ def test_a_worker_that_is_killed_once_costs_nothing(monkeypatch, tmp_path):
 
     assert examined_with(die_once, monkeypatch) == (("ok",) * 5, None)
     assert (tmp_path / "died").exists()
+
+
+def test_an_image_that_there_is_no_memory_for_is_not_corrupt_and_is_marked_to_be_tried_again(monkeypatch):
+    def starve():
+        raise MemoryError
+
+    for fault in (starve, lambda: os.kill(os.getpid(), signal.SIGKILL)):
+        monkeypatch.setattr(measures, "decode", lambda *arguments, fault=fault: fault())
+        with closing(Workers(1, 10**6, 60)) as workers:
+            columns = workers.examine([(IMAGES[0], None), (b"<html>", None)])
+        assert (columns["status"], columns["short_of_memory"]) == (("too_large", "corrupt"), (True, False))
+
+
+def test_large_images_are_never_decoded_at_once_though_small_ones_are(monkeypatch, tmp_path):
+    decode = measures.decode
+
+    def slow(*arguments):
+        start = time.monotonic()
+        time.sleep(0.3)
+        (tmp_path / str(os.getpid())).write_text(f"{start} {time.monotonic()}")
+        return decode(*arguments)
+
+    def overlap(need):
+        monkeypatch.setattr(measures, "decode_bytes", lambda header: need)
+        with closing(Workers(2, 10**6, 60)) as workers, ThreadPoolExecutor(2) as pool:
+            assert all(each["status"] == ("ok",) for each in pool.map(workers.examine, [[(IMAGES[0], None)]] * 2))
+        files = list(tmp_path.iterdir())
+        first, second = sorted([float(word) for word in file.read_text().split()] for file in files)
+        for file in files:
+            file.unlink()
+        return second[0] < first[1]
+
+    monkeypatch.setattr(measures, "decode", slow)
+    assert overlap(1)
+    assert not overlap(measures.WORKER_BYTES)
+
+
+def test_an_image_that_needs_more_than_the_cluster_granted_is_not_decoded(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1000")
+    monkeypatch.setattr(measures, "decode_bytes", lambda header: 2**30)
+    with closing(Workers(1, 10**6, 60)) as workers:
+        columns = workers.examine([(IMAGES[0], None)])
+    assert (columns["status"], columns["short_of_memory"]) == (("too_large",), (True,))
+    assert "1.0 GiB" in columns["reason"][0]
+
+
+def test_a_few_bytes_that_claim_a_huge_picture_are_never_decoded(monkeypatch):
+    gif = encode(Image.new("P", (1, 1)), "GIF")
+    gif = gif[:6] + struct.pack("<HH", 21_200, 21_200) + gif[10:]
+    webp = encode(Image.new("RGB", (4000, 4000)), "WEBP", lossless=True, method=0)
+    monkeypatch.setattr(measures, "decode", None)
+    columns = measures.examine([(gif, None), (webp, None)], 450_000_000)
+    assert "ok" not in columns["status"] and not any(columns["short_of_memory"])
+    assert "decompression bomb" in columns["reason"][1]

@@ -6,18 +6,20 @@ from pathlib import Path
 from trainready._stages.audit.result import AuditResult
 from trainready._text.tables import write_csv
 
-_COLUMNS = ("id", "split", "file", "row", "label", "status", "flags", "reason", "duplicate_group", "width", "height")
-_HEADER = (*_COLUMNS[:5], "class", *_COLUMNS[5:])
+_COLUMNS = (
+    *("id", "split", "file", "row", "label", "class", "status", "flags", "reason"),
+    *("duplicate_group", "width", "height", "path"),
+)
 
 
 def write_flagged(images_table: Path, audit: AuditResult, path: Path) -> None:
     """A row for each image that is not `ok`, or has a flag that is not normal for the dataset, in source order."""
     normal = set(audit.normal_flags)
     is_clean = all(split.status["ok"] == split.images and normal.issuperset(split.flags) for split in audit.splits)
-    write_csv(path, _HEADER, () if is_clean else _rows(images_table, audit))
+    write_csv(path, _COLUMNS, () if is_clean else _rows(images_table, audit))
 
 
-def _rows(images_table: Path, audit: AuditResult) -> Iterator[list[object]]:
+def _rows(images_table: Path, audit: AuditResult) -> Iterator[tuple[object, ...]]:
     # Importing these is most of the time that a small dataset's report takes.
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -30,7 +32,5 @@ def _rows(images_table: Path, audit: AuditResult) -> Iterator[list[object]]:
             flagged = pc.list_parent_indices(batch["flags"]).filter(is_fault)
             unreadable = pc.indices_nonzero(pc.not_equal(batch["status"], "ok"))
             chosen = batch.take(pa.array(sorted({*flagged.to_pylist(), *unreadable.to_pylist()}), pa.int64()))
-            rows = zip(*(chosen[name].to_pylist() for name in _COLUMNS), strict=True)
-            for *place, label, status, flags, reason, group, width, height in rows:
-                name = audit.classes[label] if 0 <= label < len(audit.classes) else None
-                yield [*place, label, name, status, " ".join(flags), reason, group, width, height]
+            columns = {name: chosen[name] for name in _COLUMNS} | {"flags": pc.binary_join(chosen["flags"], " ")}
+            yield from zip(*(column.to_pylist() for column in columns.values()), strict=True)

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
+from trainready._flags import FLAGS
 from trainready._report.blocks import Block, Card, Facts, Gallery, Section, Status, Strip
 from trainready._report.charts import Bar, Bars
 from trainready._report.evidence import Evidence
 from trainready._report.schema import Summary
 from trainready._report.status import DATASET_FINDINGS, absent_section, status_of_findings
 from trainready._report.wording import percent
-from trainready._stages.audit.flags import FLAGS
 from trainready._stages.audit.result import AuditResult, DuplicateGroup, Example
 from trainready._text.phrases import counted, listed
 
@@ -17,7 +17,8 @@ _STAGES = ("scan", "audit")
 _UNREADABLE = {
     "missing": "Its bytes can't be found.",
     "corrupt": "Does not fully decode.",
-    "too_large": "Is over the limit on pixels or bytes, and was not decoded.",
+    "unsupported": "Is not damaged, but can't be read as grey or RGB.",
+    "too_large": "Is over the limit on pixels, bytes or memory, and was not decoded.",
 }
 _COPIES = {
     "leak": "leak",
@@ -25,7 +26,7 @@ _COPIES = {
     "exact_duplicate": "exact copies",
     "near_duplicate": "near copies",
 }
-_MEANINGS = {**_UNREADABLE, **FLAGS}
+_MEANINGS = {**_UNREADABLE, **{name: flag.meaning for name, flag in FLAGS.items()}}
 
 
 def problems_section(evidence: Evidence, summary: Summary) -> Section:

@@ -1,8 +1,43 @@
-"""A few numbers for each view of a picture, which are close for its copies, mirrored ones too."""
+"""A few numbers for each view of a sketch, which are close for its copies, and how crowded they are."""
 
+import faiss
 import numpy as np
 
-from trainready._stages.audit.views import VIEWS, samplers
+from trainready._stages.audit.sketches import Sketches
+from trainready._stages.audit.tables import SKETCH_SIDE
+
+VIEWS = np.array(
+    [
+        # Left, right, top and bottom, as shares of the side.
+        (0.0, 1.0, 0.0, 1.0),
+        (0.05, 0.95, 0.05, 0.95),
+        (0.1, 0.9, 0.1, 0.9),
+        (0.0, 0.9, 0.0, 0.9),
+        (0.1, 1.0, 0.0, 0.9),
+        (0.0, 0.9, 0.1, 1.0),
+        (0.1, 1.0, 0.1, 1.0),
+    ],
+    np.float32,
+)
+"""The parts of a picture that a cropped copy may show."""
+WHOLE = 0
+UNCROPPED, CROPPED = slice(0, 1), slice(1, None)
+
+_SOFTNESS = 0.7
+_PIXEL_VARIANCE = 1 / 12 + 1 / 8
+"""How far a sketch's pixel spreads: its own width, and the blur that it was made with."""
+_CENTRES = np.arange(SKETCH_SIDE, dtype=np.float32) + 0.5
+
+
+def samplers(start: np.ndarray, end: np.ndarray, points: int) -> np.ndarray:
+    """Matrices (…, points, SKETCH_SIDE) that read evenly spaced points between `start` and `end` along one side."""
+    start, span = start[..., None, None], (end - start)[..., None, None]
+    positions = (start + span * ((np.arange(points, dtype=np.float32)[:, None] + 0.5) / points)) * SKETCH_SIDE
+    # A crop's own sketch has finer pixels than its source's, so soften the source less and the two will match.
+    variance = span**2 * (_SOFTNESS**2 + _PIXEL_VARIANCE) - _PIXEL_VARIANCE
+    weights = np.exp(-np.minimum((positions - _CENTRES) ** 2 / (2 * variance), 40))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
 
 LENGTH = 40
 NORM = 250
@@ -30,3 +65,34 @@ def describe(sketches: np.ndarray, views: slice = slice(None)) -> np.ndarray:
     values = np.where(_FLIPS_IN_A_MIRROR, np.abs(values), values)
     values *= NORM / np.sqrt(np.einsum("nvd,nvd->nv", values, values) + 1)[..., None]
     return np.rint(values).clip(-127, 127).astype(np.int8)
+
+
+_SAMPLE = 512
+_RANK = 8
+_SAME_PICTURE = 0.97
+_UNCROWDED = 0.35
+"""One minus the cosine between a photo and the closest few in a hundred of unrelated ones is about 0.45."""
+_MOST_STRICTNESS = 10
+
+
+def sample_of(rows: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` of them, in order, and the same each time."""
+    return np.sort(np.random.default_rng(0).choice(rows, min(count, len(rows)), replace=False))
+
+
+class LookAlikes:
+    """A sample of the dataset's pictures. Thousands of trousers on black differ as little as two prints of a photo."""
+
+    def __init__(self, sketches: Sketches, rows: np.ndarray) -> None:
+        views = describe(sketches[sample_of(rows, _SAMPLE)]["grey"]).astype(np.float32)
+        # Copies of one picture count once, or a placeholder would be its own crowd.
+        same = (views @ views[:, WHOLE].T).max(axis=1) >= _SAME_PICTURE * NORM**2
+        self._sample = views[~np.tril(same | same.T, -1).any(axis=1), WHOLE]
+
+    def strictness(self, descriptors: np.ndarray) -> np.ndarray:
+        """From 1 to 10: how many times closer than usual a copy must be, given how much else resembles each picture."""
+        if len(self._sample) < 4 * _RANK:
+            return np.ones(len(descriptors), np.float32)
+        distances = faiss.pairwise_distances(descriptors.astype(np.float32), self._sample)
+        gap = np.partition(distances, _RANK - 1, axis=1)[:, _RANK - 1] / (2 * NORM**2)
+        return ((_UNCROWDED / np.maximum(gap, 0.01)) ** 3).clip(1, _MOST_STRICTNESS)

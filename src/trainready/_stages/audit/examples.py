@@ -1,60 +1,56 @@
 """Chooses the images that the report shows, and makes their thumbnails."""
 
 import base64
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import cv2
 import numpy as np
 
-from trainready._pixels.decode import decode_rgb
-from trainready._pixels.errors import UnreadableImage
+from trainready._flags import FLAGS, STATUSES
+from trainready._pixels.decode import UnreadableImage, decode_bytes, decode_rgb, read_header
 from trainready._sources.model import Dataset
 from trainready._sources.reader import fetch
-from trainready._stages.audit.duplicates import NO_GROUP
-from trainready._stages.audit.evidence import Evidence
+from trainready._stages.audit.duplicates import NO_GROUP, Copies
 from trainready._stages.audit.images import Images
+from trainready._stages.audit.judging import Audit
 from trainready._stages.audit.result import DuplicateGroup, Duplicates, Example
+from trainready._text.phrases import MIB
 
 _WORST_CASES = 8
 _GROUPS_OF_A_KIND = 6
 _MEMBERS = 4
 _THUMBNAIL_SIDE = 160
-_MOST_PIXELS = 100_000_000
+_LARGE_BYTES = 64 * MIB
+_MOST_BYTES = 512 * MIB
+"""An image that takes more memory than this to decode gets no thumbnail."""
 _COPY_FLAGS = ("leak", "label_conflict", "exact_duplicate", "near_duplicate")
-
-_NOTES: dict[str, Callable[[Images, int], str]] = {
-    "dark": lambda images, row: f"highlights {images.value('highlights', row):.2f}",
-    "bright": lambda images, row: f"shadows {images.value('shadows', row):.2f}",
-    "blurry": lambda images, row: f"sharpness {images.value('sharpness', row):.2f}",
-    "low_information": lambda images, row: f"entropy {images.value('entropy', row):.1f} bits",
-    "label_out_of_range": lambda images, row: f"label {images.labels[row]}",
-    **dict.fromkeys(("tiny", "odd_size", "odd_aspect", "unlabelled"), lambda images, row: ""),
-}
+_one_at_a_time = threading.Lock()
 
 
-def worst_cases(evidence: Evidence) -> dict[str, list[Example]]:
-    images, cases = evidence.images, {}
-    for status, has in images.statuses.items():
-        if status != "ok" and has.any():
-            rows = np.flatnonzero(has)[:_WORST_CASES]
-            cases[status] = [_example(images, row, images.value("reason", row)) for row in rows]
-    for name, flag in evidence.flags.items():
-        if name not in (*_COPY_FLAGS, *evidence.normal) and flag.applies.any():
-            rows = flag.worst_first()
+def worst_cases(audit: Audit) -> dict[str, list[Example]]:
+    """A few images of each status but `ok`, and of each flag that is neither about copies nor normal."""
+    images, cases = audit.images, {}
+    for status in STATUSES[1:]:
+        if len(rows := np.flatnonzero(images.having(status))[:_WORST_CASES]):
+            cases[status] = [_example(images, row, "{reason}") for row in rows]
+    for name, flag in FLAGS.items():
+        if not flag.group and name not in audit.normal and len(rows := audit.worst_first(name)):
             # One placeholder must not fill the gallery.
-            first = np.unique(evidence.copies.original[rows], return_index=True)[1]
-            rows = rows[np.sort(first)[:_WORST_CASES]]
-            cases[name] = [_example(images, row, _NOTES.get(name, _stored_as)(images, row)) for row in rows]
+            first = np.unique(images["original"][rows], return_index=True)[1]
+            cases[name] = [_example(images, row, flag.note) for row in rows[np.sort(first)[:_WORST_CASES]]]
     return cases
 
 
-def summarize_copies(evidence: Evidence) -> Duplicates:
-    group, pairs = evidence.copies.group, evidence.copies.near_pairs
+def summarize_copies(audit: Audit, copies: Copies) -> Duplicates:
+    """The counts of groups, and a few of each kind to show side by side."""
+    group, pairs = copies.group, copies.near_pairs
     sizes = np.bincount(group[group != NO_GROUP])
     lowest = np.ones(len(sizes))
     np.minimum.at(lowest, group[pairs.first], pairs.similarity)
-    kinds = {name: np.bincount(group[evidence.flags[name].applies], minlength=len(sizes)) > 0 for name in _COPY_FLAGS}
+    kinds = {name: np.bincount(group[audit.flags[name]], minlength=len(sizes)) > 0 for name in _COPY_FLAGS}
     ranked = np.lexsort((-sizes, -lowest))
     shown: dict[int, None] = {}
     for is_of_kind in kinds.values():
@@ -62,7 +58,7 @@ def summarize_copies(evidence: Evidence) -> Duplicates:
         shown |= dict.fromkeys(ranked[is_of_kind[ranked] & is_new][:_GROUPS_OF_A_KIND].tolist())
     return Duplicates(
         groups=len(sizes),
-        exact_groups=int(evidence.copies.exact_group.max(initial=NO_GROUP)) + 1,
+        exact_groups=int(copies.exact_group.max(initial=NO_GROUP)) + 1,
         near_groups=int(kinds["near_duplicate"].sum()),
         leak_groups=int(kinds["leak"].sum()),
         conflict_groups=int(kinds["label_conflict"].sum()),
@@ -76,7 +72,7 @@ def summarize_copies(evidence: Evidence) -> Duplicates:
                 leak=bool(kinds["leak"][number]),
                 label_conflict=bool(kinds["label_conflict"][number]),
                 similarity=round(float(lowest[number]), 3),
-                members=_members(evidence, np.flatnonzero(group == number)),
+                members=_members(audit.images, copies, np.flatnonzero(group == number)),
             )
             for number in shown
         ],
@@ -92,10 +88,9 @@ def add_thumbnails(dataset: Dataset, examples: Iterable[Example], pool: ThreadPo
         example.thumbnail = thumbnails.get(example.id)
 
 
-def _members(evidence: Evidence, rows: np.ndarray) -> list[Example]:
-    images, copies = evidence.images, evidence.copies
+def _members(images: Images, copies: Copies, rows: np.ndarray) -> list[Example]:
     telling = [rows[0]]
-    for values in (images.split_numbers, images.labels, copies.original):
+    for values in (images["split"], images["label"], copies.original):
         telling += list(rows[values[rows] != values[rows[0]]][:1])
     chosen = sorted(list(dict.fromkeys([*telling, *rows[:_MEMBERS]]))[:_MEMBERS])
     pairs, members = copies.near_pairs, []
@@ -114,32 +109,32 @@ def _members(evidence: Evidence, rows: np.ndarray) -> list[Example]:
     return members
 
 
-def _stored_as(images: Images, row: int) -> str:
-    return f"{images.value('format', row)}, {images.value('mode', row)}"
-
-
 def _example(images: Images, row: int, note: str) -> Example:
-    is_sound = images.sound[row]
+    """`note` may name the image's columns in braces."""
+    image = images.record(row)
     return Example(
-        id=images.id(row),
-        split=list(images.splits)[images.split_numbers[row]],
-        file=images.value("file", row),
-        row=images.value("row", row),
-        label=int(images.labels[row]),
-        width=images.value("width", row) if is_sound else None,
-        height=images.value("height", row) if is_sound else None,
-        note=note,
+        id=image["id"],
+        split=list(images.splits)[image["split"]],
+        file=image["file"],
+        row=image["row"],
+        label=image["label"],
+        width=image["width"] if image["sound"] else None,
+        height=image["height"] if image["sound"] else None,
+        note=note.format_map(image),
     )
 
 
 def _thumbnail(data: bytes) -> str | None:
     try:
-        pixels = decode_rgb(data, _MOST_PIXELS)
-    except UnreadableImage:
+        header = read_header(data)
+        if decode_bytes(header) > _MOST_BYTES:
+            return None
+        scale = min(1, _THUMBNAIL_SIDE / max(header.width, header.height))
+        size = [max(1, round(side * scale)) for side in (header.width, header.height)]
+        with _one_at_a_time if decode_bytes(header) > _LARGE_BYTES else nullcontext():
+            small = cv2.cvtColor(cv2.resize(decode_rgb(data), size, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2BGR)
+    except (UnreadableImage, MemoryError):
         return None
-    scale = min(1, _THUMBNAIL_SIDE / max(pixels.shape))
-    size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
-    small = cv2.cvtColor(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2BGR)
     # A small image is shown enlarged, and JPEG's artefacts with it.
     encoded = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 80 if scale < 1 else 92])[1]
     return base64.b64encode(encoded.tobytes()).decode()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trainready._stages.audit.flagging import Flag
+from trainready._flags import STATUSES
 from trainready._stages.audit.images import Images
 from trainready._stages.audit.result import Distribution, SizeCount, SplitAudit
 
@@ -11,26 +11,26 @@ _COMMON_SIZES = 10
 _SAMPLED_SIZES = 600
 
 
-def audit_splits(images: Images, flags: dict[str, Flag], image_size: int) -> list[SplitAudit]:
-    width, height = images["width"], images["height"]
+def audit_splits(images: Images, flags: dict[str, np.ndarray], image_size: int) -> list[SplitAudit]:
+    """The figures of each split, train first. `flags` says which images have each flag."""
+    width, height, has_class = images["width"], images["height"], images["has_class"]
     quantities = {"width": width, "height": height, "aspect": width / np.maximum(height, 1), "bytes": images["bytes"]}
-    edges = {name: _edges(values[images.sound]) for name, values in quantities.items()}
-    moments = images["mean"], images["mean_square"]
+    edges = {name: _edges(values[images["sound"]]) for name, values in quantities.items()}
     audits = []
     for name, rows in images.splits.items():
-        sound = rows.start + np.flatnonzero(images.sound[rows])
+        sound = rows.start + np.flatnonzero(images["sound"][rows])
         spread = {quantity: _distribution(values[sound], edges[quantity]) for quantity, values in quantities.items()}
         sizes, counts = np.unique(width[sound] << 32 | height[sound], return_counts=True)
         commonest = np.argsort(-counts, kind="stable")
-        pixels = width[sound] * height[sound]
-        mean, deviation = _pixel_statistics(pixels, *(moment[sound] for moment in moments))
-        labels = images.labels[sound[images.has_class[sound]]]
+        pixels = int((width[sound] * height[sound]).sum())
+        mean, deviation = _pixel_statistics(pixels, images.pixel_sums[name])
+        labels = images["label"][sound[has_class[sound]]]
         audits.append(
             SplitAudit(
                 name=name,
                 images=rows.stop - rows.start,
-                status={status: int(has[rows].sum()) for status, has in images.statuses.items()},
-                flags={flag: count for flag in flags if (count := int(flags[flag].applies[rows].sum()))},
+                status={status: int((images["status"][rows] == code).sum()) for code, status in enumerate(STATUSES)},
+                flags={flag: count for flag in flags if (count := int(flags[flag][rows].sum()))},
                 class_counts=np.bincount(labels, minlength=len(images.classes)).tolist(),
                 formats=images.counts("format", sound),
                 modes=images.counts("mode", sound),
@@ -41,8 +41,8 @@ def audit_splits(images: Images, flags: dict[str, Flag], image_size: int) -> lis
                 distinct_sizes=len(sizes),
                 common_sizes=_size_counts(sizes, counts, commonest[:_COMMON_SIZES]),
                 size_sample=_size_counts(sizes, counts, _sampled(sizes, commonest)),
-                pixels=int(pixels.sum()),
-                enlarged=int((images.shorter_side[sound] < image_size).sum()),
+                pixels=pixels,
+                enlarged=int((np.minimum(width[sound], height[sound]) < image_size).sum()),
                 pixel_mean=mean,
                 pixel_std=deviation,
             )
@@ -50,12 +50,10 @@ def audit_splits(images: Images, flags: dict[str, Flag], image_size: int) -> lis
     return audits
 
 
-def _pixel_statistics(
-    pixels: np.ndarray, means: np.ndarray, mean_squares: np.ndarray
-) -> tuple[list[float], list[float]] | tuple[None, None]:
-    if not len(pixels):
+def _pixel_statistics(pixels: int, sums: np.ndarray) -> tuple[list[float], list[float]] | tuple[None, None]:
+    if not pixels:
         return None, None
-    mean, mean_square = (np.average(moment, axis=0, weights=pixels) for moment in (means, mean_squares))
+    mean, mean_square = sums / pixels
     return mean.round(6).tolist(), np.sqrt(np.maximum(mean_square - mean**2, 0)).round(6).tolist()
 
 

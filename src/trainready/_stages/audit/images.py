@@ -1,130 +1,155 @@
-"""Every part's scan table, joined and labelled."""
+"""Every part's scan table, joined and labelled. Numbers are held as arrays; text and sketches stay on disk."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from trainready._engine.job import Job
-from trainready._sources.labels import read_labels
-from trainready._sources.model import image_id
-from trainready._stages.audit.flags import STATUSES
-from trainready._stages.audit.result import ScanResult
-from trainready._stages.audit.similarity import Pictures
-from trainready._stages.audit.tables import REPETITIVE_COLUMNS, SCAN_SCHEMA, SKETCH_SIDE, TINT_SIDE, scan_path
+from trainready._flags import STATUSES
+from trainready._sources.labels import Labels
+from trainready._stages.audit.sketches import Sketches, sketches_in
+from trainready._stages.audit.tables import SCAN_SCHEMA, image_ids, to_numpy
 
-_SKETCHES_IN_MEMORY = 250_000
-_SMALL_SIDE = 48
+_CODED = ("status", "format", "mode")
+_LEFT_ON_DISK = ("file", "row", "item", "path", "reason", "byte_hash", "mean", "mean_square", "sketch", "tint")
+_NAMING = ["file", "row", "item", "reason"]
+_OUTLIER_QUARTILE_RANGES = 3
 
 
-@dataclass
+class _RowGroup(NamedTuple):
+    path: Path
+    number: int
+
+
 class Images:
-    """Index it by a column of the scan table for an array with an entry for each image, in source order."""
+    """Index it by a column's name for an array with an entry for each image, in source order.
 
-    table: pa.Table
-    sketches: np.ndarray
-    splits: dict[str, slice]
-    """The first is the one that is trained on."""
-    labels: np.ndarray
-    classes: list[str]
+    The columns are the scan table's numbers and switches, with 0 for null, and those of `_DERIVED`. `label` is a class
+    id, and `split` a position in `splits`. `status`, `format` and `mode` are positions in `names`. The audit adds
+    `original`, `exact_group` and `duplicate_group` to `columns`.
+    """
+
+    def __init__(self, scans: Sequence[tuple[str, Path]], splits: Iterable[str], labels: Labels, scratch: Path) -> None:
+        """`scans` has the split and the scan table of each part. The first split is the one that is trained on."""
+        sizes = dict.fromkeys(splits, 0)
+        for split, path in scans:
+            sizes[split] += pq.read_metadata(path).num_rows
+        ends = np.cumsum(list(sizes.values())).tolist()
+        self.splits = {name: slice(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
+        self.classes = labels.classes
+        self.sketches = Sketches(ends[-1], scratch)
+        self.names: dict[str, list[str | None]] = {"status": list(STATUSES), "format": [], "mode": []}
+        self.columns = {
+            "label": np.empty(ends[-1], np.int64),
+            "split": np.repeat(np.arange(len(sizes), dtype=np.int32), list(sizes.values())),
+            **{name: np.empty(ends[-1], np.uint8) for name in _CODED},
+        }
+        empty = SCAN_SCHEMA.empty_table()
+        for name in set(SCAN_SCHEMA.names) - {*_CODED, *_LEFT_ON_DISK}:
+            self.columns[name] = np.empty(ends[-1], to_numpy(empty[name]).dtype)
+        self.pixel_sums = {name: np.zeros((2, 3)) for name in sizes}
+        """For each split, the sums of each channel's values and of their squares, over all pixels."""
+        self.has_shared_files = False
+        """Whether some file holds more than one image."""
+        self._row_groups: list[_RowGroup] = []
+        self._starts = [0]
+        self._naming = lru_cache(64)(lambda group: self._read(group, _NAMING))
+        for split, path in scans:
+            with pq.ParquetFile(path) as file:
+                for index in range(file.num_row_groups):
+                    self._add(split, file.read_row_group(index, use_threads=False), labels)
+                    self._row_groups.append(_RowGroup(path, index))
+        self.columns["sound"] = self["status"] == STATUSES.index("ok")
 
     def __len__(self) -> int:
-        return self.table.num_rows
+        return self._starts[-1]
 
-    def __getitem__(self, name: str) -> np.ndarray:
-        """A missing number is 0, and a hash is one value that can be sorted and compared."""
-        column = self.table[name].combine_chunks()
-        if pa.types.is_fixed_size_binary(column.type):
-            return _fixed_bytes(column).view(f"V{column.type.byte_width}")[:, 0]
-        if pa.types.is_fixed_size_list(column.type):
-            return column.flatten().to_numpy().reshape(len(self), column.type.list_size)
-        return (column.fill_null(0) if column.null_count else column).to_numpy(zero_copy_only=False)
-
-    @cached_property
-    def statuses(self) -> dict[str, np.ndarray]:
-        names, codes = self.coded("status")
-        return {status: codes == (names.index(status) if status in names else -2) for status in STATUSES}
-
-    @property
-    def sound(self) -> np.ndarray:
-        return self.statuses["ok"]
+    def __getitem__(self, column: str) -> np.ndarray:
+        return self.columns[column] if column in self.columns else _DERIVED[column](self)
 
     @property
     def train(self) -> str:
         return next(iter(self.splits))
 
-    @cached_property
-    def split_numbers(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.splits)), [rows.stop - rows.start for rows in self.splits.values()])
+    def having(self, status: str) -> np.ndarray:
+        return self["status"] == STATUSES.index(status)
 
-    @cached_property
-    def has_class(self) -> np.ndarray:
-        return (self.labels >= 0) & (self.labels < len(self.classes))
+    def distinct(self, column: str, within: str) -> np.ndarray:
+        """For each image, how many values other than -1 its group has in `column`. It is 0 outside any group."""
+        group, values = self[within], self[column]
+        rows = np.flatnonzero((group >= 0) & (values != -1))
+        rows = rows[np.lexsort((values[rows], group[rows]))]
+        is_new = (np.diff(group[rows], prepend=-1) != 0) | (np.diff(values[rows], prepend=-1) != 0)
+        # The spare last entry is what -1 looks up.
+        return np.bincount(group[rows[is_new]], minlength=group.max(initial=0) + 2).astype(np.int32)[group]
 
-    @cached_property
-    def shorter_side(self) -> np.ndarray:
-        return np.minimum(self["width"], self["height"])
+    def counts(self, column: str, rows: np.ndarray) -> dict[str, int]:
+        """How many of these images have each `format`, `mode` or `reason`, commonest first."""
+        if column in self.names:
+            found = zip(self.names[column], np.bincount(self[column][rows]).tolist(), strict=False)
+        else:
+            counted = pc.value_counts(self.take(rows, [column])[column]).to_pylist()
+            found = zip(*([entry[key] for entry in counted] for key in ("values", "counts")), strict=True)
+        return dict(sorted(((name or "", n) for name, n in found if n), key=lambda entry: (-entry[1], entry[0])))
 
-    @cached_property
-    def side(self) -> np.ndarray:
-        """The side of a square of the same area."""
-        return np.sqrt(self["width"] * self["height"].astype(np.float64))
+    def record(self, row: int) -> dict[str, Any]:
+        """One image's columns as plain values, with its `id`, `file`, `row` and `reason`."""
+        group = int(np.searchsorted(self._starts, row, side="right")) - 1
+        naming = self._naming(group).slice(row - self._starts[group], 1)
+        values = {name: column[row].item() for name, column in self.columns.items()}
+        values |= {name: names[values[name]] for name, names in self.names.items()}
+        return values | naming.to_pylist()[0] | {"id": image_ids(naming)[0].as_py()}
 
-    def coded(self, name: str) -> tuple[list[str], np.ndarray]:
-        """A text column's distinct values, and each image's position among them; -1 for none."""
-        column = self.table[name].combine_chunks()
-        return column.dictionary.to_pylist(), column.indices.fill_null(-1).to_numpy()
+    def take(self, rows: np.ndarray, columns: list[str]) -> pa.Table:
+        """Some columns of the scan table, for rows in rising order."""
+        pieces = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
+        tables = [self._read(n, columns).take(piece - self._starts[n]) for n, piece in enumerate(pieces) if len(piece)]
+        return pa.concat_tables([SCAN_SCHEMA.empty_table().select(columns), *tables]).combine_chunks()
 
-    def counts(self, name: str, rows: np.ndarray) -> dict[str, int]:
-        """How many of these images have each value of a text column, commonest first."""
-        found = pc.value_counts(self.table[name].take(rows).cast(pa.string())).to_pylist()
-        return {entry["values"]: entry["counts"] for entry in sorted(found, key=lambda e: (-e["counts"], e["values"]))}
+    def stream(self, columns: list[str]) -> Iterator[tuple[slice, pa.Table]]:
+        """Some columns of the whole scan table, a few thousand rows at a time."""
+        for group in range(len(self._row_groups)):
+            yield slice(self._starts[group], self._starts[group + 1]), self._read(group, columns)
 
-    def value(self, name: str, row: int) -> Any:
-        return self.table[name][int(row)].as_py()
+    def _read(self, group: int, columns: list[str]) -> pa.Table:
+        with pq.ParquetFile(self._row_groups[group].path) as file:
+            return file.read_row_group(self._row_groups[group].number, columns, use_threads=False)
 
-    def id(self, row: int) -> str:
-        return image_id(*(self.table[name][int(row)].as_py() for name in ("file", "row", "item")))
+    def _add(self, split: str, table: pa.Table, labels: Labels) -> None:
+        rows = slice(self._starts[-1], self._starts[-1] + table.num_rows)
+        self._starts.append(rows.stop)
+        for name in self.columns.keys() & set(table.column_names):
+            self.columns[name][rows] = self._coded(name, table[name]) if name in _CODED else to_numpy(table[name])
+        self.columns["label"][rows] = labels.lookup(table["file"], to_numpy(table["row"]))
+        self.has_shared_files |= bool(to_numpy(table["row"]).any())
+        self.sketches.append(sketches_in(table))
+        # The means of an image that is not sound are zero.
+        pixels = self["width"][rows] * self["height"][rows].astype(np.float64)
+        self.pixel_sums[split] += [(to_numpy(table[name]).T * pixels).sum(axis=1) for name in ("mean", "mean_square")]
 
-    def pictures(self) -> Pictures:
-        tints = _fixed_bytes(self.table["tint"].combine_chunks()).view(np.int8)
-        return Pictures(self.sketches, tints.reshape(-1, 2, TINT_SIDE, TINT_SIDE), self.shorter_side < _SMALL_SIDE)
-
-
-def load_images(job: Job) -> Images:
-    sizes = [job.result("scan", ScanResult, part.name).images for part in job.plan.parts]
-    shape = (sum(sizes), SKETCH_SIDE, SKETCH_SIDE)
-    # On disk, the system keeps as many of them in memory as there is room for.
-    in_memory = shape[0] <= _SKETCHES_IN_MEMORY
-    sketches = np.empty(shape, np.uint8) if in_memory else np.empty(0)
-    splits: dict[str, slice] = {split: slice(0, 0) for split in job.dataset.splits}
-    tables, end = [], 0
-    with open(job.scratch / "sketches", "wb") as spill:
-        for part, size in zip(job.plan.parts, sizes, strict=True):
-            before = splits[part.split]
-            splits[part.split] = slice(before.start if before.stop > before.start else end, end + size)
-            with pq.ParquetFile(scan_path(job, part.name), read_dictionary=REPETITIVE_COLUMNS) as file:
-                tables.append(file.read([name for name in SCAN_SCHEMA.names if name != "sketch"], use_threads=False))
-                for group in range(file.num_row_groups):
-                    column = file.read_row_group(group, ["sketch"], use_threads=False)["sketch"]
-                    for block in map(_fixed_bytes, column.chunks):
-                        if in_memory:
-                            sketches[end : end + len(block)] = block.reshape(-1, *shape[1:])
-                        else:
-                            spill.write(block.data)
-                        end += len(block)
-    if not in_memory:
-        sketches = np.asarray(np.memmap(job.scratch / "sketches", np.uint8, "r", shape=shape))
-    table = pa.concat_tables(tables).unify_dictionaries().combine_chunks()
-    labels = read_labels(job.dataset)
-    return Images(table, sketches, splits, labels.lookup(table["file"], table["row"].to_numpy()), labels.classes)
+    def _coded(self, name: str, column: pa.ChunkedArray) -> np.ndarray:
+        encoded, known = column.combine_chunks().dictionary_encode(null_encoding="encode"), self.names[name]
+        values = encoded.dictionary.to_pylist()
+        known += [value for value in values if value not in known]
+        return np.array([known.index(value) for value in values], np.uint8)[to_numpy(encoded.indices)]
 
 
-def _fixed_bytes(column: pa.Array) -> np.ndarray:
-    width = column.type.byte_width
-    data = column.buffers()[1] if len(column) else b""
-    return np.frombuffer(data, np.uint8, len(column) * width, column.offset * width).reshape(-1, width)
+def _size_outlier(images: Images) -> np.ndarray:
+    """For an outlier in size, how many times larger or smaller than the median it is on a side; otherwise 0."""
+    side = np.maximum(np.sqrt(images["width"] * images["height"].astype(np.float64)), 1)
+    low, median, high = np.percentile(side[images["sound"]], [25, 50, 75]) if images["sound"].any() else (1, 1, 1)
+    margin = _OUTLIER_QUARTILE_RANGES * (high - low)
+    return np.where((side < low - margin) | (side > high + margin), np.maximum(side / median, median / side), 0)
+
+
+_DERIVED: dict[str, Callable[[Images], np.ndarray]] = {
+    "has_class": lambda images: (images["label"] >= 0) & (images["label"] < len(images.classes)),
+    "shorter_side": lambda images: np.minimum(images["width"], images["height"]),
+    "elongation": lambda images: np.maximum(images["width"], images["height"]) / np.maximum(images["shorter_side"], 1),
+    "size_outlier": _size_outlier,
+}

@@ -1,26 +1,149 @@
-"""The numbers that `scan` takes from an image's pixels.
+"""Turns a batch of encoded images into columns of the scan table. This is all that a scan's worker does.
 
 Each image is boiled down as soon as it is decoded, while it is in the cache. What is left is a few
 small arrays of fixed size, which are finished for a whole batch at once: numpy's cost for a call
 is more than its cost for a small image.
 """
 
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
 import cv2
 import numpy as np
+from xxhash import xxh3_128_digest
 
-from trainready._pixels.tones import Pixels
+from trainready._pixels.decode import Header, Pixels, UnreadableImage, decode, decode_bytes, read_header
+from trainready._pixels.stock import stock_behaviour
 from trainready._stages.audit.tables import SKETCH_SIDE, TINT_SIDE
+from trainready._text.phrases import MIB, byte_size
+
+WORKER_BYTES = 256 * MIB
+"""What a worker may spend on decoding one image without asking."""
+
+_FORMAT_OF_EXTENSION = {
+    **dict.fromkeys(("jpg", "jpeg", "jpe", "jfif", "mpo"), "JPEG"),
+    **dict.fromkeys(("png", "apng"), "PNG"),
+    **dict.fromkeys(("tif", "tiff"), "TIFF"),
+    **dict.fromkeys(("ppm", "pgm", "pbm", "pnm"), "PPM"),
+    **dict.fromkeys(("jp2", "j2k", "jpx"), "JPEG2000"),
+    **dict.fromkeys(("heic", "heif", "hif"), "HEIF"),
+    **{name: name.upper() for name in ("gif", "bmp", "webp", "avif", "ico", "tga")},
+}
+_TRAITS: dict[str, Callable[[Header], bool]] = {
+    "cmyk": lambda header: header.mode == "CMYK",
+    "alpha": lambda header: header.alpha,
+    "palette": lambda header: header.mode in ("P", "PA"),
+    "high_bit_depth": lambda header: header.high_bit_depth,
+    "exif_rotated": lambda header: header.orientation != 1,
+    "bad_exif": lambda header: header.bad_exif,
+    "animated": lambda header: header.animated,
+    "extra_bands": lambda header: header.dropped_bands > 0,
+    "gps": lambda header: header.gps,
+}
+_SWITCHES = ("needs_repair", "stops_pillow", "stops_tensorflow", "wrong_extension", *_TRAITS)
+_DESCRIPTION = ("status", "reason", "short_of_memory", "width", "height", "format", "mode")
+_NO_HASH = bytes(16)
+_MOST_PIXELS_IN_A_BYTE = 10_000
+"""A blank PNG of one bit a pixel, the densest that a real image gets, has 8,256."""
 
 _PREVIEW_SIDE = 128
 _SAMPLE_SIDE = 32
 _COUNTED_PIXELS = 4096
+_STRIP_PIXELS = 1 << 22
 _SKETCH = (SKETCH_SIDE, SKETCH_SIDE)
 _NEARLY_GREY = 24
 _LEAST_RANGE = 64
 _PERCEIVED = np.array([0.241, 0.691, 0.068])
 
 
-class Measures:
+class Failure(NamedTuple):
+    status: str
+    reason: str | None
+    short_of_memory: bool = False
+
+
+Entry = tuple[bytes | Failure, str | None]
+"""An image, or why there is none, and its file name."""
+
+_SOUND = Failure("ok", None)
+OUT_OF_MEMORY = Failure("too_large", "there was not enough memory to decode it", True)
+
+
+def examine(
+    entries: Sequence[Entry],
+    max_pixels: int,
+    announce: Callable[[int], None] = lambda row: None,
+    reserve: Callable[[int], bool] = lambda size: True,
+) -> dict[str, Any]:
+    """The scan table's columns by name, but for those that say where an image is and what its bytes are.
+
+    `announce` is told the position of each image before a decoder touches it. `reserve` is asked for the bytes of
+    memory that a large image needs, and says whether they can be had.
+    """
+    measures = _Measures(len(entries))
+    descriptions: list[tuple[Any, ...]] = []
+    switches, pixel_hashes = ([empty] * len(entries) for empty in (bytes(len(_SWITCHES)), _NO_HASH))
+    for row, (data, name) in enumerate(entries):
+        header, outcome = None, _SOUND
+        if isinstance(data, Failure):
+            descriptions.append((*data, None, None, None, None))
+            continue
+        announce(row)
+        try:
+            header = read_header(data)
+            outcome = _refusal(header, len(data), max_pixels, reserve) or _SOUND
+            if outcome is _SOUND:
+                pixels, irregular = decode(data, header, max_pixels)
+                pixel_hash = _pixel_hash(pixels, is_grey=measures.add(row, pixels))
+                del pixels
+                promised = _FORMAT_OF_EXTENSION.get(name.rpartition(".")[2].lower()) if name and "." in name else None
+                is_misnamed = promised is not None and promised != header.format
+                traits = [trait(header) for trait in _TRAITS.values()]
+                switches[row] = bytes([*stock_behaviour(data, header, irregular), is_misnamed, *traits])
+                pixel_hashes[row] = pixel_hash
+        except UnreadableImage as error:
+            outcome = Failure(error.status, str(error))
+        except (MemoryError, cv2.error) as error:
+            if isinstance(error, cv2.error) and error.code != cv2.Error.StsNoMem:
+                raise
+            outcome = OUT_OF_MEMORY
+        if outcome is not _SOUND:
+            measures.forget(row)
+        shape = (header.width, header.height, header.format, header.mode) if header else (None,) * 4
+        descriptions.append((*outcome, *shape))
+    return {
+        **dict(zip(_DESCRIPTION, zip(*descriptions, strict=True), strict=True)),
+        **dict(zip(_SWITCHES, _joined(switches, np.bool_).T, strict=True)),
+        "pixel_hash": _joined(pixel_hashes, np.uint8),
+        **measures.columns(),
+    }
+
+
+def _refusal(header: Header, size: int, max_pixels: int, reserve: Callable[[int], bool]) -> Failure | None:
+    """Why an image within `max_pixels` must not be decoded, if it must not."""
+    pixels = header.width * header.height
+    # Measuring adds a grey copy.
+    if pixels > max_pixels or (need := decode_bytes(header) + pixels) <= WORKER_BYTES:
+        return None
+    if pixels > _MOST_PIXELS_IN_A_BYTE * size:
+        claim = f"{header.width:,}×{header.height:,} pixels in {byte_size(size)}"
+        return Failure("too_large", f"{claim} is a decompression bomb, which would take {byte_size(need)} to decode")
+    if not reserve(need):
+        return Failure("too_large", f"there was not enough memory to decode it, which takes {byte_size(need)}", True)
+    return None
+
+
+def _pixel_hash(pixels: Pixels, is_grey: bool) -> bytes:
+    """The same for the same pixels, whether a grey image is stored in one channel or in three."""
+    samples = pixels[..., 0] if is_grey and pixels.ndim == 3 else pixels
+    return xxh3_128_digest(np.ascontiguousarray(samples).data, seed=pixels.shape[0] << 32 | pixels.shape[1])
+
+
+def _joined(rows: list[bytes], dtype: type) -> np.ndarray:
+    return np.frombuffer(b"".join(rows), dtype).reshape(len(rows), -1)
+
+
+class _Measures:
     """The measures of a batch of images. A row that is never added stays zero."""
 
     def __init__(self, count: int) -> None:
@@ -49,6 +172,10 @@ class Measures:
         self._sketches[row] = _sketch(preview)
         return colour == 0
 
+    def forget(self, row: int) -> None:
+        for measure in vars(self).values():
+            measure[row] = 0
+
     def columns(self) -> dict[str, np.ndarray]:
         """By their names in the scan table."""
         mean, deviation = self._means[..., 0] / 255, self._deviations[..., 0] / 255
@@ -73,8 +200,11 @@ class Measures:
 
 
 def _channel_spread(pixels: np.ndarray) -> float:
-    red, green, blue = cv2.split(pixels)
-    return max(cv2.norm(red, green, cv2.NORM_INF), cv2.norm(blue, green, cv2.NORM_INF))
+    spread, rows = 0.0, max(1, _STRIP_PIXELS // pixels.shape[1])
+    for top in range(0, len(pixels), rows):
+        red, green, blue = cv2.split(pixels[top : top + rows])
+        spread = max(spread, cv2.norm(red, green, cv2.NORM_INF), cv2.norm(blue, green, cv2.NORM_INF))
+    return spread
 
 
 def _preview(grey: np.ndarray) -> np.ndarray:

@@ -42,7 +42,7 @@ class SplitAudit(Record):
     name: str
     images: int
     status: dict[str, int]
-    """Images of each status; all four are present."""
+    """Images of each status; every status is present."""
     flags: dict[str, int]
     """Images with each flag; those that none has are left out."""
     class_counts: list[int]

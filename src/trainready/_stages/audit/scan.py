@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from xxhash import xxh3_128_digest
 
 from trainready._engine.job import Job
 from trainready._sources.model import Sample
 from trainready._sources.reader import in_batches, read_samples
-from trainready._stages.audit.examine import Entry, Failure
-from trainready._stages.audit.heap import reuse_freed_memory
+from trainready._stages.audit.measures import Entry, Failure
 from trainready._stages.audit.result import ScanResult
 from trainready._stages.audit.tables import REPETITIVE_COLUMNS, SCAN_SCHEMA
-from trainready._stages.audit.workers import Workers
+from trainready._stages.audit.workers import Workers, reuse_freed_memory
 from trainready._system.files import atomic_path
 from trainready.progress import Progress
 
@@ -70,12 +70,13 @@ def _examined(samples: Iterable[Sample], workers: Workers, threads: int) -> Iter
     pool = ThreadPoolExecutor(threads)
     try:
         for batch in in_batches(samples, _BATCH_BYTES, _BATCH_IMAGES):
-            files, rows, items, images, names, _, _ = zip(*batch, strict=True)
+            files, rows, items, images, names, *_ = zip(*batch, strict=True)
             sizes = [len(data) if data else 0 for data in images]
             entries: list[Entry] = list(zip(images, names, strict=True))
             for position in (position for position, data in enumerate(images) if data is None):
                 entries[position] = (Failure(batch[position].status or "missing", batch[position].reason or ""), None)
-            places = {"file": files, "row": rows, "item": items, "bytes": sizes}
+            hashes = np.frombuffer(b"".join([xxh3_128_digest(data) if data else bytes(16) for data in images]), "V16")
+            places = {"file": files, "row": rows, "item": items, "path": names, "bytes": sizes, "byte_hash": hashes}
             pending.append((pool.submit(workers.examine, entries), places, sum(sizes)))
             while len(pending) > 4 * threads or sum(size for _, _, size in pending) > _BYTES_IN_FLIGHT:
                 future, places, _ = pending.popleft()
@@ -91,8 +92,8 @@ def _write(writer: pq.ParquetWriter, batches: list[Columns]) -> dict[str, int]:
     columns = {name: _joined([batch[name] for batch in batches]) for name in SCAN_SCHEMA.names}
     writer.write_batch(pa.record_batch([_array(columns[f.name], f.type) for f in SCAN_SCHEMA], schema=SCAN_SCHEMA))
     sizes = [size for size, status in zip(columns["bytes"], columns["status"], strict=True) if status == "ok"]
-    repairs = int(columns["needs_repair"].sum())
-    return {"images": len(columns["row"]), "sound": len(sizes), "bytes": sum(sizes), "needs_repair": repairs}
+    totals = {name: int(np.sum(columns[name])) for name in ("needs_repair", "short_of_memory")}
+    return {"images": len(columns["row"]), "sound": len(sizes), "bytes": sum(sizes), **totals}
 
 
 def _joined(pieces: list[Any]) -> Any:

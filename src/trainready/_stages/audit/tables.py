@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from trainready._engine.run import Run
@@ -18,9 +20,12 @@ SCAN_SCHEMA = pa.schema(
         ("file", pa.string()),
         ("row", pa.int64()),
         ("item", pa.int32()),
+        ("path", pa.string()),  # The picture's own file name, where the source gives one.
         ("status", pa.string()),
         ("reason", pa.string()),  # Null when the status is ok.
+        ("short_of_memory", pa.bool_()),  # Then the status tells of this run, and not of the image.
         ("bytes", pa.int64()),
+        ("byte_hash", pa.binary(16)),  # XXH3-128 of the encoded bytes; zeros where there are none.
         # From the header, and null where there is none. The size is upright.
         ("width", pa.int64()),
         ("height", pa.int64()),
@@ -38,7 +43,8 @@ SCAN_SCHEMA = pa.schema(
         ("bad_exif", pa.bool_()),
         ("animated", pa.bool_()),
         ("wrong_extension", pa.bool_()),
-        ("byte_hash", pa.binary(16)),
+        ("extra_bands", pa.bool_()),
+        ("gps", pa.bool_()),
         ("pixel_hash", pa.binary(16)),
         ("mean", pa.list_(pa.float64(), 3)),
         ("mean_square", pa.list_(pa.float64(), 3)),
@@ -80,6 +86,9 @@ IMAGES_SCHEMA = pa.schema(
         ("highlights", pa.float32()),
         ("entropy", pa.float32()),
         ("sharpness", pa.float32()),
+        ("class", pa.string()),
+        ("path", pa.string()),
+        ("content_hash", pa.string()),
     ],
     metadata=_VERSION,
 )
@@ -108,3 +117,21 @@ def read_scan(run: Run, part_name: str, columns: Sequence[str]) -> pa.Table:
     """Some columns of a part's scan table."""
     with pq.ParquetFile(scan_path(run, part_name)) as file:
         return file.read(list(columns), use_threads=False)
+
+
+def image_ids(scanned: pa.Table) -> pa.ChunkedArray:
+    """The id of each row, from the columns `file`, `row` and `item`."""
+    position = scanned["row"].cast(pa.string())
+    in_list = pc.binary_join_element_wise(position, scanned["item"].cast(pa.string()), ".")
+    return pc.binary_join_element_wise(scanned["file"], pc.if_else(pc.less(scanned["item"], 0), position, in_list), "#")
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """A null number is 0, a list is a row, and fixed bytes are one value that can be sorted and compared."""
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if pa.types.is_fixed_size_binary(column.type):
+        width = column.type.byte_width
+        return np.frombuffer(column.buffers()[1] or b"", f"V{width}", len(column), column.offset * width)
+    if pa.types.is_fixed_size_list(column.type):
+        return to_numpy(column.flatten()).reshape(len(column), column.type.list_size)
+    return (column.fill_null(0) if column.null_count else column).to_numpy(zero_copy_only=False)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainready._stages.audit.views import VIEWS, WHOLE, samplers
+from trainready._stages.audit.descriptors import VIEWS, WHOLE, samplers
 
 _POINTS = 24
 _NEIGHBOURHOOD = 1.5
@@ -28,15 +28,6 @@ _VIEW_ROWS = samplers(VIEWS[:, 2], VIEWS[:, 3], _POINTS)
 _VIEW_COLUMNS = np.ascontiguousarray(samplers(VIEWS[:, 0], VIEWS[:, 1], _POINTS).transpose(0, 2, 1))
 
 
-class Pictures(NamedTuple):
-    """What the scan kept of each image for the search."""
-
-    sketches: np.ndarray
-    tints: np.ndarray
-    is_small: np.ndarray
-    """Whether the image is hardly larger than its sketch."""
-
-
 class Comparison(NamedTuple):
     similarity: np.ndarray
     """Up to 1; near 0 for unrelated pictures."""
@@ -44,21 +35,21 @@ class Comparison(NamedTuple):
     cropped: np.ndarray
 
 
-def compare(pictures: Pictures, sources: np.ndarray, copies: np.ndarray, views: np.ndarray) -> Comparison:
-    """Compare a view of each source with the whole of its supposed copy."""
-    sketches = pictures.sketches[sources].astype(np.float32)
+def compare(sources: np.ndarray, copies: np.ndarray, views: np.ndarray) -> Comparison:
+    """Compare a view of each source with the whole of its supposed copy. Both are arrays of SKETCH."""
+    sketches = sources["grey"].astype(np.float32)
     seen = _detail(_VIEW_ROWS[views] @ sketches @ _VIEW_COLUMNS[views])
-    wanted = _detail(_VIEW_ROWS[WHOLE] @ pictures.sketches[copies].astype(np.float32) @ _VIEW_COLUMNS[WHOLE])
+    wanted = _detail(_VIEW_ROWS[WHOLE] @ copies["grey"].astype(np.float32) @ _VIEW_COLUMNS[WHOLE])
     reflected = np.ascontiguousarray(wanted[:, :, ::-1])
     straight, reversed_ = _dot(seen, wanted), _dot(seen, reflected)
     mirrored = reversed_ > straight + 1e-3 * np.abs(straight)
     wanted[mirrored] = reflected[mirrored]
     similarity = _dot(seen, wanted)
-    similarity[~_colours_agree(pictures.tints[sources], pictures.tints[copies], mirrored)] = 0
+    similarity[~_colours_agree(sources["tint"], copies["tint"], mirrored)] = 0
 
     # A real crop lies between the views. In a small image, such freedom would only make look-alikes match.
     boxes = VIEWS[views]
-    live = np.flatnonzero(~pictures.is_small[sources])
+    live = np.flatnonzero(~sources["is_small"])
     seen = seen[live]
     for needed in WORTH_ALIGNING:
         promising = (similarity[live] >= needed) & (similarity[live] < ALIGNED)

@@ -1,0 +1,331 @@
+"""Every status and flag that an image can have. A flag's rule, threshold, wording and worst cases are declared here.
+
+The settings and the Snakefile import this, so it imports nothing heavy: rules use only the methods of the arrays that
+they are given. docs/checks.md has the recipe for a new flag.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from trainready._findings import Severity
+from trainready._text.phrases import counted, listed
+
+STATUSES = ("ok", "missing", "corrupt", "too_large", "unsupported")
+
+Array = Any
+"""A numpy array."""
+
+
+class Columns(Protocol):
+    """What rules and wordings read. The audit's `Images` lists the columns."""
+
+    splits: dict[str, slice]
+    classes: list[str]
+
+    def __getitem__(self, column: str) -> Array: ...
+
+    def distinct(self, column: str, within: str) -> Array: ...
+
+
+class Threshold(NamedTuple):
+    """The setting `thresholds.<the flag's name>`."""
+
+    default: float
+    """Its type is the setting's."""
+    meaning: str
+    least: float = 0
+    most: float | None = None
+
+
+class Wording(NamedTuple):
+    severity: Severity
+    message: str
+    remedy: str
+
+
+_LOOK = (
+    "Look at the worst cases. `drop: [{name}]` takes such images out of train, "
+    "and `thresholds.{name}` sets which images count."
+)
+_REPAIRED = "Train on the converted data, where"
+_KEEPS_FIRST = "`drop: [{name}]` keeps the first of each group in train."
+
+
+@dataclass(frozen=True)
+class Flag:
+    meaning: str
+    """For the report, of one image."""
+    predicate: str
+    """Follows `3 images are` in the finding. Here and in `remedy`, `{name}` and `{limit}` are the flag's own."""
+    remedy: str = _LOOK
+    rule: Callable[[Columns, Mapping[str, float]], Array] | None = None
+    """Which images have it, given all thresholds by name. Without one, it is the scan's column of the same name."""
+    threshold: Threshold | None = None
+    warn_share: float | None = None
+    """The finding is a warning where at least this share of some split has the flag, and otherwise a note."""
+    worst: Callable[[Columns], Array] | None = None
+    """Higher for a worse case. Without it, examples are in source order."""
+    note: str = ""
+    """Shown under an example, with columns in braces."""
+    can_be_normal: bool = False
+    """Whether a dataset may well consist of such images."""
+    needs_pixels: bool = True
+    """Whether only a sound image can have it."""
+    group: str | None = None
+    """For a flag about copies, the column that numbers their groups."""
+    reword: Callable[[Columns, Mapping[str, float], Array, Wording], Wording] | None = None
+    """Refines the finding, given the thresholds and the flagged rows."""
+
+
+def images_are(count: int) -> str:
+    return f"{counted(count, 'image')} {'is' if count == 1 else 'are'}"
+
+
+def flagged_by_split(images: Columns, rows: Array) -> dict[str, tuple[int, int]]:
+    """For each split that holds some of these rows: how many, and its size."""
+    counts = {name: int(((rows >= s.start) & (rows < s.stop)).sum()) for name, s in images.splits.items()}
+    return {name: (counts[name], s.stop - s.start) for name, s in images.splits.items() if counts[name]}
+
+
+def _where(counts: dict[str, tuple[int, int]]) -> str:
+    return listed(f"{count:,} of {size:,} in {name}" for name, (count, size) in counts.items())
+
+
+def _small_subjects(images: Columns, limits: Mapping[str, float], rows: Array, usual: Wording) -> Wording:
+    if not ((images["sharpness"][rows] >= limits["blurry"]) & (images["entropy"][rows] >= 0.5)).all():
+        return usual
+    message = f"{images_are(len(rows))} mostly one flat tone, around something sharp."
+    return Wording("info", message, "Nothing to do, if these are small subjects on a plain background.")
+
+
+def _unlabelled(images: Columns, limits: Mapping[str, float], rows: Array, usual: Wording) -> Wording:
+    if len(rows) == len(images["label"]):
+        return Wording("info", "The dataset has no labels.", "Set `label_column` if one of its columns holds them.")
+    counts = flagged_by_split(images, rows)
+    message = f"{images_are(len(rows))} unlabelled ({_where(counts)})."
+    # A test split is often published without its labels.
+    if next(iter(images.splits)) not in counts and all(count == size for count, size in counts.values()):
+        return Wording("info", message, "The label is -1 there, so measure no accuracy on it.")
+    return usual._replace(message=message)
+
+
+def _out_of_range(images: Columns, limits: Mapping[str, float], rows: Array, usual: Wording) -> Wording:
+    values = listed(sorted(set(images["label"][rows].tolist())))
+    message = (
+        f"{images_are(len(rows))} labelled with no class's id ({values}), which stops a loss function. "
+        f"The dataset has {counted(len(images.classes), 'class', 'classes')}."
+    )
+    return Wording("fail", message, usual.remedy)
+
+
+def _leak(images: Columns, limits: Mapping[str, float], rows: Array, usual: Wording) -> Wording:
+    exact = int((images.distinct("split", within="exact_group")[rows] > 1).sum())
+    counts = flagged_by_split(images, rows)
+    has_failed = exact or any(count >= 0.1 * size for count, size in counts.values())
+    return Wording(
+        "fail" if has_failed else usual.severity,
+        f"{images_are(len(rows))} also in another split ({_where(counts)}; {exact:,} exact, "
+        f"{len(rows) - exact:,} near), which flatters the scores.",
+        f"`drop: [leak]` removes the copies from {next(iter(images.splits))}, and leaves the other splits as they are.",
+    )
+
+
+_STORED_AS = "{format}, {mode}"
+
+FLAGS = {
+    "grayscale": Flag(
+        "Has no colour, however it is stored.",
+        "grey",
+        "Decode to RGB, so that every image has three channels.",
+        rule=lambda images, limits: images["colour"] <= limits["grayscale"],
+        threshold=Threshold(0.01, "no pixel's red or blue differs from its green by more than this, from 0 to 1", 0, 1),
+        note=_STORED_AS,
+        can_be_normal=True,
+    ),
+    "cmyk": Flag("Stored as CMYK.", "stored as CMYK", f"{_REPAIRED} such images are RGB.", note=_STORED_AS),
+    "alpha": Flag(
+        "Has an alpha channel or a transparent colour.",
+        "stored with transparency, which stock decoders discard",
+        f"{_REPAIRED} such images are laid over white.",
+        note=_STORED_AS,
+    ),
+    "palette": Flag(
+        "Stored as indices into a palette.",
+        "stored with a palette",
+        "Decode to RGB, or a loader will see palette indices.",
+        note=_STORED_AS,
+        can_be_normal=True,
+    ),
+    "high_bit_depth": Flag(
+        "Has more than 8 bits in a channel.",
+        "stored with over 8 bits a channel, which Pillow clips to white in a grey image",
+        f"{_REPAIRED} such images are scaled to 8 bits.",
+        warn_share=0.001,
+        note=_STORED_AS,
+    ),
+    "exif_rotated": Flag(
+        "Is upright only after its EXIF orientation is applied.",
+        "stored sideways or flipped, with an EXIF orientation that plain Pillow and TensorFlow ignore",
+        f"{_REPAIRED} such images are upright.",
+        warn_share=0.001,
+        note=_STORED_AS,
+    ),
+    "bad_exif": Flag(
+        "Has EXIF data that can't be read.",
+        "stored with EXIF data that can't be read",
+        "The pixels are whole. Check that such images are upright.",
+        note=_STORED_AS,
+    ),
+    "animated": Flag(
+        "Has more than one frame.",
+        "animated",
+        "Only the first frame is used. `drop: [animated]` takes such images out of train.",
+        note=_STORED_AS,
+    ),
+    "wrong_extension": Flag(
+        "Its file name promises another format.",
+        "not in the format that the file name says",
+        "Choose decoders by content, and not by file name.",
+        note=_STORED_AS,
+    ),
+    "extra_bands": Flag(
+        "Has bands that are neither colour nor transparency, such as near-infrared.",
+        "stored with bands beyond colour and transparency, which the loaders and the conversion drop",
+        "If the model needs those bands, train on the source files with a reader of your own.",
+        warn_share=0,
+        note=_STORED_AS,
+    ),
+    "gps": Flag(
+        "Its metadata says where it was taken.",
+        "tagged with the GPS position at which they were taken, which goes wherever the files go",
+        "Remove the tags before you share the data.",
+        warn_share=0,
+    ),
+    "tiny": Flag(
+        "Has very few pixels on its shorter side.",
+        "under {limit} px on the shorter side",
+        rule=lambda images, limits: images["shorter_side"] < limits["tiny"],
+        threshold=Threshold(32, "the shorter side has fewer pixels than this"),
+        warn_share=0.01,
+        worst=lambda images: -images["shorter_side"],
+        can_be_normal=True,
+    ),
+    "odd_size": Flag(
+        "Is far larger or smaller than the dataset's other images.",
+        "far larger or smaller than the rest",
+        rule=lambda images, limits: images["size_outlier"] > limits["odd_size"],
+        threshold=Threshold(
+            2.0, "an outlier in size that is also this many times larger or smaller, on a side, than the median", 1
+        ),
+        worst=lambda images: images["size_outlier"],
+    ),
+    "odd_aspect": Flag(
+        "Is a long, thin strip.",
+        "over {limit:g} times as long as wide, so a square crop shows little",
+        rule=lambda images, limits: images["elongation"] > limits["odd_aspect"],
+        threshold=Threshold(2.85, "the longer side is more than this many times the shorter", 1),
+        warn_share=0.01,
+        worst=lambda images: images["elongation"],
+        can_be_normal=True,
+    ),
+    "dark": Flag(
+        "Is dark all over.",
+        "dark all over",
+        rule=lambda images, limits: images["highlights"] < limits["dark"],
+        threshold=Threshold(0.32, "99% of the image is darker than this, from 0 to 1", 0, 1),
+        warn_share=0.01,
+        worst=lambda images: -images["highlights"],
+        note="highlights {highlights:.2f}",
+        can_be_normal=True,
+    ),
+    "bright": Flag(
+        "Is almost white all over.",
+        "almost white all over",
+        rule=lambda images, limits: images["shadows"] > limits["bright"],
+        threshold=Threshold(0.95, "95% of the image is brighter than this, from 0 to 1", 0, 1),
+        warn_share=0.01,
+        worst=lambda images: images["shadows"],
+        note="shadows {shadows:.2f}",
+        can_be_normal=True,
+    ),
+    "blurry": Flag(
+        "Has no sharp detail.",
+        "blurry",
+        # A blank image has nothing that could be sharp.
+        rule=lambda images, limits: (
+            (images["sharpness"] < limits["blurry"])
+            & (images["entropy"] >= limits["low_information"])
+            & (images["shorter_side"] > 2)
+        ),
+        threshold=Threshold(0.25, "the sharpest detail, over the image's range of tones, is under this"),
+        warn_share=0.01,
+        worst=lambda images: -images["sharpness"],
+        note="sharpness {sharpness:.2f}",
+        can_be_normal=True,
+    ),
+    "low_information": Flag(
+        "Is blank, or nearly all one tone.",
+        "blank or nearly all one tone",
+        rule=lambda images, limits: images["entropy"] < limits["low_information"],
+        threshold=Threshold(1.5, "the entropy of the grey levels is under this many bits, of 8"),
+        warn_share=0.01,
+        worst=lambda images: -images["entropy"],
+        note="entropy {entropy:.1f} bits",
+        can_be_normal=True,
+        reword=_small_subjects,
+    ),
+    "unlabelled": Flag(
+        "Has no label.",
+        "unlabelled",
+        "The label is -1: have the loss ignore it. `drop: [unlabelled]` takes such images out of train.",
+        rule=lambda images, limits: images["label"] == -1,
+        warn_share=0,
+        needs_pixels=False,
+        reword=_unlabelled,
+    ),
+    "label_out_of_range": Flag(
+        "Has a label that names no class.",
+        "labelled with no class's id",
+        "Correct the labels or the list of classes. `drop: [label_out_of_range]` takes such images out of train.",
+        rule=lambda images, limits: (images["label"] != -1) & ~images["has_class"],
+        note="label {label}",
+        needs_pixels=False,
+        reword=_out_of_range,
+    ),
+    "exact_duplicate": Flag(
+        "Another image has the same pixels.",
+        "exact copies",
+        _KEEPS_FIRST,
+        rule=lambda images, limits: images["exact_group"] >= 0,
+        warn_share=0.01,
+        group="exact_group",
+    ),
+    "near_duplicate": Flag(
+        "Another image is the same picture, altered.",
+        "near copies (recompressed, resized, mirrored, cropped or all but the same shot)",
+        f"{_KEEPS_FIRST} Raise `thresholds.near_duplicate` if they are only look-alikes.",
+        rule=lambda images, limits: images.distinct("original", within="duplicate_group") > 1,
+        threshold=Threshold(0.92, "the similarity of two images is at least this; 1 turns the search off", 0.5, 1),
+        warn_share=0.02,
+        group="duplicate_group",
+    ),
+    "label_conflict": Flag(
+        "A copy of it has another label.",
+        "copies of each other with different labels",
+        "Correct the labels. `drop: [label_conflict]` leaves them all out of train.",
+        rule=lambda images, limits: images.distinct("label", within="duplicate_group") > 1,
+        warn_share=0.001,
+        group="duplicate_group",
+    ),
+    "leak": Flag(
+        "Is outside train, and has a copy in another split.",
+        "also in another split",
+        rule=lambda images, limits: (images.distinct("split", within="duplicate_group") > 1) & (images["split"] > 0),
+        warn_share=0.001,
+        worst=lambda images: images.distinct("split", within="exact_group") > 1,
+        group="duplicate_group",
+        reword=_leak,
+    ),
+}
+"""From the least harmful to the most, which is also the order in which an image lists them."""
