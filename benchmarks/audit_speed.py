@@ -65,7 +65,7 @@ def contest(folder, arguments):
             shutil.rmtree(results)
             ours.append(time_command(audit, cwd=scratch))
             run = Run(results)
-            artifacts = [run.layout.artifact("scan", run.plan.keys["scan"], part.name) for part in run.plan.parts]
+            artifacts = [run.layout.artifact("scan", part.name) for part in run.plan.parts]
             jobs = ([sys.executable, ROOT / "scripts/job.py", path, CORES, os.getpid()] for path in artifacts)
             scans.append(sum(time_command(job).seconds for job in jobs))
             for decoder, seconds in bare.items():

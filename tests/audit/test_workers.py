@@ -4,14 +4,18 @@ import signal
 import struct
 import sys
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import pyarrow.parquet as pq
 import pytest
-from builders import encode, jpegs
+import stage_runner
+from builders import encode, jpegs, write_shard
 from PIL import Image
 
 from trainready._stages.audit import measures
+from trainready._stages.audit.result import AuditResult
 from trainready._stages.audit.workers import Workers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faulty decoder reaches a worker only by fork")
@@ -116,3 +120,33 @@ def test_a_few_bytes_that_claim_a_huge_picture_are_never_decoded(monkeypatch):
     columns = measures.examine([(gif, None), (webp, None)], 450_000_000)
     assert "ok" not in columns["status"] and not any(columns["short_of_memory"])
     assert "decompression bomb" in columns["reason"][1]
+
+
+def test_a_sound_image_that_ulimit_keeps_from_decoding_is_read_by_the_next_run(tmp_path, monkeypatch):
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    packer, row = zlib.compressobj(1), bytes(1 + 3 * 13_000)
+    pixels = b"".join(packer.compress(row) for _ in range(13_000)) + packer.flush()
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 13_000, 13_000, 8, 2, 0, 0, 0))
+    png = b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
+    write_shard(tmp_path / "data/train.parquet", [png, *IMAGES])
+    # The worker alone is limited, to what it has mapped and 300 MiB more: libraries differ in what they map.
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(
+        "import os, resource\n"
+        "size = lambda: int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize() + (300 << 20)\n"
+        "os.register_at_fork(after_in_child=lambda: resource.setrlimit(resource.RLIMIT_AS, (size(), size())))\n"
+    )
+
+    def audited():
+        run = stage_runner.run_stages(tmp_path / "data", tmp_path / "results", "audit", threads=1)
+        findings = {finding.id: finding for finding in run.result("audit", AuditResult).findings}
+        return pq.read_table(run.layout.images_table)["status"].to_pylist(), findings
+
+    with monkeypatch.context() as limited:
+        limited.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+        statuses, findings = audited()
+    assert statuses == ["too_large", *["ok"] * 5]
+    assert "not enough memory" in findings["too_large"].message and "tried again" in findings["too_large"].remedy
+    assert audited()[0] == ["ok"] * 6

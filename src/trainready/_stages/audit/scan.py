@@ -14,7 +14,7 @@ from xxhash import xxh3_128_digest
 
 from trainready._engine.job import Job
 from trainready._sources.model import Sample
-from trainready._sources.reader import in_batches, read_samples
+from trainready._sources.reader import image_count, in_batches, read_samples
 from trainready._stages.audit.measures import Entry, Failure
 from trainready._stages.audit.result import ScanResult
 from trainready._stages.audit.tables import REPETITIVE_COLUMNS, SCAN_SCHEMA
@@ -35,11 +35,9 @@ Columns = dict[str, Any]
 def run(job: Job) -> ScanResult:
     reuse_freed_memory()
     totals: Counter[str] = Counter()
-    rows = next(part.rows for part in job.plan.parts if part.name == job.part_name)
-    has_lists = any(piece.file.image and piece.file.image.is_list for piece in job.part.pieces)
     with (
         closing(Workers(job.threads, job.settings.max_image_pixels, job.settings.decode_timeout)) as workers,
-        Progress(None if has_lists else rows, f"scan {job.part_name}", "images", job.console) as progress,
+        Progress(image_count(job.part), f"scan {job.part_name}", "images", job.console) as progress,
         atomic_path(job.output(".parquet")) as path,
         pq.ParquetWriter(
             path, SCAN_SCHEMA, compression="none", use_dictionary=REPETITIVE_COLUMNS, write_statistics=False
@@ -61,6 +59,7 @@ def run(job: Job) -> ScanResult:
         bytes=totals["bytes"],
         needs_repair=totals["needs_repair"],
         workers_lost=workers.lost,
+        provisional=totals["short_of_memory"] > 0,
     )
 
 
