@@ -2,11 +2,13 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 from released.interface import broken_promises
+from workflow_runner import snakemake
 
 from trainready._cli.main import main
 from trainready._settings.loading import load_settings, read_config_file
@@ -55,3 +57,21 @@ def test_a_stored_memory_log_is_continued(tmp_path, monkeypatch):
     MemoryLog(path).append("later")
     with open(path, newline="") as file:
         assert [row["note"] for row in csv.DictReader(file)] == ["first", "later"]
+
+
+def test_a_stored_results_folder_verifies_loads_and_is_run_in_again(tmp_path):
+    """The archive holds the data and the results of `convert memory`, less the logs, the page and the raw timelines."""
+    shutil.unpack_archive(STORED / "results-folder.tar.gz", tmp_path, filter="data")
+    results = tmp_path / "results"
+    for path in (results / ".trainready").rglob("*.json"):
+        path.write_text(path.read_text().replace("/tmp/example", str(tmp_path)))
+    assert main(["verify", str(results)]) == 0
+    assert main(["estimate", str(results), "--batch-size", "64"]) == 0
+    assert main(["show", str(results), "train.parquet#1", "--output", str(tmp_path / "one.jpg")]) == 0
+    before = [(image.tobytes(), label) for image, label in ParquetImageDataset(results / "clean")]
+    assert len(before) == 7
+
+    snakemake(tmp_path, "convert", data="data", drop="exact_duplicate")
+    assert [(image.tobytes(), label) for image, label in ParquetImageDataset(results / "clean")] == before[:6]
+    assert main(["verify", str(results)]) == 0
+    assert not [path for path in (results / "stages").glob("*/*") if re.match(r"[0-9a-f]{16}\.", path.name)]

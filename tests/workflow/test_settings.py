@@ -65,3 +65,11 @@ def test_a_mistake_stops_the_run_before_any_job_without_a_traceback(tmp_path, se
     shown = snakemake(tmp_path, succeeds=False, **settings)
     assert words in shown and "Traceback" not in shown and "Snakefile" not in shown
     assert not (tmp_path / "results").exists()
+
+
+def test_a_config_of_nested_aliases_is_refused_at_once(tmp_path):
+    levels = [f"a{level}: &a{level} [{', '.join([f'*a{level - 1}'] * 9)}]" for level in range(1, 10)]
+    (tmp_path / "config.yaml").write_text("\n".join(["a0: &a0 [x]", *levels, "drop: *a9"]))
+    with pytest.raises(SettingsError, match=r"config\.yaml.*aliases"):
+        read_config_file(tmp_path / "config.yaml")
+    assert "without YAML aliases" in snakemake(tmp_path, "--configfile", "config.yaml", "--dry-run", succeeds=False)

@@ -9,7 +9,7 @@ from trainready._engine.keys import make_plan
 from trainready._engine.layout import INTERNAL, REPORT_FILES, Layout
 from trainready._engine.locks import run_lock
 from trainready._engine.records import Plan, PlannedPart, read_record
-from trainready._engine.source import must_replace, open_source
+from trainready._engine.source import NotDownloaded, must_replace, open_source
 from trainready._engine.stage import Stage
 from trainready._settings import Settings
 
@@ -19,7 +19,10 @@ def layout_for(settings: Settings) -> Layout:
 
 
 class Launch:
-    """Making one writes no result, and raises TrainreadyError for all that can be known before a job."""
+    """Making one writes no result, and raises TrainreadyError for all that can be known before a job.
+
+    Without `may_download`, one stand-in part takes the place of a dataset that has not been fetched.
+    """
 
     def __init__(
         self,
@@ -36,13 +39,18 @@ class Launch:
         self._stages = stages
         published = [*REPORT_FILES, *(name for stage in stages.values() for name in stage.publishes)]
         guard.check_folder(self.layout, published)
-        self._source = open_source(settings, may_download)
-        if self._source:
-            self._source.check_apart_from(self.layout, [self.layout.root / name for name in (*published, *INTERNAL)])
-        parts = self._source.planned_parts() if self._source else demo_parts
+        try:
+            self._source = open_source(settings, may_download)
+        except NotDownloaded:
+            self._source, parts = None, [PlannedPart(name="not-downloaded", split="train", rows=0, bytes=0)]
+        else:
+            if self._source:
+                ours = [self.layout.root / name for name in (*published, *INTERNAL)]
+                self._source.check_apart_from(self.layout, ours)
+            parts = self._source.planned_parts() if self._source else demo_parts
+            self._must_replace(self.stored_plan())
         self.plan = make_plan(settings, stages, needs, self._source, parts, environment)
         self.plan.forced = self.plan.with_dependents(forced)
-        self._must_replace(self.stored_plan())
         self._inventory: housekeeping.Inventory | None = None
         self._locks = ExitStack()
 

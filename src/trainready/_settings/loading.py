@@ -10,14 +10,16 @@ from pydantic import BaseModel, ValidationError
 
 from trainready._errors import SettingsError
 from trainready._settings import Settings
+from trainready._text.yaml_text import load_yaml
 
 _UNSET = ("", "null", "None", "~")
+_MOST_LEVELS = 2
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
     try:
         # Given bytes, the parser follows a byte-order mark, UTF-16's included.
-        stored = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        stored = load_yaml(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except OSError as error:
         raise SettingsError(f"{path} can't be read: {error.strerror}.") from error
     except yaml.YAMLError as error:
@@ -40,7 +42,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         value: Any = text
         if text.startswith("{") and outer in ("splits", "thresholds"):
             try:
-                value = yaml.load(text, yaml.BaseLoader)
+                value = load_yaml(text, yaml.BaseLoader)
             except yaml.YAMLError as error:
                 raise SettingsError(f"{key}: {text!r} is not a mapping. Write {{name: value, name: value}}.") from error
         config = merge(config, {outer: {inner: value} if dot else value})
@@ -57,11 +59,24 @@ def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, An
 
 
 def load_settings(config: Mapping[str, Any]) -> Settings:
+    # Snakemake has parsed --configfile already, and a few nested aliases in it can stand for a billion values.
+    if nested := [key for key, value in config.items() if _nests_deeper(value, _MOST_LEVELS)]:
+        raise SettingsError(
+            f"{nested[-1]}: its value has lists or mappings more than {_MOST_LEVELS} levels deep, which no setting "
+            "takes. Write the values out, without YAML aliases. docs/settings.md lists every setting."
+        )
     try:
         return Settings.model_validate(_without_unset(config, Settings))
     except ValidationError as error:
         problems = dict.fromkeys(_explain(problem) for problem in error.errors())
         raise SettingsError("\n".join([*problems, "docs/settings.md lists every setting."])) from None
+
+
+def _nests_deeper(value: Any, levels: int) -> bool:
+    if not isinstance(value, Mapping | list | tuple):
+        return False
+    items = value.values() if isinstance(value, Mapping) else value
+    return not levels or any(_nests_deeper(item, levels - 1) for item in items)
 
 
 def _without_unset(config: Mapping[str, Any], model: type[BaseModel]) -> dict[str, Any]:
