@@ -169,7 +169,7 @@ def test_a_phones_heic_is_read_upright_and_pillow_is_left_without_the_plugin(ori
 
 def test_the_bands_of_a_many_band_tiff_are_named():
     data = banded_tiff(np.ones((32, 32, 13), np.uint16), 1)
-    assert "13 bands of 16 bits" in refusal(data)[1]
+    assert refusal(data)[0] == "unsupported" and "13 bands of 16 bits" in refusal(data)[1]
     assert refusal(data[:-100]) == ("corrupt", "the TIFF is cut off")
 
 

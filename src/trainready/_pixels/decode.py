@@ -80,7 +80,7 @@ def decode(data: bytes, header: Header, max_pixels: int = MAX_PIXELS) -> Decoded
             pixels, irregular = png.decode(data, header)
         else:
             pixels, irregular = pillow.decode(data), False
-        if header.orientation != 1 and header.format != "TIFF":
+        if header.format != "TIFF":
             pixels = upright(pixels, header.orientation)
     except Exception as error:
         _rule_out_lack_of_memory(decode_bytes(header), error)

@@ -25,6 +25,8 @@ _DAMAGE = ("corrupt jpeg data", "premature end", "inconsistent progression")
 _CUT_OFF = "the JPEG is cut off"
 _SEAM_RATIO = 2.0
 _ZEROS = bytes(64)
+# The rows below a pixel that its colour is smoothed with.
+_COLOUR_REACH = 2
 _CODE_TABLES = 0xC4
 _STANDARD_CODES = bytes.fromhex("10 0002010303020403050504040000017d 010203")
 
@@ -72,6 +74,28 @@ def decode(data: bytes, header: Header) -> tuple[Pixels, bool]:
         # Stored inverted, as Adobe writes it and as Pillow assumes.
         pixels = ((pixels[..., :3].astype(np.uint16) * pixels[..., 3:] + 127) // 255).astype(np.uint8)
     return pixels, irregular
+
+
+def decode_reduced(data: bytes, header: Header, reduction: int, rows: int | None = None) -> Pixels | None:
+    """The pixels as stored, at 1 / `reduction` of their size.
+
+    None for CMYK, and unless the file is sound and regular. With `rows`, decoding stops soon after so many rows,
+    and nothing is checked: give it only for bytes that have passed without it.
+    """
+    if header.mode == "CMYK" or header.high_bit_depth or header.rare_coding or (rows is None and _is_zeroed(data)):
+        return None
+    height, width = (header.width, header.height) if header.orientation >= 5 else (header.height, header.width)
+    if rows is not None and (rows + _COLOUR_REACH) * reduction < height:
+        # No wheel offers libjpeg-turbo's cropping. Told that the image ends sooner, it skips the rest of each scan.
+        height = (rows + _COLOUR_REACH) * reduction
+        frame = next(start for marker, start, _ in _segments(data) if marker in _FRAMES)
+        data = b"".join([data[: frame + 5], height.to_bytes(2), memoryview(data)[frame + 7 :]])
+    size = {"min_height": -(-height // reduction), "min_width": -(-width // reduction)}
+    try:
+        pixels = simplejpeg.decode_jpeg(data, _SPACES[header.mode], strict=rows is None, **size)
+    except ValueError:
+        return None
+    return pixels[..., 0] if header.mode == "L" else pixels
 
 
 def _decode(data: bytes, header: Header, strict: bool = True) -> Pixels:

@@ -37,6 +37,8 @@ def over_white(colour: Pixels, alpha: Pixels) -> Pixels:
 
 def upright(pixels: Pixels, orientation: int) -> Pixels:
     """The pixels turned and mirrored as an EXIF orientation says."""
+    if orientation == 1:
+        return pixels
     import cv2
 
     turned = cv2.transpose(pixels) if orientation >= 5 else pixels

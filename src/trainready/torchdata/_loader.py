@@ -14,11 +14,13 @@ import xxhash
 
 from trainready._errors import SettingsError, whole_number
 from trainready._formats.manifests import Manifest
+from trainready._pixels.decode import decode_rgb
 from trainready._sources.rows.index import RowIndex, open_rows
 from trainready._system.device import choose_device
 from trainready.torchdata import _crops, _order
 from trainready.torchdata._augment import DeviceTransform
 from trainready.torchdata._batches import fill_batches, to_device
+from trainready.torchdata._fast_crops import FastCropper
 from trainready.torchdata._pixel_cache import CachedPixels, ensure_pixels
 
 _STATE_VERSIONS = (1, 2)
@@ -55,6 +57,8 @@ class ImageLoader:
         weights: `balanced`, for classes that come equally often, or a number for each image. An epoch keeps its length.
         augment: Called on each batch on `device`, with the images or, if it takes them, also the labels. The images
             are uint8, or with `mean` and `std` floats from 0 to 1 that are normalised afterwards.
+        fast_decode: Decode a JPEG at the smallest scale that serves, and no further down than its crop. Pixels differ
+            from the exact ones by about 1 of 255. It does nothing with `cache`, or for other formats.
         **source: The workflow's settings for reading the data, such as `label_column` or `subset`.
     """
 
@@ -84,6 +88,7 @@ class ImageLoader:
         with_ids: bool = False,
         weights: _order.Weights | None = None,
         augment: Callable[..., Any] | None = None,
+        fast_decode: bool = False,
         **source: Any,
     ) -> None:
         self.batch_size = whole_number("batch_size", batch_size, 1)
@@ -106,6 +111,7 @@ class ImageLoader:
         self._source_ids = _source_ids(self._rows) if with_ids else {}
         self._weights = None if weights is None else _order.checked_weights(weights, self._rows.labels)
         self._weights_digest = 0 if self._weights is None else 1 + xxhash.xxh32_intdigest(self._weights.data)
+        self._fast = FastCropper(len(self._rows), self.image_size) if fast_decode else None
         self._epoch, self._batch = 0, 0
         self._has_begun = False
         self._passes = 0
@@ -219,29 +225,38 @@ class ImageLoader:
         positions = visits % len(self._rows)
         if self._cached:
             self._cached.request(positions)
-        if not (self._crop_scale or self._flip):
-            self._fill_plain(self._cached, positions, images)
-            return
+            if not (self._crop_scale or self._flip):
+                # In its default mode, `take` goes through a buffer so as to check the positions first.
+                np.take(self._cached.images, positions, axis=0, out=images, mode="clip")
+                return
         draws = _order.crop_numbers(seed, epoch, visits, _crops.DRAWS).tolist()
         for position, planes, numbers in zip(positions.tolist(), images, draws, strict=True):
-            pixels = _crops.load(self._cached.images[position]) if self._cached else self._rows.pixels(position)
-            if self._crop_scale:
-                pixels = _crops.random_resized_crop(pixels, self.image_size, self._crop_scale, numbers)
+            if self._cached:
+                pixels = self._crop(_crops.load(self._cached.images[position]), numbers)
             else:
-                pixels = _crops.center_crop(pixels, self.image_size)
+                pixels = self._rows.decoded(position, partial(self._decode_crop, position, numbers))
             _crops.store(pixels, planes, mirror=self._flip and numbers[-1] < 0.5)
 
-    def _fill_plain(self, cached: CachedPixels | None, positions: np.ndarray, images: np.ndarray) -> None:
-        if cached:
-            # In its default mode, `take` goes through a buffer so as to check the positions first.
-            np.take(cached.images, positions, axis=0, out=images, mode="clip")
-            return
-        for position, planes in zip(positions.tolist(), images, strict=True):
-            _crops.store(_crops.center_crop(self._rows.pixels(position), self.image_size), planes)
+    def _decode_crop(self, position: int, numbers: list[float], data: bytes, max_pixels: int) -> np.ndarray:
+        if self._fast:
+            scale = self._crop_scale
+            box = partial(_crops.random_box, scale, numbers) if scale else partial(_crops.center_box, self.image_size)
+            if (pixels := self._fast.crop(position, box, data, max_pixels)) is not None:
+                return pixels
+        return self._crop(decode_rgb(data, max_pixels), numbers)
+
+    def _crop(self, pixels: np.ndarray, numbers: list[float]) -> np.ndarray:
+        if self._crop_scale:
+            return _crops.random_resized_crop(pixels, self.image_size, self._crop_scale, numbers)
+        return _crops.center_crop(pixels, self.image_size)
 
     def _open_cache(self, folder: Path) -> CachedPixels:
+        def fill(positions: np.ndarray, images: np.ndarray) -> None:
+            for position, planes in zip(positions.tolist(), images, strict=True):
+                _crops.store(_crops.center_crop(self._rows.pixels(position), self.image_size), planes)
+
         def decode() -> Iterator[np.ndarray]:
-            fill, order = partial(self._fill_plain, None), np.arange(len(self._rows))
+            order = np.arange(len(self._rows))
             batches = (order[start : start + _CACHING_BATCH] for start in range(0, len(order), _CACHING_BATCH))
             for images in fill_batches(fill, batches, self.image_size, self.num_workers, 2):
                 yield images.numpy()
