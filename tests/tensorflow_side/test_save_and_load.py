@@ -241,6 +241,26 @@ def test_tensorflows_own_sharding_gives_workers_disjoint_rows(numbers):
     assert sorted(shares[0] + shares[1]) == list(range(23))
 
 
+def test_workers_with_different_global_seeds_cover_every_row(numbers):
+    from tensorflow.python.distribute.input_ops import auto_shard_dataset
+
+    shares = []
+    try:
+        for worker in range(2):
+            tf.random.set_seed(100 + worker)
+            shares += values(auto_shard_dataset(load(numbers, shuffle=True), 2, worker))
+    finally:
+        tf.random.set_seed(None)
+    assert sorted(shares) == list(range(23))
+
+
+@pytest.mark.parametrize("seed", [0, 7, -1, 2**40])
+def test_a_seed_gives_the_epochs_that_tensorflows_own_shuffle_gives(numbers, seed):
+    ours, theirs = load(numbers, shuffle=True, seed=seed), load(numbers).shuffle(23, seed)
+    assert [len(ours), values(ours), values(ours)] == [23, values(theirs), values(theirs)]
+    assert values(ours.repeat(2)) == values(theirs.repeat(2))
+
+
 def test_a_flipped_bit_stops_the_epoch(numbers):
     data = bytearray(shard(numbers, 1).read_bytes())
     data[-6] ^= 1
@@ -258,6 +278,9 @@ def test_auto_sharding_is_by_data_unless_the_share_is_already_a_workers(numbers)
 def test_a_distribution_strategy_takes_the_dataset(numbers):
     batches = tf.distribute.MirroredStrategy(["CPU:0"]).experimental_distribute_dataset(load(numbers, batch_size=4))
     assert np.concatenate(list(batches)).tolist() == list(range(23))
+    shuffled = load(numbers, batch_size=4, shuffle=True)
+    batches = tf.distribute.MirroredStrategy(["CPU:0"]).experimental_distribute_dataset(shuffled)
+    assert sorted(np.concatenate(list(batches))) == list(range(23))
 
 
 def test_shuffling_is_new_each_epoch_repeatable_and_within_the_share(numbers):

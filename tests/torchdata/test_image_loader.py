@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from trainready import DataError, SettingsError, TrainreadyError
+from trainready._sources.rows.cache import ensure_file
 from trainready.torchdata import ImageLoader, _crops
 from trainready.torchdata._order import batch_count, checked_weights, crop_numbers, epoch_order, rank_batches
 
@@ -298,6 +300,49 @@ def test_the_cache_is_rebuilt_for_other_data_another_size_or_a_cut_file(tmp_path
     os.truncate(loader(path, cache=cache).cache_file, 1000)
     assert same(loader(path, cache=cache), loader(path))
     assert (cache / "train-notes.npy").read_text() == "mine"
+
+
+def test_loaders_that_skip_different_images_keep_each_others_cache(data, tmp_path):
+    files = {loader(data, cache=tmp_path, skip=skip).cache_file for skip in ([], [1], [2], [])}
+    assert len(files) == 3 and all(file.exists() for file in files)
+
+
+@pytest.mark.parametrize("host", ["this node", "another node"])
+def test_a_builder_that_the_lock_does_not_stop_leaves_an_unfinished_cache_alone(tmp_path, monkeypatch, host):
+    def build(write):
+        ensure_file(tmp_path / "train.1.npy", 0, Path.exists, write, "")
+
+    def overtaken(stream):
+        monkeypatch.setattr("socket.gethostname", lambda: host)
+        monkeypatch.setattr("psutil.pid_exists", lambda _: host == "this node")
+        build(lambda second: second.write(b"second"))
+        stream.write(b"first")
+
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    monkeypatch.setattr("socket.gethostname", lambda: "this node")
+    build(overtaken)
+    assert (tmp_path / "train.1.npy").read_bytes() == b"first"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_unfinished_cache_of_a_killed_or_long_silent_builder_is_deleted(tmp_path):
+    build = partial(ensure_file, tmp_path / "train.1.npy", 0, Path.exists, way_out="")
+    killed = multiprocessing.get_context("fork").Process(target=build, args=[lambda _: os._exit(9)])
+    killed.start()
+    killed.join()
+    (silent := tmp_path / ".train.1.npy.elsewhere.partial").touch()
+    os.utime(silent, (0, 0))
+    assert len(list(tmp_path.glob("*.partial"))) == 2
+    build(lambda _: None)
+    assert not list(tmp_path.glob("*.partial"))
+
+
+def test_four_loaders_over_many_files_stay_within_256_descriptors(tmp_path):
+    for number in range(80):
+        write_shard(tmp_path / f"train-{number}.parquet", jpegs(1), compression="none", use_dictionary=False)
+    before, loaders = len(os.listdir("/dev/fd")), [loader(tmp_path) for _ in range(4)]
+    assert [len(epoch(each)[1]) for each in loaders] == [80] * 4
+    assert len(os.listdir("/dev/fd")) - before < 100
 
 
 def test_an_unreadable_row_is_named_and_leaves_no_cache(tmp_path):

@@ -1,5 +1,6 @@
 """Batches of images over steps."""
 
+import math
 import zipfile
 from collections.abc import Iterator
 from os import PathLike
@@ -12,8 +13,7 @@ from PIL import Image
 
 from trainready._errors import DataError
 from trainready._system.files import atomic_path
-from trainready.samples._grid import square_grid
-from trainready.samples._normalize import Range, finite_range, is_tensor
+from trainready.samples._normalize import Range, finite_range, is_tensor, normalize
 
 Channels = Literal["first", "last"]
 Which = Literal["all", "first", "last", "first_and_last"]
@@ -87,7 +87,7 @@ class Samples:
         The ends of `value_range` are drawn black and white, and values beyond them are clipped. It defaults to
         0 to 255 for uint8, 0 to 1 for values that all lie there, and otherwise the range over all steps.
         """
-        return square_grid(self.channels_last()[step], value_range or self._drawn_range(), padding)
+        return _square_grid(self.channels_last()[step], value_range or self._drawn_range(), padding)
 
     def save_grids(
         self,
@@ -186,6 +186,21 @@ class Samples:
         # One range for all steps, so that they can be compared.
         value_range = value_range or self._drawn_range()
         return ((step, self.grid(step, value_range=value_range, padding=padding)) for step in choices[which])
+
+
+def _square_grid(batch: NDArray[np.generic], value_range: Range, padding: int) -> NDArray[np.uint8]:
+    """Tile (images, height, width, 1 or 3) row by row on white, in the smallest square of cells that holds them."""
+    if padding < 0:
+        raise ValueError(f"padding must be 0 or more, not {padding}.")
+    count, height, width, _ = batch.shape
+    side = math.isqrt(count - 1) + 1
+    canvas = np.full((side * (height + padding) + padding, side * (width + padding) + padding, 3), 255, np.uint8)
+    for index, image in enumerate(batch):
+        row, column = divmod(index, side)
+        top, left = padding + row * (height + padding), padding + column * (width + padding)
+        levels = normalize(image.astype(np.float64), value_range, (0, 255))
+        canvas[top : top + height, left : left + width] = np.nan_to_num(levels).clip(0, 255).round()
+    return canvas
 
 
 def _copy_as_array(images: Any) -> NDArray[Any]:

@@ -1,7 +1,7 @@
 """Sharded tf.data snapshots that give the same rows in the same order on any machine, or say what is damaged."""
 
 from trainready._formats.manifests import DamagedDatasetError, FormatVersionError
-from trainready.tfdata._errors import DatasetExistsError, DatasetNotFoundError, ShardSelectionError, SpecNotFoundError
+from trainready.tfdata._common import DatasetExistsError, DatasetNotFoundError, ShardSelectionError, SpecNotFoundError
 from trainready.tfdata._load import load
 from trainready.tfdata._save import save
 

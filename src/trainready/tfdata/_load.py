@@ -1,7 +1,10 @@
 """Loads a saved dataset in its saved order."""
 
+import math
 import os
 import warnings
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +14,24 @@ from trainready._errors import whole_number
 from trainready._formats.snapshot.layout import rows_in_turn
 from trainready._text.phrases import counted, listed
 from trainready.tfdata import _scalarstop
-from trainready.tfdata._errors import DatasetNotFoundError
+from trainready.tfdata._common import DatasetNotFoundError, ShardSelectionError, flat_specs
 from trainready.tfdata._images import as_pairs
-from trainready.tfdata._shares import Share, check_worker, select_shards, share_of
 from trainready.tfdata._snapshots import ListedSnapshot, Snapshot, is_snapshot, open_snapshot
 
 _SHUFFLE_BYTES = 512 * 2**20
 _BYTES_OF_A_BUFFERED_ROW = 512
+# What TensorFlow takes for the global seed while none is set.
+_DEFAULT_GLOBAL_SEED = 87654321
+_whole = partial(whole_number, error=ShardSelectionError)
+
+
+@dataclass(frozen=True)
+class _Share:
+    """Every `step`-th row, from the `first`, of these shards read in turn."""
+
+    shards: range
+    first: int
+    step: int
 
 
 def load(
@@ -46,7 +60,7 @@ def load(
         world_size: The number of workers.
         equal_shares: Leave out a row where needed, so that every worker takes the same number of steps.
         shuffle: Shuffle anew each epoch. The rows of a worker's share stay the same.
-        seed: Decides every epoch's order.
+        seed: Decides every epoch's order, whatever `tf.random.set_seed` was given.
         shuffle_buffer: Rows in the shuffle's buffer; as many as fit in about 512 MiB if unset.
         image_size: Give (uint8 HWC image, label) pairs: the centre square of each image, resized to this side.
         batch_size: Give batches, the last of which may be smaller, and prefetch them.
@@ -57,7 +71,7 @@ def load(
     for name, value in (("shuffle_buffer", shuffle_buffer), ("image_size", image_size), ("batch_size", batch_size)):
         if value is not None:
             whole_number(name, value, 1)
-    rank, world_size = check_worker(rank, world_size)
+    rank, world_size = _check_worker(rank, world_size)
     folder = Path(os.path.abspath(os.path.expanduser(path)))
     if is_snapshot(folder):
         snapshot, is_numbered = open_snapshot(folder, element_spec), False
@@ -67,14 +81,14 @@ def load(
     else:
         raise DatasetNotFoundError(_why_not_found(path, folder))
 
-    shards = select_shards(len(snapshot.files), shard_offset, shard_quantity, folder)
-    share = share_of(shards, rank, world_size, snapshot.is_round_robin)
+    shards = _select_shards(len(snapshot.files), shard_offset, shard_quantity, folder)
+    share = _share_of(shards, rank, world_size, snapshot.is_round_robin)
     dataset, rows = _read(snapshot, share)
     if is_numbered:
         dataset = dataset.map(lambda _, element: element)
     if shuffle:
         buffer = shuffle_buffer or int(_SHUFFLE_BYTES / (snapshot.row_bytes(share.shards) + _BYTES_OF_A_BUFFERED_ROW))
-        dataset = dataset.shuffle(max(min(buffer, rows), 1), seed=seed, reshuffle_each_iteration=True)
+        dataset = _shuffled(dataset, max(min(buffer, rows), 1), seed)
     if equal_shares and world_size > 1:
         dataset = dataset.take(_selected_rows(snapshot, shards) // world_size)
     if image_size is not None:
@@ -90,7 +104,40 @@ def load(
     return dataset.with_options(options)
 
 
-def _read(snapshot: Snapshot, share: Share) -> tuple[tf.data.Dataset, int]:
+def _select_shards(count: int, offset: int | None, quantity: int | None, folder: Path) -> range:
+    if offset is None and quantity is None:
+        return range(count)
+    offset = _whole("shard_offset", 0 if offset is None else offset, least=0)
+    quantity = _whole("shard_quantity", 1 if quantity is None else quantity, least=1)
+    has = f"{folder} has {counted(count, 'shard')}"
+    if offset >= count:
+        raise ShardSelectionError(f"shard_offset {offset} is out of range: {has}, numbered from 0.")
+    if offset + quantity > count:
+        raise ShardSelectionError(
+            f"shard_quantity {quantity} is out of range: {has}, which leaves {count - offset} from shard {offset} on."
+        )
+    return range(offset, offset + quantity)
+
+
+def _check_worker(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if rank is None and world_size is None:
+        return 0, 1
+    if rank is None or world_size is None:
+        raise ShardSelectionError("rank and world_size go together. Give both, or neither.")
+    rank, world_size = _whole("rank", rank, least=0), _whole("world_size", world_size, least=1)
+    if rank >= world_size:
+        raise ShardSelectionError(f"rank {rank} is out of range: world_size {world_size} ends at {world_size - 1}.")
+    return rank, world_size
+
+
+def _share_of(shards: range, rank: int, world_size: int, is_round_robin: bool) -> _Share:
+    """Rows rank, rank + world_size and so on, from the fewest files that hold them."""
+    # Row i is in shard i mod n, so a worker's rows all lie in every gcd(n, world_size)-th shard.
+    common = math.gcd(len(shards), world_size) if is_round_robin else 1
+    return _Share(shards[rank % common :: common], rank // common, world_size // common)
+
+
+def _read(snapshot: Snapshot, share: _Share) -> tuple[tf.data.Dataset, int]:
     """The share's rows in saved order, and their number."""
     stored = snapshot.checked_rows(share.shards)
     shards = [shard for shard in share.shards if shard < snapshot.rows or not snapshot.is_round_robin]
@@ -99,6 +146,24 @@ def _read(snapshot: Snapshot, share: Share) -> tuple[tf.data.Dataset, int]:
         # `Dataset.shard` may fail where there are fewer rows than workers.
         dataset = dataset.shard(share.step, share.first) if stored > share.first else dataset.take(0)
     return dataset, rows_in_turn(stored, share.step, share.first)
+
+
+def _shuffled(dataset: tf.data.Dataset, buffer: int, seed: int | None) -> tf.data.Dataset:
+    """`Dataset.shuffle` without the global seed: workers that split one stream of rows must agree on its order."""
+    if seed is None:
+        return dataset.shuffle(buffer)
+    specs = flat_specs(dataset.element_spec)
+    variant = tf.raw_ops.ShuffleDatasetV3(
+        input_dataset=tf.data.experimental.to_variant(dataset),
+        buffer_size=buffer,
+        seed=_DEFAULT_GLOBAL_SEED,
+        seed2=seed % (2**31 - 1),
+        seed_generator=tf.raw_ops.DummySeedGenerator(),
+        output_types=[spec.dtype for spec in specs],
+        output_shapes=[spec.shape for spec in specs],
+        reshuffle_each_iteration=True,
+    )
+    return tf.data.experimental.from_variant(variant, dataset.element_spec)
 
 
 def _selected_rows(snapshot: Snapshot, shards: range) -> int:

@@ -16,9 +16,8 @@ from trainready._formats.snapshot.records import record
 from trainready._formats.snapshot.writer import write_snapshot
 from trainready._system.files import PARTIAL_SUFFIX
 from trainready._text.phrases import listed
-from trainready.tfdata._errors import DatasetExistsError
+from trainready.tfdata._common import DatasetExistsError, encode_spec, flat_specs, flat_tensors
 from trainready.tfdata._snapshots import is_snapshot
-from trainready.tfdata._structure import encode_spec, flat_specs, flat_tensors
 
 # Fetching rows from TensorFlow one at a time would cost more than writing them.
 _BATCH_BYTES = 8 * 2**20

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from trainready._formats.manifests import DamagedDatasetError, FormatVersionError
 from trainready._formats.snapshot.layout import METADATA
-from trainready.tfdata._errors import ShardSelectionError
+from trainready.tfdata._common import ShardSelectionError
 from trainready.tfdata._snapshots import Snapshot, open_snapshot
 
 _FORMATS = (1, 2, 3)

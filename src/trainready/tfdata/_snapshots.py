@@ -21,7 +21,7 @@ from trainready._formats.snapshot.layout import (
 )
 from trainready._formats.snapshot.records import compression_of, count_records
 from trainready._text.phrases import counted, listed
-from trainready.tfdata._structure import flat_specs, read_spec
+from trainready.tfdata._common import flat_specs, read_spec
 
 # Counting costs a read for each record. Past this many, a loss shows at the end of the first epoch instead.
 _MOST_RECORDS_COUNTED = 200_000
@@ -139,7 +139,7 @@ def is_snapshot(folder: Path) -> bool:
 
 
 def open_snapshot(folder: Path, element_spec: Any, round_robin_shards: int | None = None) -> Snapshot:
-    """`round_robin_shards` is for a snapshot with no manifest whose writer is known to have dealt rows in turn."""
+    """`round_robin_shards` is for a snapshot with no manifest whose writer is known to have spread rows round-robin."""
     if not (SnapshotManifest.is_in(folder) or ((folder / MANIFEST).exists() and (folder / RUN_ID).is_dir())):
         return _open_plain(folder, element_spec, round_robin_shards)
     manifest = SnapshotManifest.read(folder)

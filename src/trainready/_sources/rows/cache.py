@@ -3,19 +3,24 @@
 import errno
 import fcntl
 import os
+import re
 import shutil
+import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import psutil
 import xxhash
 
 from trainready._errors import TrainreadyError
-from trainready._system.files import PARTIAL_SUFFIX, atomic_path
+from trainready._system.files import PARTIAL_SUFFIX
 from trainready._text.phrases import byte_size
 
 CACHE_VARIABLE = "TRAINREADY_CACHE"
+_ABANDONED_AFTER_SECONDS = 3600
 
 
 class CacheError(TrainreadyError):
@@ -36,7 +41,7 @@ def ensure_file(
 ) -> None:
     """Make `path` unless it is whole. Of several processes that ask at once, one writes and the rest wait.
 
-    Its name is `<subject>.<version>.<rest>`. Other versions of the subject are deleted, as are unfinished files.
+    Its name is `<subject>.<version>.<rest>`. Other versions of the subject are deleted, as are abandoned files.
     """
     if path.is_file() and is_whole(path):
         return
@@ -44,11 +49,14 @@ def ensure_file(
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path.parent / f".{subject}.lock", "a") as lock:
-            # Some cluster file systems have no locks. Each process then writes its own file, and the last one stays.
+            # Some cluster file systems have no locks, or locks that hold on one node only. Several processes then
+            # write a file each, and the last one stays.
             with suppress(OSError):
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                for abandoned in path.parent.glob(f".{subject}.*{PARTIAL_SUFFIX}"):
-                    abandoned.unlink()
+            for unfinished in path.parent.glob(f".{subject}.*{PARTIAL_SUFFIX}"):
+                with suppress(OSError):
+                    if _is_abandoned(unfinished):
+                        unfinished.unlink()
             if path.is_file() and is_whole(path):
                 return
             for other in path.parent.glob(f"{subject}.*"):
@@ -56,9 +64,27 @@ def ensure_file(
                     other.unlink(missing_ok=True)
             if (free := shutil.disk_usage(path.parent).free) < size:
                 raise OSError(errno.ENOSPC, f"it needs {byte_size(size)}, and {byte_size(free)} is free")
-            with atomic_path(path) as partial, partial.open("wb") as stream:
-                write(stream)
-                stream.flush()
-                os.fsync(stream.fileno())
+            _write_whole(path, write)
     except OSError as error:
         raise CacheError(f"The cache in {path.parent} can't be written: {error.strerror}. {way_out}") from error
+
+
+def _write_whole(path: Path, write: Callable[[BinaryIO], None]) -> None:
+    writer = f"{digest(socket.gethostname())}-{os.getpid()}-{os.urandom(4).hex()}"
+    unfinished = path.with_name(f".{path.name}.{writer}{PARTIAL_SUFFIX}")
+    try:
+        with unfinished.open("wb") as stream:
+            write(stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def _is_abandoned(unfinished: Path) -> bool:
+    """Holding the lock does not show it. Of another node's writer, only a long silence does."""
+    on_this_node = re.search(rf"\.{digest(socket.gethostname())}-(\d+)-", unfinished.name)
+    if on_this_node and not psutil.pid_exists(int(on_this_node[1])):
+        return True
+    return time.time() - unfinished.stat().st_mtime > _ABANDONED_AFTER_SECONDS

@@ -1,4 +1,7 @@
-"""Element specs and their flat components. Every use of TensorFlow's private modules is here."""
+"""What `save` and `load` share: their errors, and element specs with their flat components.
+
+Every use of TensorFlow's private modules is here.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +12,23 @@ from tensorflow.core.protobuf import struct_pb2
 from tensorflow.python.data.util import structure
 from tensorflow.python.saved_model import nested_structure_coder
 
-from trainready.tfdata._errors import SpecNotFoundError
+from trainready._errors import DataError, TrainreadyError
+
+
+class DatasetNotFoundError(DataError, FileNotFoundError):
+    """No saved dataset is at the path."""
+
+
+class DatasetExistsError(DataError, FileExistsError):
+    """Something is already at the path."""
+
+
+class SpecNotFoundError(DataError):
+    """The dataset has no readable element spec, and none was given."""
+
+
+class ShardSelectionError(TrainreadyError, ValueError):
+    """The shards or the worker's share that were asked for don't exist."""
 
 
 def flat_specs(element_spec: Any) -> list[tf.TensorSpec]:
