@@ -65,15 +65,21 @@ thresholds:
 decode_timeout: 120
 
 ## The conversion.
-# Which converted copies to write. With `[]`, none is written and the source is measured.
+# The copies to write: `parquet`, `tfdata` or `webdataset`. With `[]`, the source itself is measured.
 formats: [parquet, tfdata]
 # Flags whose images are dropped from train, such as `[exact_duplicate, leak]`.
 drop: []
+# A CSV of `id,action,value` that drops, keeps, relabels or moves single images.
+edits: null
+# Splits to cut from train, with the share of each class that they take, such as `{validation: 0.1}`.
+holdout: {}
+# Remove GPS tags from the converted images, without re-encoding them.
+strip_location: false
 # Shrink every larger image until its shorter side has this many pixels.
 resize: null
 # Store train in an order shuffled with this seed; in source order if unset.
 shuffle_seed: null
-# tf.data shards for each split; from the data's size if unset.
+# tf.data and WebDataset shards for each split; from the data's size if unset.
 num_shards: null
 # Store square uint8 tensors of this side in tf.data, in place of encoded images.
 tensor_size: null

@@ -217,7 +217,7 @@ def test_asking_for_cuda_without_a_gpu_is_a_clear_error(finished):
 def test_without_parquet_the_text_loads_the_sources_sound_rows(tmp_path, unsound):
     images = [b"not an image"] * unsound + jpegs(5)
     write_shard(tmp_path / "data" / "train.parquet", images, other={"kind": [3] * unsound + [0, 0, 1, 1, 2]})
-    run_stages(tmp_path / "data", tmp_path / "results", "assemble", formats=[], label_column="kind")
+    run_stages(tmp_path / "data", tmp_path / "results", "select", formats=[], label_column="kind")
     job = Job(tmp_path / "results", STAGES["recommend"], None, 1)
     job.output(".npy").parent.mkdir()
     for loader in ("dataloader", "image_loader"):

@@ -10,13 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from builders import IMAGE_TYPE, encode, jpegs, picture, write_shard, write_table
+from convert import converting
 from PIL import Image
 from stage_runner import run_stages
 
 from trainready import TrainreadyError
 from trainready._sources.labels import read_labels
 from trainready._sources.opening import open_dataset
-from trainready._stages.convert.result import AssembleResult, PackResult, VerifyResult
+from trainready._stages.convert.result import PublishResult, SelectResult, VerifyResult
 from trainready._stages.convert.training_data import training_data
 
 CLASSES = ["<b>ant</b>", "=1+1", "猫/../chat", "it's: {0}"]
@@ -67,6 +68,8 @@ def source(tmp_path_factory):
 
 
 def convert(source, results, *stages, **settings):
+    if "assemble" in stages or "select" in stages:
+        return converting.convert(source, results, *stages, label_column="kind", **settings)
     return run_stages(source, results, *stages, label_column="kind", **settings)
 
 
@@ -96,7 +99,7 @@ def row_numbers(table):
 
 
 def test_every_image_is_kept_or_listed_with_its_reason(run):
-    splits = run.result("assemble", AssembleResult).splits
+    splits = run.result("select", SelectResult).splits
     assert [(s.images, s.kept, s.dropped) for s in splits.values()] == [(12, 10, 2), (1, 0, 1)]
     with open(run.layout.root / "dropped.csv", encoding="utf-8-sig") as file:
         listed = list(csv.DictReader(file))
@@ -124,7 +127,7 @@ def test_images_keep_their_order_and_their_bytes_unless_they_need_repair(run):
 
 def test_a_label_out_of_range_becomes_none_and_the_user_is_told(run):
     assert clean_train(run.layout.root)["label"].to_pylist() == [0, 2, 0, 1, 2, 3, -1, -1, 2, 3]
-    findings = {finding.id: finding.count for finding in run.result("assemble", AssembleResult).findings}
+    findings = {finding.id: finding.count for finding in run.result("select", SelectResult).findings}
     assert findings == {"labels_cleared": 1, "columns_renamed": 2, "split_emptied": 1}
 
 
@@ -142,10 +145,9 @@ def test_columns_that_clash_are_renamed_and_none_is_lost(run):
 
 
 def test_verify_reads_everything_back_under_a_path_that_tensorflow_would_glob(run):
-    verified = run.result("verify", VerifyResult)
-    train = verified.splits["train"]
-    assert (train.clean_rows, train.tfdata_rows, train.decoded, train.same_as_source) == (10, 10, 10, 8)
-    assert [finding.id for finding in verified.findings] == ["tfdata_path_is_a_pattern"]
+    clean, tfdata = (run.result(stage, PublishResult).splits["train"] for stage in ("assemble", "pack"))
+    assert (clean.rows, clean.decoded, tfdata.rows, tfdata.decoded) == (10, None, 10, 10)
+    assert [finding.id for finding in run.result("verify", VerifyResult).findings] == ["tfdata_path_is_a_pattern"]
 
 
 def test_the_clean_data_is_a_dataset_that_the_reader_opens(run):
@@ -176,17 +178,17 @@ def test_datasets_does_not_answer_a_new_conversion_from_its_cache(source, copy, 
 
 def test_datasets_opens_a_custom_split_with_no_labels(tmp_path):
     write_table(tmp_path / "data/a.parquet", {"image": jpegs(3)})
-    run = run_stages(tmp_path / "data", tmp_path / "results", "verify", splits={"no": "a.*"}, formats="parquet")
+    run = converting.convert(tmp_path / "data", tmp_path / "results", splits={"no": "a.*"})
     assert list(load_dataset(run.layout.clean, tmp_path)["no"]["label"]) == [-1] * 3
     assert not run.layout.tfdata.exists()
 
 
 def test_a_copy_of_the_source_in_other_parts_on_other_cores_gives_the_same_bytes(source, copy, tmp_path):
     settings = {"num_shards": 3, "shuffle_seed": 7, "compression": "gzip"}
-    first = convert(source, copy, "pack", **settings)
+    first = convert(source, copy, "verify", **settings)
     moved = shutil.copytree(source, tmp_path / "elsewhere", copy_function=shutil.copyfile)
-    second = convert(moved, tmp_path / "other", "pack", threads=1, part_mb=0.012, **settings)
-    assert len(second.plan.parts) > len(first.plan.parts)
+    second = convert(moved, tmp_path / "other", "verify", threads=1, part_mb=0.001, **settings)
+    assert len(second.plan.jobs["spool_tfdata"]) > len(first.plan.jobs["write_tfdata"])
     assert contents(copy, "clean", "tfdata") == contents(tmp_path / "other", "clean", "tfdata")
 
     shuffled = clean_train(copy)
@@ -196,7 +198,7 @@ def test_a_copy_of_the_source_in_other_parts_on_other_cores_gives_the_same_bytes
 
 
 def test_tfdata_alone_is_the_same_tfdata_and_the_source_is_then_measured(source, run, copy):
-    alone = convert(source, copy, "pack", formats="tfdata", num_shards=3)
+    alone = convert(source, copy, "verify", formats="tfdata", num_shards=3)
     assert not alone.layout.clean.exists()
     assert contents(copy, "tfdata") == contents(run.layout.root, "tfdata")
     assert training_data(alone).indices.tolist() == KEPT
@@ -204,7 +206,7 @@ def test_tfdata_alone_is_the_same_tfdata_and_the_source_is_then_measured(source,
 
 
 def test_no_formats_writes_neither_copy_and_still_counts(source, copy):
-    bare = convert(source, copy, "assemble", formats=[])
+    bare = convert(source, copy, "select", formats=[])
     assert not bare.layout.clean.exists() and not bare.layout.tfdata.exists()
     assert not bare.is_on("repair")
     assert training_data(bare).indices.tolist() == KEPT
@@ -212,36 +214,36 @@ def test_no_formats_writes_neither_copy_and_still_counts(source, copy):
 
 def test_a_deleted_shard_is_rebuilt_by_the_next_run(source, run, copy):
     (copy / "tfdata/train/0/00000001.shard/00000000.snapshot").unlink()
-    assert convert(source, copy, "pack", num_shards=3).result("pack", PackResult).splits["train"].rows == 10
+    assert convert(source, copy, "pack", num_shards=3).result("pack", PublishResult).splits["train"].rows == 10
     assert contents(copy, "tfdata") == contents(run.layout.root, "tfdata")
 
 
-def test_verify_fails_when_the_clean_data_is_not_what_the_source_holds(tmp_path):
+def test_an_image_replaced_after_the_scan_by_one_of_its_size_and_time_is_refused(tmp_path):
     pictures = [encode(picture(seed), "PNG", compress_level=0) for seed in range(3)]
     shard = write_shard(tmp_path / "data/train.parquet", [None] * 2, paths=["0.png", "1.png"])
     for row in range(2):
         (shard.parent / f"{row}.png").write_bytes(pictures[row])
-    run_stages(shard.parent, tmp_path / "results", "assemble", formats="parquet")
+    converting.convert(shard.parent, tmp_path / "results", "scan")
 
     # The same size and time, so that only reading it shows the change.
     changed = shard.parent / "1.png"
     shutil.copy2(changed, tmp_path / "before")
     changed.write_bytes(pictures[2])
     shutil.copystat(tmp_path / "before", changed)
-    with pytest.raises(TrainreadyError, match=r"differs from the source in the image of row 1 \(train\.parquet#1\)"):
-        run_stages(shard.parent, tmp_path / "results", "verify", formats="parquet")
+    with pytest.raises(TrainreadyError, match=r"train\.parquet#1 \(1\.png\) changed after it was scanned"):
+        converting.convert(shard.parent, tmp_path / "results")
 
 
 def test_too_little_disk_stops_the_conversion_before_it_writes(source, copy):
     with pytest.raises(TrainreadyError, match=r"needs about .*TiB of disk .* is free"):
-        convert(source, copy, "assemble", tensor_size=3_000_000, shuffle_seed=1)
-    assert not (copy / "clean").exists()
+        convert(source, copy, "assemble", formats="parquet,tfdata", tensor_size=3_000_000, shuffle_seed=1)
+    assert row_numbers(clean_train(copy)) == KEPT
 
 
 def test_resize_shrinks_to_a_shorter_side_and_never_enlarges(tmp_path):
     small = encode(picture(0, (20, 10)))
     write_shard(tmp_path / "data/train.parquet", [small, *jpegs(1, size=(90, 60)), encode(picture(2, (40, 80)), "PNG")])
-    run = run_stages(tmp_path / "data", tmp_path / "results", "assemble", resize=20)
+    run = converting.convert(tmp_path / "data", tmp_path / "results", resize=20)
     stored = [cell["bytes"] for cell in clean_train(run.layout.root)["image"].to_pylist()]
     opened = [Image.open(io.BytesIO(data)) for data in stored]
     assert [(image.format, image.size) for image in opened] == [
@@ -253,7 +255,7 @@ def test_resize_shrinks_to_a_shorter_side_and_never_enlarges(tmp_path):
 
 
 def test_the_grocery_photos_keep_their_bytes(shared, tmp_path):
-    run = run_stages(shared / "data/grocery", tmp_path, "assemble")
+    run = converting.convert(shared / "data/grocery", tmp_path)
     for split, count in {"train": 1320, "validation": 296}.items():
         source = pa.concat_tables(map(pq.read_table, sorted(shared.glob(f"data/grocery/{split}*.parquet"))))
         clean = pq.read_table(run.layout.clean / split)

@@ -1,12 +1,13 @@
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from builders import encode, jpegs, picture, write_shard
-from stage_runner import run_stages
+from convert.converting import convert
 
 from trainready import SettingsError
-from trainready._stages.convert.drops import flagged_drops
-from trainready._stages.convert.result import AssembleResult
+from trainready._stages.convert.drops import Audited, flagged_drops
+from trainready._stages.convert.result import SelectResult
 
 EXACT, NEAR = "exact_duplicate", "near_duplicate"
 
@@ -40,17 +41,22 @@ def test_drop_touches_only_train_and_leaves_one_of_each_copy(tmp_path, flags, ex
     names = ["id", "split", "flags", "duplicate_group", "exact_group"]
     table = pa.table(list(map(list, zip(*AUDITED, strict=True))), names)
     pq.write_table(table.append_column("status", [["ok"] * len(table)]), tmp_path / "images.parquet", row_group_size=3)
-    drops = flagged_drops(tmp_path / "images.parquet", flags, "train").to_pylist()
-    found = {row[0]: (drop["reason"], drop["detail"]) for row, drop in zip(AUDITED, drops, strict=True)}
-    assert {name: drop for name, drop in found.items() if drop[0]} == expected
+    everywhere, nowhere = np.ones(len(table), bool), np.zeros(len(table), bool)
+    in_train = np.array(table["split"].to_pylist()) == "train"
+    drops = flagged_drops(Audited(tmp_path / "images.parquet"), flags, everywhere, in_train, nowhere, nowhere, nowhere)
+    assert expected == {
+        row[0]: (flags[reason], f"a copy of {AUDITED[original][0]}" if original >= 0 else None)
+        for row, reason, original in zip(AUDITED, *drops, strict=True)
+        if reason >= 0
+    }
 
 
 def test_copies_and_leaks_leave_train_and_validation_stays_whole(tmp_path):
     images = jpegs(6)
     write_shard(tmp_path / "data/train.parquet", [*images, images[0], None], labels=[0] * 8)
     write_shard(tmp_path / "data/validation.parquet", [images[2], encode(picture(9))] * 2, labels=[0] * 4)
-    run = run_stages(tmp_path / "data", tmp_path / "results", "assemble", drop=[EXACT, "leak"])
-    splits = run.result("assemble", AssembleResult).splits
+    run = convert(tmp_path / "data", tmp_path / "results", "assemble", drop=[EXACT, "leak"])
+    splits = run.result("select", SelectResult).splits
     assert splits["train"].dropped_by_reason == {EXACT: 1, "leak": 1, "missing": 1}
     assert splits["validation"].kept == 4
     assert pq.read_table(run.layout.clean / "train")["id"].to_pylist() == [
@@ -59,12 +65,12 @@ def test_copies_and_leaks_leave_train_and_validation_stays_whole(tmp_path):
 
 
 def test_the_duplicates_case_keeps_18_and_5(shared, tmp_path):
-    run = run_stages(shared / "cases/duplicates", tmp_path, "assemble", drop=[EXACT, "leak"])
+    run = convert(shared / "cases/duplicates", tmp_path, "assemble", drop=[EXACT, "leak"])
     assert [len(pq.read_table(run.layout.clean / split)) for split in ("train", "validation")] == [18, 5]
 
 
 @pytest.mark.parametrize(("flag", "words"), [("blury", "Did you mean blurry"), ("corrupt", "is a status")])
 def test_an_unknown_flag_stops_the_run_before_any_job(tmp_path, flag, words):
     with pytest.raises(SettingsError, match=words):
-        run_stages(None, tmp_path / "results", "assemble", drop=[flag])
+        convert(None, tmp_path / "results", "assemble", drop=[flag])
     assert not (tmp_path / "results").exists()

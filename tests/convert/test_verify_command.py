@@ -17,7 +17,7 @@ PARQUET = "clean/train/train-00000-of-00001.parquet"
 def converted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("converted")
     write_shard(folder / "data/train.parquet", jpegs(9))
-    root = run_stages(folder / "data", folder / "results", "pack", num_shards=3).layout.root
+    root = run_stages(folder / "data", folder / "results", "verify", num_shards=3).layout.root
     shutil.rmtree(folder / "data")
     return root
 

@@ -4,6 +4,7 @@ import io
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
@@ -11,10 +12,10 @@ from builders import encode, picture, write_shard
 from PIL import Image
 from stage_runner import run_stages
 
-from trainready._stages.convert import read_back
-from trainready._stages.convert.result import VerifyResult
-from trainready.progress import Progress
-from trainready.tfdata import load, save
+from trainready._stages.convert.result import PublishResult
+from trainready._writers.tfdata import SnapshotWriter
+from trainready._writers.writer import OWN_SCHEMA
+from trainready.tfdata import load
 
 ROWS = 22
 LABELS = [row % 2 for row in range(ROWS - 1)] + [-1]
@@ -35,7 +36,7 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(source, tmp_path_factory):
-    return run_stages(source, tmp_path_factory.mktemp("results"), "pack", num_shards=5).layout.root
+    return run_stages(source, tmp_path_factory.mktemp("results"), "verify", num_shards=5).layout.root
 
 
 def clean_rows(results):
@@ -90,7 +91,7 @@ def test_a_keras_model_learns_from_the_shards(results):
 def test_compressed_tensors_are_the_pixels_that_decoding_gives(source, results, tmp_path):
     settings = {"tensor_size": 24, "compression": "gzip", "formats": "tfdata", "num_shards": 2}
     run = run_stages(source, shutil.copytree(results, tmp_path / "results"), "verify", **settings)
-    assert run.result("verify", VerifyResult).splits["train"].tfdata_rows == ROWS
+    assert run.result("pack", PublishResult).splits["train"].rows == ROWS
 
     stock = tf.data.Dataset.load(str(run.layout.tfdata / "train"), compression="GZIP")
     assert stock.element_spec["image"] == tf.TensorSpec((24, 24, 3), tf.uint8)
@@ -105,8 +106,9 @@ def test_compressed_tensors_are_the_pixels_that_decoding_gives(source, results, 
 
 def test_reading_back_finds_the_image_that_does_not_decode(tmp_path):
     images = [encode(picture(0)), encode(picture(1), "TIFF"), encode(picture(2, (10, 20)), "PNG")]
-    save(tf.data.Dataset.from_tensor_slices({"image": images}), tmp_path / "saved")
-    assert read_back.decoded_shapes(tmp_path / "saved", 2, Progress(3)).tolist() == [[48, 64], [0, 0], [20, 10]]
+    writer = SnapshotWriter({"tensor_size": None, "compression": "none"}, OWN_SCHEMA, threads=2)
+    writer.write(tmp_path / "shard", [pa.table({"id": list("abc"), "image": images, "label": [0] * 3})])
+    assert writer.decoded_sizes(tmp_path / "shard", 3).tolist() == [[48, 64], [0, 0], [20, 10]]
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ import sys
 from builders import write_dataset
 from workflow_runner import PROJECT, QUICK, contents, snakemake
 
+from trainready._engine.run import Run
 from trainready._stages.catalog import STAGES
 from trainready._stages.demo.demo import write_demo
 
@@ -21,7 +22,8 @@ def test_the_demo_shows_its_planted_faults_and_says_that_it_is_synthetic(demo_re
 
 
 def test_every_stage_leaves_an_artifact_and_a_log(demo_results):
-    for stage in STAGES:
+    plan = Run(demo_results).plan
+    for stage in filter(plan.job_names, plan.keys):
         assert list((demo_results / "stages" / stage).glob("*.json")), stage
         assert list(
             (demo_results / "logs").glob(f"{stage}/*.log" if STAGES[stage].has_many_jobs else f"{stage}.log")

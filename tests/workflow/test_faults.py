@@ -10,6 +10,9 @@ import pytest
 from builders import write_dataset
 from workflow_runner import QUICK, command, contents, interrupt, snakemake
 
+# Checking tf.data would import TensorFlow in every test.
+FORMATS = ["parquet", "webdataset"]
+
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
@@ -19,20 +22,20 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def undisturbed(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("undisturbed")
-    snakemake(folder, "pack", data=data)
+    snakemake(folder, "verify", data=data, formats=FORMATS)
     return converted(folder / "results")
 
 
 def converted(results):
-    return contents(results / "clean", results / "tfdata")
+    return contents(results / "clean", results / "webdataset")
 
 
 @pytest.mark.parametrize(
     ("stage", "sign", "to_all"),
     [
         ("scan", signal.SIGKILL, False),
-        ("assemble", signal.SIGKILL, True),
-        ("pack", signal.SIGKILL, False),
+        ("write_parquet", signal.SIGKILL, True),
+        ("assemble", signal.SIGKILL, False),
         ("scan", signal.SIGINT, True),
     ],
     ids=str,
@@ -44,15 +47,20 @@ def test_an_interrupted_run_leaves_no_worker_and_the_same_command_finishes(
         return any(tmp_path.glob(f"results/.trainready/scratch/{stage}*"))
 
     status = interrupt(
-        command("pack", data=data), tmp_path, has_started, random.Random(stage).uniform(0, 0.05), sign, to_all
+        command("verify", data=data, formats=FORMATS),
+        tmp_path,
+        has_started,
+        random.Random(stage).uniform(0, 0.05),
+        sign,
+        to_all,
     )
     assert status != 0
-    for name in ("clean", "tfdata"):
+    for name in ("clean", "webdataset"):
         assert contents(tmp_path / "results" / name) in (
             {},
             {k: v for k, v in undisturbed.items() if k.startswith(name)},
         )
-    snakemake(tmp_path, "pack", data=data)
+    snakemake(tmp_path, "verify", data=data, formats=FORMATS)
     assert converted(tmp_path / "results") == undisturbed
 
 
@@ -62,11 +70,11 @@ def test_a_full_disk_is_explained_and_the_same_command_finishes(data, undisturbe
     if os.geteuid() or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300k", "tmpfs", results]).returncode:
         pytest.skip("needs root, to mount a small file system")
     try:
-        shown = snakemake(tmp_path, "pack", data=data, succeeds=False)
+        shown = snakemake(tmp_path, "verify", data=data, formats=FORMATS, succeeds=False)
         assert "free" in shown.lower() and "Traceback" not in shown
         assert not converted(results)
         subprocess.run(["mount", "-o", "remount,size=100m", results], check=True)
-        snakemake(tmp_path, "pack", data=data)
+        snakemake(tmp_path, "verify", data=data, formats=FORMATS)
         assert converted(results) == undisturbed
     finally:
         subprocess.run(["umount", results])

@@ -12,13 +12,13 @@ from builders import jpegs, write_dataset, write_shard, write_table
 from stage_runner import plan_launch
 from workflow_runner import PROJECT, QUICK, jobs_in, snakemake
 
-from trainready._stages.catalog import STAGES
-
-CONVERSION = ["assemble", "pack", "verify"]
+PARQUET = ["write_parquet", "check_parquet", "assemble"]
+TFDATA = ["write_tfdata", "check_tfdata", "pack"]
+CONVERSION = ["select", *PARQUET, *TFDATA, "verify"]
 ONE_PART = ["scan", "repair", "inspect", "audit", *CONVERSION]
 GRID = ["time_loaders", "time_tfdata", "time_training", "recommend"]
 ON_DEVICE = ["model_memory", "memory_fit", "time_device", "time_model", "time_training", "recommend"]
-BELOW_ASSEMBLE = {*CONVERSION, *GRID, "loader_memory", "memory_fit", "time_device", "time_model"}
+BELOW_SELECT = {*CONVERSION, *GRID, "loader_memory", "memory_fit", "time_device", "time_model"}
 
 
 def planned(folder, *arguments, **options):
@@ -54,7 +54,8 @@ def test_a_second_run_from_anywhere_on_any_cores_only_prints_the_verdict(demo_re
     ("change", "expected"),
     [
         ({"thresholds": {"dark": 0.1}}, ["audit"]),
-        ({"num_shards": 3}, ["pack", "verify", "time_tfdata", "recommend"]),
+        ({"num_shards": 3}, [*TFDATA, "verify", "time_tfdata", "recommend"]),
+        ({"formats": ["parquet"]}, ["verify", "recommend"]),
         ({"model": "resnet34"}, [stage for stage in ON_DEVICE if stage != "time_device"]),
         ({"worker_counts": [1, 2]}, GRID),
         ({"device": "cpu"}, ON_DEVICE),
@@ -81,9 +82,9 @@ def test_reinstalling_or_editing_the_report_reruns_nothing(finished, installed_c
 @pytest.mark.parametrize(
     ("module", "expected"),
     [
-        ("_stages/convert/pack.py", {"pack", "verify", "time_tfdata", "recommend"}),
-        ("_stages/convert/assemble.py", BELOW_ASSEMBLE),
-        ("_stages/demo/pictures.py", set(STAGES)),
+        ("_writers/tfdata.py", {*TFDATA, "verify", "time_tfdata", "recommend"}),
+        ("_stages/convert/selection.py", BELOW_SELECT),
+        ("_stages/demo/pictures.py", {*BELOW_SELECT, "demo", "inspect", "scan", "repair", "audit", "model_memory"}),
     ],
 )
 def test_changed_code_reruns_its_stage_and_those_below(finished, installed_copy, module, expected):
@@ -96,7 +97,12 @@ def test_an_upgraded_library_reruns_the_stages_that_import_it(finished, tmp_path
     info = tmp_path / "tensorflow-99.dist-info"
     info.mkdir()
     (info / "METADATA").write_text(f"Name: tensorflow\nVersion: {metadata.version('tensorflow')}.post1\n")
-    assert set(finished(env={**os.environ, "PYTHONPATH": str(tmp_path)})) == {"verify", "time_tfdata", "recommend"}
+    assert set(finished(env={**os.environ, "PYTHONPATH": str(tmp_path)})) == {
+        *TFDATA,
+        "verify",
+        "time_tfdata",
+        "recommend",
+    }
 
 
 def test_changing_one_file_rescans_only_its_part(tmp_path):
@@ -106,7 +112,7 @@ def test_changing_one_file_rescans_only_its_part(tmp_path):
         # Each shard is a part of its own at this size.
         return jobs_in(snakemake(tmp_path, "convert", data="data", part_mb=0.05, formats=["parquet"], **settings))
 
-    whole = Counter(["inspect", "audit", "assemble", "verify"])
+    whole = Counter(["inspect", "audit", "select", *PARQUET, "verify"])
     one_part = whole + Counter(["scan", "repair"])
     assert rerun()["scan"] == 3
     write_shard(data / "test.parquet", jpegs(4, 100))
@@ -122,7 +128,9 @@ def test_changing_one_file_rescans_only_its_part(tmp_path):
 
     assert rerun(thresholds={"dark": 0.1}) == Counter(["audit"])
     assert (
-        rerun(drop="dark") == rerun(drop="dark", thresholds={"dark": 0.1}) == Counter(["audit", "assemble", "verify"])
+        rerun(drop="dark")
+        == rerun(drop="dark", thresholds={"dark": 0.1})
+        == Counter(["audit", "select", *PARQUET, "verify"])
     )
 
 
@@ -131,13 +139,13 @@ def test_a_changed_image_that_a_row_points_to_rescans_only_that_part(tmp_path):
     for split, image in zip(("train", "test"), jpegs(2), strict=True):
         write_table(data / f"{split}.parquet", {"image": [{"bytes": None, "path": f"{split}.jpg"}]})
         (data / f"{split}.jpg").write_bytes(image)
-    snakemake(tmp_path, "convert", data="data")
+    snakemake(tmp_path, "audit", "select", data="data")
     (data / "test.jpg").write_bytes(jpegs(1, 5)[0])
     assert planned(tmp_path, "convert", data="data") == Counter(ONE_PART)
 
     snakemake(tmp_path, "pack", data="data")
     next((tmp_path / "results/tfdata/train").rglob("*.snapshot")).unlink()
-    assert jobs_in(snakemake(tmp_path, "pack", data="data")) == Counter(["pack"])
+    assert jobs_in(snakemake(tmp_path, "pack", data="data")) == Counter(TFDATA)
 
 
 def test_a_users_model_is_keyed_on_the_modules_that_it_imports(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 rule time_loaders:
     """Time the PyTorch loaders over the grid."""
     input:
-        selection=results("stages/assemble/result.json"),
+        selection=results("stages/select/result.json"),
         clean=results("clean/manifest.json") if "parquet" in settings.formats else [],
         key=plan.key("time_loaders"),
     output:
@@ -22,7 +22,7 @@ rule time_loaders:
 rule time_tfdata:
     """Time the tf.data shards over the grid."""
     input:
-        selection=results("stages/assemble/result.json"),
+        selection=results("stages/select/result.json"),
         tfdata=results("tfdata/manifest.json"),
         key=plan.key("time_tfdata"),
     output:
@@ -43,7 +43,7 @@ rule time_tfdata:
 rule time_device:
     """Time batching from tensors held on the device."""
     input:
-        selection=results("stages/assemble/result.json"),
+        selection=results("stages/select/result.json"),
         clean=results("clean/manifest.json") if "parquet" in settings.formats else [],
         key=plan.key("time_device"),
     output:
@@ -64,7 +64,7 @@ rule time_device:
 rule time_model:
     """Time the model's training step on ready batches."""
     input:
-        selection=results("stages/assemble/result.json"),
+        selection=results("stages/select/result.json"),
         key=plan.key("time_model"),
     output:
         result=in_report(results("stages/time_model/result.json"), "Batching"),
@@ -84,7 +84,7 @@ rule time_model:
 rule time_training:
     """Time the best loader and the model together."""
     input:
-        selection=results("stages/assemble/result.json"),
+        selection=results("stages/select/result.json"),
         clean=results("clean/manifest.json") if "parquet" in settings.formats else [],
         loaders=results("stages/time_loaders/result.json"),
         model=results("stages/time_model/result.json"),
@@ -107,7 +107,7 @@ rule time_training:
 rule recommend:
     """Choose the settings to train with."""
     input:
-        selection=results("stages/assemble/result.json"),
+        selection=results("stages/select/result.json"),
         tfdata=results("tfdata/manifest.json") if "tfdata" in settings.formats else [],
         loaders=results("stages/time_loaders/result.json"),
         tfdata_loaders=results("stages/time_tfdata/result.json") if "tfdata" in settings.formats else [],

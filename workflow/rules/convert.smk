@@ -1,3 +1,13 @@
+from trainready._writers.registry import FORMATS
+
+
+def name_the_format(format):
+    """Fill in the descriptions of the rules just made. From Python 3.12 on, Snakemake takes no f-string for one."""
+    for made in workflow.rules:
+        if made.docstring:
+            made.docstring = made.docstring.replace("<name>", format.name).replace("<folder>", format.folder)
+
+
 rule repair:
     """Re-encode those of one part's images that stock decoders misread."""
     input:
@@ -21,57 +31,127 @@ rule repair:
         "exec {params.command:q} $PPID"
 
 
-rule assemble:
-    """Write the kept images as clean parquet."""
+rule select:
+    """Decide each image's fate, label, split and file, from tables alone."""
     input:
         scans=plan.every(results("stages/scan/{part}.parquet")),
         repairs=plan.every(results("stages/repair/{part}.images")) if settings.formats else [],
-        flags=results("audit/images.parquet") if settings.drop else [],
-        key=plan.key("assemble"),
+        flags=results("audit/images.parquet") if settings.drop or settings.holdout else [],
+        key=plan.key("select"),
     output:
-        manifest=results("clean/manifest.json") if "parquet" in settings.formats else [],
+        table=results("stages/select/result.arrow"),
         dropped=results("dropped.csv"),
-        result=in_report(results("stages/assemble/result.json"), "Conversion"),
+        result=in_report(results("stages/select/result.json"), "Conversion"),
     log:
-        results("logs/assemble.log"),
+        results("logs/select.log"),
     conda:
         plan.conda
-    threads: plan.threads("assemble")
+    threads: plan.threads("select")
     resources:
-        **plan.resources("assemble"),
+        **plan.resources("select"),
     params:
         command=plan.job_command,
     shell:
         "exec {params.command:q} $PPID"
 
 
-rule pack:
-    """Write the tf.data shards."""
-    input:
-        selection=results("stages/assemble/result.json"),
-        key=plan.key("pack"),
-    output:
-        manifest=results("tfdata/manifest.json"),
-        result=in_report(results("stages/pack/result.json"), "Conversion"),
-    log:
-        results("logs/pack.log"),
-    conda:
-        plan.conda
-    threads: plan.threads("pack")
-    resources:
-        **plan.resources("pack"),
-    params:
-        command=plan.job_command,
-    shell:
-        "exec {params.command:q} $PPID"
+# Four rules for each format, such as spool_parquet, write_parquet, check_parquet and assemble.
+for FORMAT in FORMATS:
+    SPOOL, WRITE, CHECK, PUBLISH = FORMAT.stages
+
+    rule:
+        """Sort a share of the source by the jobs that will write it as <name>."""
+        name:
+            SPOOL
+        input:
+            selection=results("stages/select/result.arrow"),
+            key=plan.key(SPOOL),
+        output:
+            result=results(f"stages/{SPOOL}/{{part}}.json"),
+        log:
+            results(f"logs/{SPOOL}/{{part}}.log"),
+        conda:
+            plan.conda
+        threads: plan.threads(SPOOL)
+        resources:
+            **plan.resources(SPOOL),
+        params:
+            command=plan.job_command,
+        shell:
+            "exec {params.command:q} $PPID"
+
+    rule:
+        """Write a share of the <name> files."""
+        name:
+            WRITE
+        input:
+            selection=results("stages/select/result.arrow"),
+            spooled=plan.every(results(f"stages/{SPOOL}/{{part}}.json")),
+            key=plan.key(WRITE),
+        output:
+            result=results(f"stages/{WRITE}/{{part}}.json"),
+        log:
+            results(f"logs/{WRITE}/{{part}}.log"),
+        conda:
+            plan.conda
+        threads: plan.threads(WRITE)
+        resources:
+            **plan.resources(WRITE),
+        params:
+            command=plan.job_command,
+        shell:
+            "exec {params.command:q} $PPID"
+
+    rule:
+        """Read back a share of the <name> files, and a share of the source."""
+        name:
+            CHECK
+        input:
+            written=plan.every(results(f"stages/{WRITE}/{{part}}.json")),
+            key=plan.key(CHECK),
+        output:
+            result=results(f"stages/{CHECK}/{{part}}.json"),
+        log:
+            results(f"logs/{CHECK}/{{part}}.log"),
+        conda:
+            plan.conda
+        threads: plan.threads(CHECK)
+        resources:
+            **plan.resources(CHECK),
+        params:
+            command=plan.job_command,
+        shell:
+            "exec {params.command:q} $PPID"
+
+    rule:
+        """Publish <folder>/, if every row that was read back is the source's."""
+        name:
+            PUBLISH
+        input:
+            checked=plan.every(results(f"stages/{CHECK}/{{part}}.json")),
+            key=plan.key(PUBLISH),
+        output:
+            manifest=results(f"{FORMAT.folder}/manifest.json"),
+            result=in_report(results(f"stages/{PUBLISH}/result.json"), "Conversion"),
+        log:
+            results(f"logs/{PUBLISH}.log"),
+        conda:
+            plan.conda
+        threads: plan.threads(PUBLISH)
+        resources:
+            **plan.resources(PUBLISH),
+        params:
+            command=plan.job_command,
+        shell:
+            "exec {params.command:q} $PPID"
+
+    name_the_format(FORMAT)
 
 
 rule verify:
-    """Read the converted data back, and compare it with the source."""
+    """See that every converted copy is whole, and remove those that formats no longer names."""
     input:
-        selection=results("stages/assemble/result.json"),
-        clean=results("clean/manifest.json") if "parquet" in settings.formats else [],
-        tfdata=results("tfdata/manifest.json") if "tfdata" in settings.formats else [],
+        manifests=[results(f"{each.folder}/manifest.json") for each in FORMATS if each.name in settings.formats],
         key=plan.key("verify"),
     output:
         result=in_report(results("stages/verify/result.json"), "Conversion"),

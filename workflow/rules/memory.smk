@@ -1,7 +1,7 @@
 rule loader_memory:
     """Measure loaders with their queues full."""
     input:
-        selection=results("stages/assemble/result.json"),
+        selection=results("stages/select/result.json"),
         clean=results("clean/manifest.json") if "parquet" in settings.formats else [],
         key=plan.key("loader_memory"),
     output:

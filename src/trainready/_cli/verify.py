@@ -17,14 +17,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="RESULTS",
         nargs="?",
         default="results",
-        help="a results folder, its clean/ or tfdata/, or one tf.data split (default: results)",
+        help="a results folder, one of its converted folders, or one tf.data split (default: results)",
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from trainready._stages.convert.integrity import check
     from trainready._system.machine import usable_cores
     from trainready._text.phrases import byte_size, counted
+    from trainready._writers.integrity import check
 
     folders = check(Path(arguments.results).expanduser(), usable_cores())
     for checked in folders:

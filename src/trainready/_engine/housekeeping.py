@@ -29,8 +29,9 @@ class Inventory:
         """Jobs whose artifacts have the right key, but have lost a file or rest on a passing fault."""
         self.provisional: set[str] = set()
         """The stages whose results rest on a passing fault."""
+        broken = {stage for stage in plan.needs if not Ledger(layout, stage).is_intact()}
+        broken.update(*(plan.redoes.get(stage, ()) for stage in tuple(broken)))
         for stage, needs in plan.needs.items():
-            is_whole = Ledger(layout, stage).is_intact()
             inherits = not self.provisional.isdisjoint(needs)
             if inherits:
                 self.provisional.add(stage)
@@ -42,7 +43,7 @@ class Inventory:
                 if artifact.result.get("provisional") or (inherits and not self._stands_alone(plan, job)):
                     self.provisional.add(stage)
                     self.spoilt.add(job)
-                elif is_whole and _has_files(layout.stage_folder(stage), artifact.side_files):
+                elif stage not in broken and _has_files(layout.stage_folder(stage), artifact.side_files):
                     self.current.add(job)
                 else:
                     self.spoilt.add(job)

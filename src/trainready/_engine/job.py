@@ -1,10 +1,12 @@
 """What a running stage is given."""
 
+import shutil
 import sys
 from functools import cached_property
 from pathlib import Path
 from typing import TextIO
 
+from trainready._engine.housekeeping import remove_job_files
 from trainready._engine.ledger import Ledger
 from trainready._engine.records import PlannedPart
 from trainready._engine.run import Run
@@ -40,6 +42,8 @@ class Job(Run):
         """A folder that all of the stage's jobs share, and that outlives its keys. The stage makes and prunes it."""
         self.is_forced = stage.name in self.plan.forced
         """Whether the user asked for the work to be done again, so that nothing in `cache` may stand in for it."""
+        self.relied_on: list[Path] = []
+        """The job adds those files in `cache` that later stages need. It runs again if one of them is lost."""
 
     @cached_property
     def settings(self) -> Settings:
@@ -70,6 +74,13 @@ class Job(Run):
     def publish(self, finished: Path, destination: Path) -> None:
         """Move a finished file or folder from `scratch` to its place among the results."""
         Ledger(self.layout, self.stage.name).publish(finished, destination)
+
+    def withdraw(self, stage: str) -> None:
+        """Delete all that a stage which is off has published and kept."""
+        assert not self.is_on(stage)
+        remove_job_files(self.layout, stage)
+        Ledger(self.layout, stage).clear()
+        shutil.rmtree(self.layout.cache(stage), ignore_errors=True)
 
     def say(self, message: str) -> None:
         """Tell both the user and the log."""

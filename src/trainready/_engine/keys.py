@@ -29,6 +29,7 @@ def make_plan(
     data = source.digest() if source else None
     keys: dict[str, str] = {}
     lineages: dict[str, str] = {}
+    codes: dict[str, str] = {}
     packages: dict[str, str] = {}
     order = list(TopologicalSorter(on).static_order())
     for name in order:
@@ -37,11 +38,13 @@ def make_plan(
         if stage.check:
             stage.check(settings)
         code, libraries = digest_of_function(stage.module, "run")
+        others = [digest_of_function(*each.rsplit(".", 1)) for each in stage.also_runs]
+        libraries = libraries | {library: version for other in others for library, version in other.libraries.items()}
         packages |= libraries
+        codes[name] = _digest(code, [other.code for other in others], environment or libraries)
         lineages[name] = _digest(
             name,
-            code,
-            environment or libraries,
+            codes[name],
             [digest_of_user_code(str(values[setting]), setting) for setting in stage.user_code],
             _hardware(stage, settings),
             None if stage.per_part else data,
@@ -56,6 +59,8 @@ def make_plan(
         subset=source.dataset.subset if source else None,
         keys=keys,
         lineages=lineages,
+        codes=codes,
+        redoes={name: list(stages[name].redoes) for name in order if stages[name].redoes},
         needs={name: on[name] for name in order},
         parts=parts,
         per_part=[name for name in order if stages[name].per_part],

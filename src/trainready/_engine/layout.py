@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trainready._sources.model import STATE_FOLDER
 
-REPORT_FILES = ("report.html", "summary.json", "summary.md", "flagged.csv")
+REPORT_FILES = ("report.html", "summary.json", "summary.md", "flagged.csv", "review.html")
 INTERNAL = ("stages", "logs")
 
 _ONLY_JOB = "result"

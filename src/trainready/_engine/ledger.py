@@ -8,10 +8,11 @@ from pathlib import Path
 
 from trainready._engine.layout import Layout
 from trainready._errors import TrainreadyError
+from trainready._formats.manifests import CARD, MANIFEST
 from trainready._system.files import write_if_changed
 
 # Readers open these first. Each appears last and goes first, so part of a folder never passes for all of it.
-_ENTRY_FILES = ("README.md", "manifest.json", "snapshot.metadata")
+_ENTRY_FILES = (CARD, MANIFEST, "snapshot.metadata")
 
 
 class Ledger:
@@ -21,6 +22,7 @@ class Ledger:
         self._root = layout.root
         self._path = layout.ledger(stage)
         self._trash = layout.scratch(f"{stage}-old")
+        self._cards = layout.state / "cards"
         self.files: dict[str, int] = json.loads(self._path.read_bytes())["files"] if self._path.is_file() else {}
 
     @classmethod
@@ -38,10 +40,11 @@ class Ledger:
             destination.rmdir()  # Snakemake makes the folder of each output before the job starts.
         if finished.is_file() or not os.path.lexists(destination):
             shutil.move(finished, destination)
-            return
-        for file in sorted(moves, key=lambda path: path.name in _ENTRY_FILES):
-            moves[file].parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(file, moves[file])
+        else:
+            for file in sorted(moves, key=lambda path: path.name in _ENTRY_FILES):
+                moves[file].parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(file, moves[file])
+        shutil.rmtree(self._cards / self._name(destination), ignore_errors=True)
 
     def write(self, destination: Path, content: bytes) -> None:
         """Publish a small file, leaving it untouched if it already holds `content`."""
@@ -59,7 +62,10 @@ class Ledger:
             return False
 
     def clear(self) -> None:
-        """Delete the stage's files, and the folders that this empties."""
+        """Delete the stage's files, and the folders that this empties. A card is kept aside, for its edits."""
+        for name in (name for name in self.files if Path(name).name == CARD):
+            if (self._root / name).is_file():
+                write_if_changed(self._cards / name, (self._root / name).read_bytes())
         for top in sorted({self._root / name.split("/")[0] for name in self.files}):
             if top.is_dir() and not top.is_symlink() and all(self._name(f) in self.files for f in files_under(top)):
                 shutil.rmtree(self._trash, ignore_errors=True)
@@ -73,6 +79,11 @@ class Ledger:
                     (self._root / parent).rmdir()
         self.files = {}
         self._path.unlink(missing_ok=True)
+
+    def withdrawn_card(self, path: Path) -> str | None:
+        """The text that the card at `path` had when it was last withdrawn."""
+        kept = self._cards / self._name(path)
+        return kept.read_bytes().decode(errors="surrogateescape") if kept.is_file() else None
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self._root).as_posix()

@@ -39,7 +39,7 @@ class Artifact(Record):
     environment: dict[str, Any] | None = None
     """`describe_environment()` of a measuring job, on the machine where it ran."""
     side_files: dict[str, int] = {}
-    """The name and size of each file that the job left beside this one."""
+    """The path from this one's folder, and the size, of each file that the job's result rests on."""
     result: dict[str, Any]
 
 
@@ -51,6 +51,7 @@ class PlannedPart(Record):
     rows: int
     bytes: int
     largest_group_bytes: int = 0
+    annotated: bool = False
 
 
 class Plan(Record):
@@ -67,6 +68,10 @@ class Plan(Record):
     """The key of every stage that the settings leave on."""
     lineages: dict[str, str]
     """Each key, computed without the stage's own settings."""
+    codes: dict[str, str] = {}
+    """A digest of each stage's code and libraries alone."""
+    redoes: dict[str, list[str]] = {}
+    """The stages that run again when a file that this one published is lost."""
     needs: dict[str, list[str]] = {}
     """The stages whose files are each stage's inputs, in an order in which they can run."""
     parts: list[PlannedPart]

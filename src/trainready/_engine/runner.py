@@ -109,13 +109,14 @@ def _run_stage(job: Job) -> float:
 
         environment = record_environment(job.plan.settings["device"] if stage.uses_device else None)
     seconds = time.perf_counter() - started
+    files = job_files(layout, stage.name, job.part_name) + job.relied_on
     artifact = Artifact(
         stage=stage.name,
         key=job.key,
         seconds=round(seconds, 3),
         peak_memory_mb=round(_peak_memory() / MIB, 1),
         environment=environment,
-        side_files={file.name: file.stat().st_size for file in job_files(layout, stage.name, job.part_name)},
+        side_files={str(file.relative_to(path.parent)): file.stat().st_size for file in files},
         result=result.model_dump(mode="json"),
     )
     for place in (path, kept) if stage.measures and not result.provisional else (path,):

@@ -23,6 +23,8 @@ class Cost:
     minutes_per_gib: float = 0
     reads_source: bool = False
     is_parallel: bool = False
+    mib_for_a_thread: int = 4
+    """The least input for which a parallel job is given one more core."""
 
 
 MEASURING = Cost(4000, mb_per_thread=1000, mb_per_million_rows=500, base_minutes=30, minutes_per_gib=0.5)
@@ -51,6 +53,10 @@ class Stage:
     """Asks SLURM for a GPU when one is configured. If it measures, the GPU type is in its key."""
     without_pandas: bool = False
     """Starts a fifth of a second sooner. Only for a stage in which no library or user's code needs pandas."""
+    also_runs: tuple[str, ...] = ()
+    """Functions or classes that it imports by name. Their code is part of the key too."""
+    redoes: tuple[str, ...] = ()
+    """The stages that made the files which it publishes. They run again if one of those files is lost."""
     user_code: tuple[str, ...] = ()
     """Settings that may name a user's `module:function`, whose source is then part of the key."""
     state: Callable[["Settings"], object] | None = None

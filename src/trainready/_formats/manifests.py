@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, field_validator
 from trainready._errors import DataError
 
 MANIFEST = "manifest.json"
+CARD = "README.md"
 FORMAT_VERSION = 1
 
 _BLOCK = 2**20

@@ -6,9 +6,10 @@ from trainready._report.outcomes import Outcome, read_outcome
 from trainready._stages.audit.result import AuditResult
 from trainready._stages.batching.result import DeviceResult, LoadersResult, ModelResult, RecommendResult, TrainingResult
 from trainready._stages.catalog import STAGES
-from trainready._stages.convert.result import AssembleResult, PackResult, VerifyResult
+from trainready._stages.convert.result import PublishResult, SelectResult
 from trainready._stages.inspect.result import InspectResult
 from trainready._stages.memory.result import LoaderMemoryResult, MemoryFitResult, ModelMemoryResult
+from trainready._writers.registry import FORMATS
 
 
 class Evidence:
@@ -19,9 +20,10 @@ class Evidence:
         self.outcomes = {name: read_outcome(run, stage) for name, stage in STAGES.items()}
         self.inspect = self.outcomes["inspect"].result(InspectResult)
         self.audit = self.outcomes["audit"].result(AuditResult)
-        self.assemble = self.outcomes["assemble"].result(AssembleResult)
-        self.pack = self.outcomes["pack"].result(PackResult)
-        self.verify = self.outcomes["verify"].result(VerifyResult)
+        self.select = self.outcomes["select"].result(SelectResult)
+        published = {format.folder: self.outcomes[format.stage].result(PublishResult) for format in FORMATS}
+        self.published = {folder: result for folder, result in published.items() if result}
+        """The converted copies, by their folders."""
         self.loader_memory = self.outcomes["loader_memory"].result(LoaderMemoryResult)
         self.model_memory = self.outcomes["model_memory"].result(ModelMemoryResult)
         self.memory_fit = self.outcomes["memory_fit"].result(MemoryFitResult)
@@ -37,7 +39,7 @@ class Evidence:
 
     @property
     def classes(self) -> list[str]:
-        result = self.audit or self.assemble or self.inspect
+        result = self.audit or self.select or self.inspect
         return result.classes if result else []
 
     def stages_of(self, target: Target) -> list[str]:

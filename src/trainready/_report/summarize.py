@@ -19,7 +19,7 @@ def summarize(evidence: Evidence) -> Summary:
         findings=findings,
         classes=evidence.classes,
         splits=_splits(evidence),
-        converted=_converted(evidence),
+        converted=list(evidence.published),
         pixel_mean=audit.pixel_mean if audit else None,
         pixel_std=audit.pixel_std if audit else None,
         recommended=evidence.recommend.recommended.model_dump() if evidence.recommend else None,
@@ -36,20 +36,14 @@ def summarize(evidence: Evidence) -> Summary:
     )
 
 
-def _converted(evidence: Evidence) -> list[str]:
-    layout, has_clean = evidence.run.layout, evidence.assemble and "parquet" in evidence.assemble.formats
-    return [folder.name for folder, made in ((layout.clean, has_clean), (layout.tfdata, evidence.pack)) if made]
-
-
 def _splits(evidence: Evidence) -> dict[str, SplitCounts]:
-    if evidence.assemble:
-        # With no format, `assemble` only counts what a conversion would keep.
-        converted = bool(evidence.assemble.formats)
+    if evidence.select:
+        # With no format, `select` only counts what a conversion would keep.
         return {
-            name: SplitCounts(images=split.images, kept=split.kept, dropped=split.dropped)
-            if converted
+            name: SplitCounts(images=split.kept + split.dropped, kept=split.kept, dropped=split.dropped)
+            if evidence.run.settings.formats
             else SplitCounts(images=split.images)
-            for name, split in evidence.assemble.splits.items()
+            for name, split in evidence.select.splits.items()
         }
     if evidence.audit:
         return {split.name: SplitCounts(images=split.images) for split in evidence.audit.splits}

@@ -1,25 +1,48 @@
 """Settings of the conversion."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from trainready._settings.fields import Group, SetOf
+from trainready._settings.fields import Group, PathText, SetOf
+
+
+def _as_mapping(value: Any) -> Any:
+    if isinstance(value, str) and (pairs := re.fullmatch(r"\s*\{(.*)\}\s*", value)):
+        value = dict(re.split(r"\s*:\s*", pair.strip(), maxsplit=1) for pair in pairs[1].split(",") if pair.strip())
+    if not isinstance(value, dict):
+        raise ValueError("Give each split's name and share, as in {validation: 0.1}")
+    return value
+
+
+def _as_shares(shares: dict[str, float]) -> dict[str, float]:
+    if not all(re.fullmatch(r"\w{1,100}", name) and name.lower() not in ("train", "all") for name in shares):
+        raise ValueError("A split's name takes letters, digits and underscores, and is neither train nor all")
+    if min(shares.values(), default=1) <= 0 or sum(shares.values()) >= 1:
+        raise ValueError("Shares are above 0 and together under 1: write 0.1 for 10%")
+    return dict(sorted(shares.items()))
 
 
 class ConvertSettings(Group):
     """The conversion."""
 
-    formats: SetOf[Literal["parquet", "tfdata"]] = ("parquet", "tfdata")
-    """Which converted copies to write. With `[]`, none is written and the source is measured."""
+    formats: SetOf[str] = ("parquet", "tfdata")
+    """The copies to write: `parquet`, `tfdata` or `webdataset`. With `[]`, the source itself is measured."""
     drop: SetOf[str] = ()
     """Flags whose images are dropped from train, such as `[exact_duplicate, leak]`."""
+    edits: PathText | None = None
+    """A CSV of `id,action,value` that drops, keeps, relabels or moves single images."""
+    holdout: Annotated[dict[str, float], BeforeValidator(_as_mapping), AfterValidator(_as_shares)] = Field(default={})
+    """Splits to cut from train, with the share of each class that they take, such as `{validation: 0.1}`."""
+    strip_location: bool = False
+    """Remove GPS tags from the converted images, without re-encoding them."""
     resize: PositiveInt | None = None
     """Shrink every larger image until its shorter side has this many pixels."""
     shuffle_seed: NonNegativeInt | None = None
     """Store train in an order shuffled with this seed; in source order if unset."""
     num_shards: PositiveInt | None = None
-    """tf.data shards for each split; from the data's size if unset."""
+    """tf.data and WebDataset shards for each split; from the data's size if unset."""
     tensor_size: PositiveInt | None = None
     """Store square uint8 tensors of this side in tf.data, in place of encoded images."""
     compression: Annotated[Literal["none", "gzip"], BeforeValidator(lambda value: str(value).lower())] = "none"

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from trainready._formats.manifests import Shard, checksum_text, new_checksum, stored_file
+from trainready._formats.manifests import Shard, StoredFile, checksum_text, new_checksum, stored_file
 from trainready._formats.snapshot import protos
 from trainready._formats.snapshot.layout import METADATA, RUN_ID, SPEC, SnapshotManifest, allow_open_shards, shard_file
 
@@ -33,22 +33,29 @@ def write_snapshot(
         for name in (shard_file(RUN_ID, index) for index in range(num_shards)):
             (folder / name).parent.mkdir(parents=True)
             file = stack.enter_context(open(folder / name, "xb", buffering=_BUFFER_BYTES))
-            shards.append(_ShardWriter(name, file, compression))
+            shards.append(ShardWriter(name, file, compression))
         # Threads pay only for compression: the rest is copying.
         each = stack.enter_context(ThreadPoolExecutor(threads)).map if compression else map
         for batch in batches:
             turns = range(min(num_shards, len(batch)))
             takers = [shards[(rows + turn) % num_shards] for turn in turns]
-            list(each(_ShardWriter.write, takers, [batch[turn::num_shards] for turn in turns]))
+            list(each(ShardWriter.write, takers, [batch[turn::num_shards] for turn in turns]))
             rows += len(batch)
         written = [shard.finish() for shard in shards]
-    (folder / SPEC).write_bytes(spec)
-    (folder / METADATA).write_bytes(protos.metadata(RUN_ID, dtypes, rows))
-    files = [stored_file(folder, name) for name in (METADATA, SPEC)]
+    files = write_description(folder, spec, dtypes, rows)
     return SnapshotManifest(rows=rows, compression=compression, shards=written, files=files)
 
 
-class _ShardWriter:
+def write_description(folder: Path, spec: bytes, dtypes: Sequence[int], rows: int) -> list[StoredFile]:
+    """Write the two files that TensorFlow reads before the shards."""
+    (folder / SPEC).write_bytes(spec)
+    (folder / METADATA).write_bytes(protos.metadata(RUN_ID, dtypes, rows))
+    return [stored_file(folder, name) for name in (METADATA, SPEC)]
+
+
+class ShardWriter:
+    """Appends rows to one open shard."""
+
     def __init__(self, name: str, file: BinaryIO, compression: str | None) -> None:
         self._name = name
         self._file = file

@@ -29,7 +29,7 @@ from trainready._stages.batching.sbatch_text import sbatch_text
 from trainready._stages.batching.tensorflow_text import tensorflow_text
 from trainready._stages.batching.verdict import judge
 from trainready._stages.batching.what_to_load import what_to_load
-from trainready._stages.convert.result import PackResult
+from trainready._stages.convert.result import PublishResult
 from trainready._stages.memory.result import MemoryFitResult
 from trainready._text.phrases import GIB, MIB, byte_size, counted, duration
 
@@ -129,7 +129,7 @@ def _tensorflow(job: Job, batch_size: int, ram: float) -> tuple[LoaderTiming | N
         settings.image_size,
         settings.seed,
         settings.transform,
-        stores_tensors=job.result("pack", PackResult).tensor_size is not None,
+        stores_tensors=job.result("pack", PublishResult).settings["tensor_size"] is not None,
     )
 
 

@@ -7,7 +7,7 @@ import torch
 from trainready._engine.job import Job
 from trainready._models.building import build_model, class_count
 from trainready._models.step import TrainingStep
-from trainready._stages.convert.result import AssembleResult
+from trainready._stages.convert.result import SelectResult
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class StepRecipe:
     @classmethod
     def of(cls, job: Job) -> "StepRecipe":
         settings = job.settings
-        classes = class_count(settings.num_classes, len(job.result("assemble", AssembleResult).classes))
+        classes = class_count(settings.num_classes, len(job.result("select", SelectResult).classes))
         return cls(
             settings.model, classes, settings.image_size, settings.optimizer, settings.precision, settings.device
         )

@@ -21,7 +21,7 @@ from trainready._stages.batching.picture import PICTURED_IMAGES, draw_batch
 from trainready._stages.batching.result import BatchPicture, LoadersResult, LoaderTiming, OwnTransform
 from trainready._stages.batching.sweep import job_cores, stage_budget
 from trainready._stages.batching.torch_loaders import Loaders, makes_transform
-from trainready._stages.convert.result import AssembleResult
+from trainready._stages.convert.result import SelectResult
 from trainready._stages.loader_setting import LoaderName, LoaderSetting
 from trainready._stages.memory.prediction import predict_loader
 from trainready._stages.memory.result import LoaderCosts
@@ -71,7 +71,7 @@ def run(job: Job) -> LoadersResult:
     timings = sweep_grid(job, {loader: loader in equivalent for loader in _LOADERS}, images, suffix, budget, measure)
     return LoadersResult(
         timings=[each.model_copy(update={"equivalent": each.setting.loader in equivalent}) for each in timings],
-        split=job.result("assemble", AssembleResult).train_split,
+        split=job.result("select", SelectResult).train_split,
         images=images,
         transform=settings.transform,
         own_transform=own_transform,

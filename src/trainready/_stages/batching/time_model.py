@@ -15,7 +15,7 @@ from trainready._stages.batching.result import ModelResult, Rate, StepTiming
 from trainready._stages.batching.stepping import StepRecipe
 from trainready._stages.batching.stopwatch import Queue, Stream, time_stream
 from trainready._stages.batching.sweep import stage_budget
-from trainready._stages.convert.result import AssembleResult
+from trainready._stages.convert.result import SelectResult
 from trainready._system.device import choose_device, is_out_of_memory, synchronize
 
 # Batch normalisation can't train on one image.
@@ -24,8 +24,8 @@ _STEPS_IN_BUDGET = 5
 
 
 def run(job: Job) -> ModelResult:
-    assembled, batch_size = job.result("assemble", AssembleResult), job.settings.batch_size
-    seconds = stage_budget(job, assembled.splits[assembled.train_split].kept)
+    selected, batch_size = job.result("select", SelectResult), job.settings.batch_size
+    seconds = stage_budget(job, selected.splits[selected.train_split].kept)
     try:
         timings = run_isolated(partial(_time_steps, StepRecipe.of(job), batch_size, seconds), seconds)
     except Stopped as stopped:

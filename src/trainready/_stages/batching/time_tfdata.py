@@ -19,7 +19,7 @@ from trainready._stages.batching.result import LoadersResult, LoaderTiming
 from trainready._stages.batching.stopwatch import Queue
 from trainready._stages.batching.sweep import job_cores, stage_budget
 from trainready._stages.batching.tensorflow_text import tensorflow_text
-from trainready._stages.convert.result import AssembleResult, PackResult
+from trainready._stages.convert.result import PublishResult, SelectResult
 from trainready._system.machine import usable_memory
 from trainready._text.phrases import byte_size
 from trainready.tfdata import load
@@ -30,8 +30,8 @@ _CHECKED_IMAGES = 5
 def run(job: Job) -> LoadersResult:
     tf.config.set_visible_devices([], "GPU")
     settings, size = job.settings, job.settings.image_size
-    assembled, packed = job.result("assemble", AssembleResult), job.result("pack", PackResult)
-    split, stores_tensors = assembled.train_split, packed.tensor_size is not None
+    selected, packed = job.result("select", SelectResult), job.result("pack", PublishResult)
+    split, stores_tensors = selected.train_split, packed.settings["tensor_size"] is not None
     folder, stored = job.layout.tfdata / split, packed.splits[split]
     transform = settings.transform if settings.transform in TRANSFORM_PRESETS else "center_crop"
     files = sorted(path for path in folder.rglob("*") if path.is_file())
@@ -52,7 +52,7 @@ def run(job: Job) -> LoadersResult:
             return names["dataset"]
 
         def check(batch: Pair) -> None:
-            check_batch(batch, shape, np.arange(-1, len(assembled.classes)))
+            check_batch(batch, shape, np.arange(-1, len(selected.classes)))
 
         try:
             _check_decoding(str(folder), size)

@@ -6,25 +6,25 @@ from trainready._engine.job import Job
 from trainready._settings.source import SourceSettings
 from trainready._stages.batching.pytorch_text import Training
 from trainready._stages.batching.result import OwnTransform
-from trainready._stages.convert.result import AssembleResult
+from trainready._stages.convert.result import SelectResult
 from trainready._stages.convert.training_data import training_data
 
 _MOST_POSITIONS_IN_TEXT = 20
 
 
 def what_to_load(job: Job, own_transform: OwnTransform | None) -> Training:
-    assembled, settings = job.result("assemble", AssembleResult), job.settings
-    split, data, options = assembled.splits[assembled.train_split], str(job.layout.clean), []
-    if "parquet" not in assembled.formats:
+    selected, settings = job.result("select", SelectResult), job.settings
+    split, data, options = selected.splits[selected.train_split], str(job.layout.clean), []
+    if not job.is_on("assemble"):
         data = job.dataset.source
         source = {name: job.plan.settings[name] for name in SourceSettings.model_fields if name != "part_mb"}
         given = SourceSettings.model_validate(source).model_dump(exclude_defaults=True)
         options = [f"{name}={value!r}" for name, value in given.items()]
-        if split.dropped:
+        if split.dropped or split.moved_out:
             options.append(f"skip={_dropped_positions(job, split.images)}")
     return Training(
         data=data,
-        split=assembled.train_split,
+        split=selected.train_split,
         data_options=options,
         image_size=settings.image_size,
         seed=settings.seed,

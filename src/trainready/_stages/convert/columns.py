@@ -2,18 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from trainready._sources.arrow_types import is_list
-from trainready._sources.model import Dataset
-from trainready._sources.parquet.footers import features_in, open_parquet
-
-IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
-OWN_SCHEMA = pa.schema([("image", IMAGE_TYPE), ("label", pa.int64()), ("id", pa.string())])
+from trainready._writers.writer import OWN_SCHEMA
 
 _CARRIED_FEATURES = {"Value", "ClassLabel", "Image", "List", "LargeList", "Sequence"}
 
@@ -29,17 +24,13 @@ def renamed_columns(names: Sequence[str]) -> dict[str, str]:
     return renamed
 
 
-def portable_schema(schema: pa.Schema) -> pa.Schema:
-    """The same values in types that `datasets` opens: it refuses a whole dataset for one map or UUID column."""
-    return pa.schema([(field.name, _portable(field.type)) for field in schema])
-
-
-def clean_schema(dataset: Dataset, other: pa.Schema, classes: Sequence[str]) -> pa.Schema:
+def clean_schema(other: pa.Schema, other_features: Mapping[str, Any], classes: Sequence[str]) -> pa.Schema:
+    """The schema of the converted rows, given the source's other columns and their `datasets` features."""
     renamed = renamed_columns(other.names)
     label = {"names": _distinct(classes), "_type": "ClassLabel"} if classes else {"dtype": "int64", "_type": "Value"}
     features = {"image": {"_type": "Image"}, "label": label, "id": {"dtype": "string", "_type": "Value"}}
-    features |= {renamed.get(name, name): feature for name, feature in _agreed_features(dataset, other.names).items()}
-    fields = [field.with_name(renamed.get(field.name, field.name)) for field in other]
+    features |= {renamed.get(name, name): feature for name, feature in other_features.items() if _is_carried(feature)}
+    fields = [(renamed.get(field.name, field.name), _portable(field.type)) for field in other]
     metadata = {"huggingface": json.dumps({"info": {"features": features}}), "trainready_format_version": "1"}
     return pa.schema([*OWN_SCHEMA, *fields], metadata)
 
@@ -51,6 +42,7 @@ def _unused(name: str, taken: set[str], prefix: str) -> str:
 
 
 def _portable(kind: pa.DataType) -> pa.DataType:
+    """The same values in a type that `datasets` opens: it refuses a whole dataset for one map or UUID column."""
     if isinstance(kind, pa.BaseExtensionType):
         return _portable(kind.storage_type)
     if pa.types.is_dictionary(kind):
@@ -72,19 +64,6 @@ def _distinct(classes: Sequence[str]) -> list[str]:
     """`datasets` refuses a name that two classes share, so those get their ids."""
     counts = Counter(classes)
     return [name if counts[name] == 1 else f"{name} ({index})" for index, name in enumerate(classes)]
-
-
-def _agreed_features(dataset: Dataset, names: Sequence[str]) -> dict[str, Any]:
-    """The features of other columns, such as a second label's class names, where no two files disagree."""
-    seen: dict[str, set[str]] = {name: set() for name in names}
-    for file in dataset.files if names and dataset.kind == "parquet" else ():
-        with open_parquet(Path(dataset.location.root, file.name)) as parquet:
-            features = features_in(parquet.schema_arrow)
-        for name, feature in features.items():
-            if name in seen:
-                seen[name].add(json.dumps(feature))
-    agreed = {name: json.loads(texts.pop()) for name, texts in seen.items() if len(texts) == 1}
-    return {name: feature for name, feature in agreed.items() if _is_carried(feature)}
 
 
 def _is_carried(feature: Any) -> bool:

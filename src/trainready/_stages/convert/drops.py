@@ -4,64 +4,89 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from trainready._stages.audit.flags import FLAGS
+from trainready._flags import FLAGS
+
+NONE = -1
+"""For no group, no row and no reason."""
 
 _KEEPS_FIRST_OF = {"exact_duplicate": "exact_group", "near_duplicate": "duplicate_group"}
-_NO_GROUP = -1
+_ABOUT_THE_LABEL = ("unlabelled", "label_out_of_range", "label_conflict")
 
 
-def flagged_drops(images_table: Path, flags: Sequence[str], train_split: str) -> pa.Table:
-    """The `reason` and `detail` of each row of the audit's table; null for a row that no flag drops."""
-    columns = ["id", "split", "status", "flags", "duplicate_group", "exact_group"]
-    with open(images_table, "rb") as file:
-        images = pq.ParquetFile(file).read(columns)
-    in_train = pc.equal(images["split"], train_split).to_numpy()
-    is_left = in_train & pc.equal(images["status"], "ok").to_numpy()
-    reasons, originals = np.full(len(images), -1), np.full(len(images), -1)
+class Audited:
+    """The flags and groups of copies in audit/images.parquet, which has a row for each image in source order."""
+
+    def __init__(self, images_table: Path) -> None:
+        with open(images_table, "rb") as file:
+            self._table = pq.ParquetFile(file).read(["flags", "duplicate_group", "exact_group"])
+        self._flags = self._table["flags"].combine_chunks()
+
+    def groups(self, column: str = "duplicate_group") -> np.ndarray:
+        groups: np.ndarray = self._table[column].fill_null(NONE).to_numpy()
+        return groups
+
+    def has(self, flag: str) -> np.ndarray:
+        has_it = np.zeros(len(self._flags), bool)
+        has_it[pc.list_parent_indices(self._flags).filter(pc.equal(self._flags.flatten(), flag)).to_numpy()] = True
+        return has_it
+
+    def still_has(self, flag: str, is_there: np.ndarray, labels: np.ndarray, is_label_given: np.ndarray) -> np.ndarray:
+        """The same for the images that are there, after edits have given some of them their labels."""
+        has_it = self.has(flag) & is_there
+        if flag == "label_conflict":
+            # It ends for the whole group once an edit has made the labels that are left agree.
+            is_edited = first_in_group(self.groups(), among=is_label_given | ~is_there) != NONE
+            has_it &= ~is_edited | differs_in_group(self.groups(), labels, among=is_there)
+        return has_it & ~is_label_given if flag in _ABOUT_THE_LABEL else has_it
+
+
+def flagged_drops(
+    audited: Audited,
+    flags: Sequence[str],
+    is_there: np.ndarray,
+    in_train: np.ndarray,
+    labels: np.ndarray,
+    is_label_given: np.ndarray,
+    is_exempt: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each image, the position in `flags` of the one that drops it, and the image of which it is a copy; or NONE.
+
+    `is_there` are the images that nothing has dropped so far.
+    """
+    is_left = is_there & in_train
+    reasons, originals = np.full(len(is_left), NONE), np.full(len(is_left), NONE)
     # Copies go last, so that the one that stays is not then dropped for something else.
-    ordered = sorted(flags, key=lambda flag: (flag in _KEEPS_FIRST_OF, list(FLAGS).index(flag)))
-    for code, flag in enumerate(ordered):
+    for flag in sorted(flags, key=lambda flag: (flag in _KEEPS_FIRST_OF, list(FLAGS).index(flag))):
         if flag == "leak":
-            original = _first_in_group(_groups(images, "duplicate_group"), among=~in_train)
-            is_dropped = is_left & (original >= 0)
+            original = first_in_group(audited.groups(), among=is_there & ~in_train)
+            is_dropped = is_left & (original != NONE)
         elif flag in _KEEPS_FIRST_OF:
-            is_flagged = is_left & _has_flag(images, flag)
-            original = _first_in_group(_groups(images, _KEEPS_FIRST_OF[flag]), among=is_flagged)
-            is_dropped = is_flagged & (original >= 0) & (original != np.arange(len(images)))
+            is_flagged = is_left & audited.has(flag)
+            original = first_in_group(audited.groups(_KEEPS_FIRST_OF[flag]), among=is_flagged)
+            is_dropped = is_flagged & (original != NONE) & (original != np.arange(len(original)))
         else:
-            original = np.full(len(images), -1)
-            is_dropped = is_left & _has_flag(images, flag)
-        reasons[is_dropped], originals[is_dropped] = code, original[is_dropped]
+            original = np.full(len(is_left), NONE)
+            is_dropped = is_left & audited.still_has(flag, is_there, labels, is_label_given)
+        is_dropped &= ~is_exempt
+        reasons[is_dropped], originals[is_dropped] = flags.index(flag), original[is_dropped]
         is_left &= ~is_dropped
-    copied = images["id"].take(pa.array(originals, mask=originals < 0))
-    return pa.table(
-        {
-            "reason": pa.array(ordered, pa.string()).take(pa.array(reasons, mask=reasons < 0)),
-            "detail": pc.binary_join_element_wise("a copy of", copied, " "),
-        }
-    )
+    return reasons, originals
 
 
-def _groups(images: pa.Table, column: str) -> np.ndarray:
-    return images[column].fill_null(_NO_GROUP).to_numpy()
-
-
-def _has_flag(images: pa.Table, flag: str) -> np.ndarray:
-    flags = images["flags"].combine_chunks()
-    has_it = np.zeros(len(images), bool)
-    has_it[pc.list_parent_indices(flags).filter(pc.equal(flags.flatten(), flag)).to_numpy()] = True
-    return has_it
-
-
-def _first_in_group(groups: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """For each row, the first of the rows `among` that shares its group, or -1."""
-    candidates = np.flatnonzero(among & (groups != _NO_GROUP))
+def first_in_group(groups: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """For each row, the first of the rows `among` that shares its group, or NONE."""
+    candidates = np.flatnonzero(among & (groups != NONE))
     if not len(candidates):
-        return np.full(len(groups), -1)
+        return np.full(len(groups), NONE)
     names, first = np.unique(groups[candidates], return_index=True)
     found = np.minimum(np.searchsorted(names, groups), len(names) - 1)
-    return np.where(names[found] == groups, candidates[first][found], -1)
+    return np.where(names[found] == groups, candidates[first][found], NONE)
+
+
+def differs_in_group(groups: np.ndarray, values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """For each row, whether the rows `among` that share its group have more than one value."""
+    first = first_in_group(groups, among)
+    return np.isin(groups, groups[among & (first != NONE) & (values != values[first])])

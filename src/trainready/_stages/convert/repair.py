@@ -1,65 +1,109 @@
-"""The `repair` stage: re-encodes those images of one part that can't be kept as they are."""
+"""The `repair` stage: re-encodes those images of one part that can't be kept as they are.
 
-from collections.abc import Iterator
-from itertools import islice
+Pillow does the resizing: its arithmetic is in integers, so every CPU gives the same bytes.
+"""
 
-import pyarrow as pa
+import io
+import math
+from typing import NamedTuple
+
+from PIL import Image
+from xxhash import xxh3_128_digest
 
 from trainready._engine.job import Job
-from trainready._errors import DataError
-from trainready._pixels.errors import UnreadableImage
-from trainready._sources.model import Sample
-from trainready._sources.reader import read_samples
+from trainready._pixels.decode import decode, read_header
+from trainready._pixels.stock import MOST_PIXELS
+from trainready._sources.model import Sample, image_id
 from trainready._stages.audit.tables import read_scan
-from trainready._stages.convert.in_threads import map_in_threads
-from trainready._stages.convert.recode import Recoded, recode, stored_size
+from trainready._stages.convert.location import without_location
 from trainready._stages.convert.result import RepairResult
+from trainready._stages.convert.rows import as_scanned, read_chosen
 from trainready._stages.convert.space import require_space
-from trainready._stages.convert.tables import REPAIRS_SCHEMA, repaired_images_path, repairs_path
+from trainready._stages.convert.tables import write_repairs
+from trainready._system.threads import map_in_threads
 from trainready.progress import Progress
+
+_LONGEST_JPEG_SIDE = 65_500
+_JPEG_OPTIONS = {"quality": 95, "subsampling": "4:4:4"}
+_PNG_OPTIONS = {"compress_level": 3}
+_SCANNED = ["file", "row", "item", "status", "needs_repair", "width", "height", "bytes", "byte_hash"]
+
+
+class _Task(NamedTuple):
+    position: int
+    id: str
+    scanned_hash: bytes
+    size: tuple[int, int]
+    """As stored."""
+    needs_repair: bool
+    is_resized: bool
+    estimated_bytes: int
 
 
 def run(job: Job) -> RepairResult:
-    name, shorter_side, max_pixels = job.part.name, job.settings.resize, job.settings.max_image_pixels
-    scan = read_scan(job, name, ["status", "needs_repair", "width", "height", "bytes"]).to_pydict()
-    is_resized: dict[int, bool] = {}
-    estimate = 0
-    for position, (status, needs_repair, width, height, size) in enumerate(zip(*scan.values(), strict=True)):
-        if status == "ok":
-            new_width, new_height = stored_size(width, height, shorter_side)
-            if needs_repair or (new_width, new_height) != (width, height):
-                is_resized[position] = (new_width, new_height) != (width, height)
-                estimate += size * new_width * new_height // (width * height)
-    print(require_space(job, {"re-encoded images": estimate}))
+    tasks = _tasks(job)
+    print(require_space(job, {"re-encoded images": sum(task.estimated_bytes for task in tasks)}))
 
-    def mend(sample: Sample) -> Recoded:
-        try:
-            return recode(sample.data or b"", shorter_side, max_pixels)
-        except UnreadableImage as error:
-            raise DataError(
-                f"{sample.id} decoded when it was scanned, and now does not: {error}. "
-                "Run the workflow again once the source has stopped changing."
-            ) from error
+    def mend(work: tuple[_Task, Sample]) -> tuple[bytes, bool]:
+        """The bytes to store, and whether they were re-encoded."""
+        task, sample = work
+        data = as_scanned(sample, task.scanned_hash)
+        if not (task.needs_repair or task.is_resized) and (stripped := without_location(data)):
+            return stripped, False
+        return recode(data, task.size, job.settings.max_image_pixels), True
 
     rows = []
-    progress = Progress(len(is_resized), f"repair {name}", "images", job.console)
-    with open(repaired_images_path(job, name), "wb") as images, progress:
-        recoded = map_in_threads(mend, _samples_at(job, is_resized), job.threads)
-        for (position, resized), image in zip(is_resized.items(), recoded, strict=True):
-            images.write(image.data)
-            rows.append((position, image.format, len(image.data), image.width, image.height, resized))
+    samples = (sample for batch in read_chosen(job.part, [task.id for task in tasks]) for sample in batch.samples)
+    mended = map_in_threads(mend, zip(tasks, samples, strict=True), job.threads)
+    with (
+        open(job.output(".images"), "wb") as images,
+        Progress(len(tasks), f"repair {job.part_name}", "images", job.console) as progress,
+    ):
+        for task, (data, is_recoded) in zip(tasks, mended, strict=True):
+            # Taking a location out is quick to do again, and keeping the result would be a third copy of the photos.
+            offset = images.tell() if is_recoded else -1
+            images.write(data if is_recoded else b"")
+            rows.append((task.position, offset, len(data), *task.size, task.is_resized, xxh3_128_digest(data)))
             progress.advance()
-    with pa.ipc.new_file(str(repairs_path(job, name)), REPAIRS_SCHEMA) as writer:
-        if rows:
-            writer.write(pa.record_batch([list(column) for column in zip(*rows, strict=True)], REPAIRS_SCHEMA))
+        size = images.tell()
+    write_repairs(job, rows)
     return RepairResult(
-        repaired=sum(scan["needs_repair"][position] for position in is_resized),
-        resized=sum(is_resized.values()),
-        bytes=repaired_images_path(job, name).stat().st_size,
+        repaired=sum(task.needs_repair for task in tasks), resized=sum(task.is_resized for task in tasks), bytes=size
     )
 
 
-def _samples_at(job: Job, positions: dict[int, bool]) -> Iterator[Sample]:
-    """The source is read no further than the last of them: for most parts, not at all."""
-    samples = islice(read_samples(job.part), max(positions, default=-1) + 1)
-    return (sample for position, sample in enumerate(samples) if position in positions)
+def stored_size(width: int, height: int, shorter_side: int | None) -> tuple[int, int]:
+    """The size after conversion, which is never larger."""
+    if shorter_side and (shorter := min(width, height)) > shorter_side:
+        width, height = round(width * shorter_side / shorter), round(height * shorter_side / shorter)
+    if width * height > MOST_PIXELS:
+        scale = math.sqrt(MOST_PIXELS / (width * height))
+        width, height = max(int(width * scale), 1), max(int(height * scale), 1)
+    return width, height
+
+
+def recode(data: bytes, size: tuple[int, int], max_pixels: int) -> bytes:
+    """The image at `size` under the pixel rule, with no metadata: JPEG and HEIC as JPEG, and anything else as PNG."""
+    header = read_header(data)
+    image = Image.fromarray(decode(data, header, max_pixels).pixels)
+    image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
+    format = "JPEG" if header.format in ("JPEG", "HEIF") and max(size) <= _LONGEST_JPEG_SIDE else "PNG"
+    encoded = io.BytesIO()
+    image.save(encoded, format, **(_JPEG_OPTIONS if format == "JPEG" else _PNG_OPTIONS))
+    return encoded.getvalue()
+
+
+def _tasks(job: Job) -> list[_Task]:
+    strips = job.settings.strip_location
+    scan = read_scan(job, job.part.name, _SCANNED + ["gps"] * strips)
+    tasks = []
+    for position, row in enumerate(row for batch in scan.to_batches(4096) for row in batch.to_pylist()):
+        if row["status"] != "ok":
+            continue
+        size = stored_size(row["width"], row["height"], job.settings.resize)
+        needs_repair, is_resized = row["needs_repair"], size != (row["width"], row["height"])
+        if needs_repair or is_resized or row.get("gps"):
+            name = image_id(row["file"], row["row"], row["item"])
+            estimate = (needs_repair or is_resized) * row["bytes"] * math.prod(size) // (row["width"] * row["height"])
+            tasks.append(_Task(position, name, row["byte_hash"], size, needs_repair, is_resized, estimate))
+    return tasks

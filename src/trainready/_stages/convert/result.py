@@ -1,8 +1,11 @@
 """What the conversion's stages report."""
 
+from typing import Any
+
 from pydantic import Field
 
 from trainready._engine.records import Record, StageResult
+from trainready._formats.manifests import Origin
 
 
 class RepairResult(StageResult):
@@ -19,86 +22,116 @@ class RepairResult(StageResult):
 class DroppedImage(Record):
     id: str
     reason: str
-    """A status other than `ok`, or a flag in `drop`."""
+    """A status other than `ok`, a flag in `drop`, or `edit`."""
     detail: str | None = None
     """What the decoder said, or which image this is a copy of."""
 
 
-class AssembledSplit(Record):
+class SelectedSplit(Record):
     images: int
-    """Always `kept + dropped`."""
+    """The source's images in this split. Always `kept + dropped + moved_out - moved_in`."""
     kept: int
+    """The rows of the converted split."""
     dropped: int
     dropped_by_reason: dict[str, int]
     """Each dropped image counts under one reason."""
     dropped_examples: list[DroppedImage]
     """The first few for each reason. results/dropped.csv lists them all."""
+    moved_in: int
+    """Kept images that `holdout` or an edit brought from another split."""
+    moved_out: int
+    relabelled: int
+    """Kept images whose label an edit changed."""
     repaired: int
     """Kept images that were re-encoded because a stock decoder would refuse or misread them."""
     resized: int
     """Kept images that were made smaller."""
+    stripped: int
+    """Kept images that lost their location, and were not re-encoded."""
     unchanged: int
     """Kept images that have the source's bytes."""
     unlabelled: int
     """Kept images whose label is -1, those that were out of range included."""
     image_bytes: int
     """The encoded size of the kept images."""
-    files: int = 0
-    """Parquet files in results/clean; 0 when `formats` omits parquet."""
-    bytes: int = 0
-    """The size of those files."""
+    other_bytes: int
+    """An estimate of what the source's other columns hold for one row."""
+    source: list[Origin]
+    """The files of the splits that its images come from."""
 
 
-class AssembleResult(StageResult):
-    formats: list[str]
-    """The setting. With none, the counts say what a conversion would keep, and nothing is repaired."""
+class SelectResult(StageResult):
+    """With no `formats`, the counts say what a conversion would keep, and nothing is repaired."""
+
     classes: list[str]
     """Names by id."""
     train_split: str
-    """The split that `drop` and `shuffle_seed` apply to."""
-    splits: dict[str, AssembledSplit]
-    """In source order."""
+    """The split that `drop`, `holdout` and `shuffle_seed` apply to."""
+    splits: dict[str, SelectedSplit]
+    """In source order, and then those of `holdout`."""
     drop: list[str]
     resize: int | None
     shuffle_seed: int | None
+    edits_applied: int = 0
     renamed_columns: dict[str, str] = Field(default_factory=dict)
-    """Source columns whose names clash with `image`, `label` or `id`, and their names in results/clean."""
-
-    def shuffle_seed_of(self, split: str) -> int | None:
-        return self.shuffle_seed if split == self.train_split else None
+    """Source columns whose names clash with `image`, `label` or `id`, and their names in the converted data."""
 
 
-class PackedSplit(Record):
+class SpoolResult(StageResult):
     rows: int
+
+
+class WrittenFile(Record):
+    bytes: int
+    checksum: str
+    mtime_ns: int
+
+
+class WriteResult(StageResult):
+    files: dict[str, WrittenFile]
+    """By their names in the stage's cache."""
+    rewritten: int
+    """How many of them were not there already."""
+
+
+class CheckedFile(Record):
+    checksum: str
+    undecoded: list[str] | None
+    """The ids of the images that the format's own library does not decode; None where it has no decoder."""
+    reader: str | None
+    """The library that read it back."""
+
+
+class CheckResult(StageResult):
+    """Digests of the rows that it read, from its files and from its share of the source, are in its side files."""
+
+    files: dict[str, CheckedFile]
+
+
+class PublishedSplit(Record):
+    rows: int
+    """Each of them has the source's id, label, image and other columns, and is in its place."""
     shards: int
     bytes: int
-    smallest_shard_bytes: int = 0
-    largest_shard_bytes: int = 0
+    shard_rows: tuple[int, int]
+    """The fewest and the most."""
+    shard_bytes: tuple[int, int]
+    decoded: int | None
+    """Images that the format's own library decoded to the right size; None where it has no decoder."""
 
 
-class PackResult(StageResult):
-    splits: dict[str, PackedSplit]
-    """Each is a snapshot in results/tfdata/<split>."""
-    tensor_size: int | None
-    """The side of the stored uint8 tensors; None where `image` holds encoded bytes."""
-    compression: str | None
-    """`GZIP`, as `tf.data.Dataset.load` has to be told, or None."""
+class PublishResult(StageResult):
+    """One format's folder. A row that differs from the source fails the job, and nothing is published."""
 
-
-class VerifiedSplit(Record):
-    clean_rows: int | None = None
-    """Rows of results/clean whose order, id, label and bytes are right; None without parquet."""
-    tfdata_rows: int | None = None
-    """The same for results/tfdata, as TensorFlow reads it; None without tfdata."""
-    same_as_source: int
-    """Images that were found to have the source's own bytes."""
-    decoded: int | None = None
-    """Images that TensorFlow decoded to the right size; None without tfdata, or where it holds tensors."""
+    title: str
+    note: str
+    settings: dict[str, Any]
+    """Those that its writer was given."""
+    splits: dict[str, PublishedSplit]
+    reader: str | None
+    undecoded: list[str]
 
 
 class VerifyResult(StageResult):
-    """A row that differs from the source fails the job. An image that TensorFlow can't decode is a finding."""
-
-    splits: dict[str, VerifiedSplit]
-    tensorflow_version: str | None
-    """None when `formats` omits tfdata."""
+    files: int
+    """How many published files were found whole."""

@@ -1,62 +1,149 @@
-"""Decides what becomes of each image, before any of them is read."""
+"""The `select` stage: fixes each image's fate, label, split, place and file, from tables alone."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
 
 from trainready._engine.job import Job
-from trainready._sources.labels import UNLABELLED, Labels
-from trainready._sources.model import image_id
+from trainready._formats.edits import read_edits
+from trainready._sources.labels import Labels, read_labels
+from trainready._sources.reader import carried_bytes, carried_columns, carried_stamp, origins
 from trainready._stages.audit.tables import read_scan
-from trainready._stages.convert.drops import flagged_drops
-from trainready._stages.convert.tables import SELECTION_SCHEMA, read_repairs, selection_path
+from trainready._stages.convert.columns import clean_schema, renamed_columns
+from trainready._stages.convert.digests import mix, row_digests
+from trainready._stages.convert.drops import Audited
+from trainready._stages.convert.fates import TRAIN, Fates, with_holdout
+from trainready._stages.convert.order import cut_blocks, shuffle_keys, weights
+from trainready._stages.convert.result import SelectResult
+from trainready._stages.convert.space import require_space_for_all, withdraw_other_formats
+from trainready._stages.convert.tables import read_repairs, write_selection
+from trainready._stages.convert.tally import dropped_images, findings, tally
+from trainready._text.tables import write_csv
 
-_SCANNED = ("file", "row", "item", "status", "reason", "needs_repair", "bytes", "width", "height")
-
-
-def write_selection(job: Job, labels: Labels) -> None:
-    drop = job.settings.drop
-    drops = flagged_drops(job.layout.images_table, drop, job.dataset.train_split) if drop else None
-    start = 0
-    with pa.ipc.new_file(str(selection_path(job)), SELECTION_SCHEMA) as writer:
-        for part in job.plan.parts:
-            scan = read_scan(job, part.name, _SCANNED)
-            columns = {
-                "id": _ids(scan),
-                **_labels(scan, labels),
-                **_reasons(scan, None if drops is None else drops.slice(start, len(scan))),
-                **_as_converted(scan, read_repairs(job, part.name) if job.settings.formats else None),
-            }
-            table = pa.table(columns).select(SELECTION_SCHEMA.names).cast(SELECTION_SCHEMA)
-            writer.write(pa.record_batch([column.combine_chunks() for column in table.columns], SELECTION_SCHEMA))
-            start += len(scan)
+_DROPPED = "dropped.csv"
+_SCANNED = ("file", "row", "item", "status", "reason", "needs_repair", "bytes", "width", "height", "byte_hash")
 
 
-def _ids(scan: pa.Table) -> pa.Array:
-    places = (scan[name].to_pylist() for name in ("file", "row", "item"))
-    return pa.array(list(map(image_id, *places)), pa.large_string())
+def run(job: Job) -> SelectResult:
+    dataset, settings = job.dataset, job.settings
+    splits, labels = with_holdout(dataset.splits, settings.holdout), read_labels(dataset)
+    parts = [_images_of(job, part.name, splits.index(part.split), labels) for part in job.plan.parts]
+    edges = np.cumsum([0, *map(len, parts)]).tolist()
+    images = pa.concat_tables(parts).combine_chunks()
+    del parts
 
+    audited = Audited(job.layout.images_table) if settings.drop or settings.holdout else None
+    fates, unedited = Fates(images, labels.classes, splits), Fates(images, labels.classes, splits)
+    if edits := job.plan.settings["edits"]:
+        fates.apply_edits(read_edits(edits), job.layout.state / "edits.json")
+    if audited:
+        for each in (fates, unedited):
+            each.apply_drop(audited, settings.drop)
+        fates.apply_holdout(audited, settings.holdout, job.plan.settings["seed"])
 
-def _labels(scan: pa.Table, labels: Labels) -> dict[str, np.ndarray]:
-    given = labels.lookup(scan["file"].combine_chunks(), scan["row"].to_numpy())
-    is_out_of_range = (given < UNLABELLED) | (given >= len(labels.classes))
-    return {"label": np.where(is_out_of_range, UNLABELLED, given), "label_was_out_of_range": is_out_of_range}
-
-
-def _reasons(scan: pa.Table, drops: pa.Table | None) -> dict[str, pa.ChunkedArray]:
-    is_ok, nothing = pc.equal(scan["status"], "ok"), pa.scalar(None, pa.string())
-    return {
-        "reason": pc.if_else(is_ok, nothing if drops is None else drops["reason"], scan["status"]),
-        "detail": pc.if_else(is_ok, nothing if drops is None else drops["detail"], scan["reason"]),
+    other = carried_columns(dataset)
+    marks = row_digests([images["id"]], len(images))
+    columns = {name: images[name].combine_chunks() for name in images.column_names} | {
+        **_places(fates, unedited.is_kept, marks, settings.shuffle_seed),
+        "split": fates.split,
+        "label": fates.label,
+        "relabelled": fates.is_relabelled,
+        "vouched": fates.is_exempt,
+        "digest": mix(
+            mix(marks, row_digests([images["hash"], images["stamp"]], len(images))), fates.label.view(np.uint64)
+        ),
     }
+    write_selection(job, columns, edges, clean_schema(other.schema, other.features, labels.classes))
+
+    sources = [(origins(dataset, name), carried_bytes(dataset, name)) for name in dataset.splits]
+    result = SelectResult(
+        classes=labels.classes,
+        train_split=dataset.train_split,
+        splits={name: tally(fates, number, sources) for number, name in enumerate(splits)},
+        drop=list(settings.drop),
+        resize=job.plan.settings["resize"] if job.is_on("repair") else None,
+        shuffle_seed=settings.shuffle_seed,
+        edits_applied=len(fates.applied),
+        renamed_columns=renamed_columns(other.schema.names),
+    )
+    withdraw_other_formats(job)
+    if job.is_on("repair"):
+        job.say(require_space_for_all(job, result))
+    write_csv(job.scratch / _DROPPED, ["id", "split", "reason", "detail"], _dropped_lines(fates))
+    job.publish(job.scratch / _DROPPED, job.layout.root / _DROPPED)
+    result.findings = list(findings(fates, result, settings.holdout, converts=job.is_on("repair")))
+    return result
 
 
-def _as_converted(scan: pa.Table, repairs: pa.Table | None) -> dict[str, np.ndarray]:
-    columns = {name: scan[name].fill_null(0).to_numpy().copy() for name in ("bytes", "width", "height")}
-    columns |= {name: np.zeros(len(scan), bool) for name in ("repaired", "resized")}
-    if repairs is not None:
-        positions = repairs["position"].to_numpy()
-        for name in ("bytes", "width", "height", "resized"):
+def _images_of(job: Job, part: str, split: int, labels: Labels) -> pa.Table:
+    """A row for each image of a part: what the scan found, and what `repair` made of it."""
+    scan = read_scan(job, part, _SCANNED)
+    rows = len(scan)
+    columns = {name: scan[name].fill_null(0).to_numpy().astype(np.int64) for name in ("bytes", "width", "height")}
+    columns |= {name: np.zeros(rows, bool) for name in ("repaired", "resized", "stripped")}
+    columns["offset"], hashes = np.full(rows, -1), scan["byte_hash"].combine_chunks()
+    if job.is_on("repair") and len(repairs := read_repairs(job, part)):
+        positions, places = repairs["position"].to_numpy(), np.arange(rows)
+        for name in ("offset", "bytes", "width", "height", "resized"):
             columns[name][positions] = repairs[name].to_numpy()
         columns["repaired"][positions] = scan["needs_repair"].to_numpy()[positions]
-    return columns
+        columns["stripped"][positions] = columns["offset"][positions] < 0
+        places[positions] = rows + np.arange(len(positions))
+        hashes = pa.concat_arrays([hashes, *repairs["hash"].chunks]).take(places)
+    file, row, item = (scan[name].cast(pa.large_string()) for name in ("file", "row", "item"))
+    position = pc.if_else(pc.less(scan["item"], 0), row, _joined(row, item, "."))
+    # The other columns and the image's own name are not in any table, so this stands for them.
+    stamp = xxh3_64_intdigest(f"{part} {carried_stamp(job.load_part(part))}".encode())
+    return pa.table(
+        {
+            "id": _joined(file, position, "#"),
+            "status": scan["status"].cast(pa.string()),
+            "fault": scan["reason"].cast(pa.large_string()),
+            "split": np.full(rows, split, np.int32),
+            "label": labels.lookup(scan["file"].combine_chunks(), scan["row"].to_numpy()),
+            "source_bytes": scan["bytes"].fill_null(0).cast(pa.int64()),
+            "source_hash": scan["byte_hash"],
+            "hash": hashes,
+            "stamp": np.full(rows, stamp, np.uint64),
+            **columns,
+        }
+    )
+
+
+def _joined(first: pa.ChunkedArray, second: pa.ChunkedArray, between: str) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(first, second, pa.scalar(between, pa.large_string()))
+
+
+def _places(fates: Fates, kept_without_edits: np.ndarray, marks: np.ndarray, seed: int | None) -> dict[str, np.ndarray]:
+    """Each kept image's place in its split, and its block.
+
+    Blocks are cut over a split's rows with the dropped and the moved ones still among them. So such an image changes
+    the file that held it, and no other.
+    """
+    places, blocks = np.full(len(marks), -1), np.zeros(len(marks), np.int32)
+    work = weights(fates.images["bytes"].to_numpy(), fates.images["source_bytes"].to_numpy())
+    for split in range(len(fates.splits)):
+        is_native, is_stored = fates.source_split == split, fates.is_kept & (fates.split == split)
+        if split == TRAIN and seed is not None:
+            # The keys go by position, and are drawn before the edits so that an edit moves no other image.
+            is_native &= kept_without_edits
+            keys = mix(marks, xxh3_64_intdigest(b"%d" % seed))
+            keys[is_native] = shuffle_keys(int(is_native.sum()), seed)
+            rows = np.flatnonzero(is_native | is_stored)
+            rows = rows[np.argsort(keys[rows], kind="stable")]
+        else:
+            rows = np.flatnonzero(is_native | is_stored)
+        stored = rows[is_stored[rows]]
+        places[stored] = np.arange(len(stored))
+        blocks[stored] = cut_blocks(work[rows], marks[rows])[is_stored[rows]]
+    return {"place": places, "block": blocks}
+
+
+def _dropped_lines(fates: Fates) -> Iterator[tuple[str, str, str, str | None]]:
+    rows = np.flatnonzero(~fates.is_kept)
+    for some in np.array_split(rows, len(rows) // 2**14 + 1):
+        for row, image in zip(some, dropped_images(fates, some).to_pylist(), strict=True):
+            yield image["id"], fates.splits[fates.source_split[row]], image["reason"], image["detail"]

@@ -1,11 +1,17 @@
-"""The conversion's stages."""
+"""The conversion's stages: `repair` and `select`, then four for each format, then `verify`."""
 
+from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
+from functools import partial
 
+from trainready._engine.records import PlannedPart
 from trainready._engine.stage import Cost, Stage
 from trainready._errors import SettingsError
+from trainready._flags import FLAGS, STATUSES
+from trainready._formats.edits import read_edits
 from trainready._settings import Settings
-from trainready._stages.audit.flags import FLAGS, STATUSES
+from trainready._stages.convert.shares import shares
+from trainready._writers.registry import FORMATS, Format
 
 _PACKAGE = "trainready._stages.convert"
 
@@ -14,15 +20,57 @@ def _converts(settings: Settings) -> bool:
     return bool(settings.formats)
 
 
-def _check_drop(settings: Settings) -> None:
+def _check_names(settings: Settings) -> None:
     for name in settings.drop:
         if name in STATUSES:
             raise SettingsError(f"drop: {name} is a status, not a flag. Remove it: only images that are ok are kept.")
-        if name not in FLAGS:
-            nearest = get_close_matches(name.lower(), FLAGS, n=1, cutoff=0)[0]
-            raise SettingsError(
-                f"drop: {name} is not a flag. Did you mean {nearest}? The flags are {', '.join(FLAGS)}."
-            )
+        _require_among(FLAGS, name, "drop", "flag")
+    for name in settings.formats:
+        _require_among([format.name for format in FORMATS], name, "formats", "format")
+
+
+def _require_among(known: Collection[str], name: str, setting: str, noun: str) -> None:
+    if name not in known:
+        nearest = get_close_matches(name.lower(), known, n=1, cutoff=0)[0]
+        raise SettingsError(
+            f"{setting}: {name} is not a {noun}. Did you mean {nearest}? The {noun}s are {', '.join(known)}."
+        )
+
+
+def _decisions(settings: Settings) -> object:
+    """The edits count by what they say, not by how they were saved. `seed` is the timings' too, so it seldom counts."""
+    edits = read_edits(settings.edits) if settings.edits else []
+    return sorted((e.id, e.action, e.value, e.content_hash) for e in edits), settings.seed if settings.holdout else None
+
+
+def _spool_shares(format: Format, settings: Settings, parts: Sequence[PlannedPart]) -> list[PlannedPart]:
+    """None, unless several jobs would each need rows from all over the source."""
+    jobs = shares(settings, parts)
+    is_scattered = format.interleaves or settings.shuffle_seed is not None or bool(settings.holdout)
+    return jobs if is_scattered and len(jobs) > 1 else []
+
+
+def _stages_of(format: Format) -> Iterator[Stage]:
+    stage = partial(
+        Stage,
+        target="convert",
+        settings=format.settings,
+        is_on=lambda settings: format.name in settings.formats,
+        also_runs=(format.writer_name,),
+        without_pandas=True,
+    )
+    cost = partial(Cost, 2000, 200, 500, reads_source=True, is_parallel=format.decodes, mib_for_a_thread=64)
+    spool, write, check, publish = format.stages
+    yield stage(spool, f"{_PACKAGE}.spool", cost=cost(minutes_per_gib=10), shares=partial(_spool_shares, format))
+    yield stage(write, f"{_PACKAGE}.write", cost=cost(minutes_per_gib=10), shares=shares)
+    yield stage(check, f"{_PACKAGE}.check", cost=cost(minutes_per_gib=15), shares=shares)
+    yield stage(
+        publish,
+        f"{_PACKAGE}.publish",
+        cost=Cost(mb_per_million_rows=500, minutes_per_gib=0.1),
+        publishes=(format.folder,),
+        redoes=(spool, write),
+    )
 
 
 STAGES = (
@@ -30,37 +78,23 @@ STAGES = (
         "repair",
         f"{_PACKAGE}.repair",
         "convert",
-        settings=("resize", "max_image_pixels"),
+        settings=("resize", "max_image_pixels", "strip_location"),
         is_on=_converts,
         cost=Cost(600, mb_per_thread=400, minutes_per_gib=20, reads_source=True, is_parallel=True),
         per_part=True,
         without_pandas=True,
     ),
     Stage(
-        "assemble",
-        f"{_PACKAGE}.assemble",
+        "select",
+        f"{_PACKAGE}.selection",
         "convert",
-        settings=("formats", "drop", "resize", "shuffle_seed"),
-        cost=Cost(1500, mb_per_million_rows=1500, minutes_per_gib=2, reads_source=True),
-        publishes=("clean", "dropped.csv"),
+        settings=("drop", "holdout", "shuffle_seed"),
+        state=_decisions,
+        cost=Cost(mb_per_million_rows=1000, minutes_per_gib=0.05),
+        publishes=("dropped.csv",),
         without_pandas=True,
-        check=_check_drop,
+        check=_check_names,
     ),
-    Stage(
-        "pack",
-        f"{_PACKAGE}.pack",
-        "convert",
-        settings=("num_shards", "tensor_size", "compression"),
-        cost=Cost(mb_per_thread=100, mb_per_million_rows=300, minutes_per_gib=2, is_parallel=True),
-        publishes=("tfdata",),
-        without_pandas=True,
-        is_on=lambda settings: "tfdata" in settings.formats,
-    ),
-    Stage(
-        "verify",
-        f"{_PACKAGE}.verify",
-        "convert",
-        cost=Cost(2000, 200, mb_per_million_rows=1000, minutes_per_gib=4, reads_source=True, is_parallel=True),
-        is_on=_converts,
-    ),
+    *(stage for format in FORMATS for stage in _stages_of(format)),
+    Stage("verify", f"{_PACKAGE}.verify", "convert", is_on=_converts, without_pandas=True),
 )

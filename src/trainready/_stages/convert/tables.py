@@ -1,85 +1,106 @@
 """The tables that the conversion's stages hand to each other."""
 
-from collections.abc import Iterator
-from pathlib import Path
+import json
+from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 
+from trainready._engine.job import Job
 from trainready._engine.run import Run
 
 _VERSION = {"trainready_format_version": "1"}
+_HASH = pa.binary(16)
 
 REPAIRS_SCHEMA = pa.schema(
     [
         ("position", pa.int64()),  # Among the part's samples.
-        ("format", pa.string()),
+        ("offset", pa.int64()),  # In the part's file of re-encoded images; -1 for one that only loses its location.
         ("bytes", pa.int64()),
         ("width", pa.int64()),
         ("height", pa.int64()),
         ("resized", pa.bool_()),
+        ("hash", _HASH),
     ],
     metadata=_VERSION,
 )
-"""One row for each image of a part that was re-encoded. The images lie end to end in a file of their own."""
+"""One row for each image of a part that does not keep its bytes."""
 
 SELECTION_SCHEMA = pa.schema(
     [
         ("id", pa.large_string()),
+        ("source_bytes", pa.int64()),
+        ("source_hash", _HASH),  # As the scan stored it.
+        ("split", pa.int32()),  # A position among `SelectResult.splits`.
+        ("place", pa.int64()),  # Its position in that split as stored; -1 for an image that is dropped.
+        ("block", pa.int32()),  # See `order.cut_blocks`.
         ("label", pa.int64()),
-        ("label_was_out_of_range", pa.bool_()),
-        ("reason", pa.string()),  # Null for an image that is kept.
-        ("detail", pa.large_string()),
+        ("relabelled", pa.bool_()),  # An edit gave it a label other than the source's.
+        ("vouched", pa.bool_()),  # An edit says to keep it.
         ("repaired", pa.bool_()),
         ("resized", pa.bool_()),
-        # As converted.
+        ("stripped", pa.bool_()),
+        # The image as converted.
+        ("offset", pa.int64()),
         ("bytes", pa.int64()),
         ("width", pa.int64()),
         ("height", pa.int64()),
+        ("hash", _HASH),
+        ("digest", pa.uint64()),  # Changes with anything that is stored for this row.
     ],
     metadata=_VERSION,
 )
-"""What becomes of each of the source's images: one batch for each part."""
+"""What becomes of each of the source's images, in source order."""
 
 
-def repairs_path(run: Run, part: str) -> Path:
-    return run.side_file("repair", ".arrow", part)
-
-
-def repaired_images_path(run: Run, part: str) -> Path:
-    return run.side_file("repair", ".images", part)
-
-
-def selection_path(run: Run) -> Path:
-    return run.side_file("assemble", ".arrow")
+def write_repairs(job: Job, rows: list[tuple[int, int, int, int, int, bool, bytes]]) -> None:
+    with pa.ipc.new_file(str(job.output(".arrow")), REPAIRS_SCHEMA) as writer:
+        if rows:
+            writer.write(pa.record_batch([list(column) for column in zip(*rows, strict=True)], REPAIRS_SCHEMA))
 
 
 def read_repairs(run: Run, part: str) -> pa.Table:
-    with pa.OSFile(str(repairs_path(run, part))) as file:
+    with pa.OSFile(str(run.side_file("repair", ".arrow", part))) as file:
         return pa.ipc.open_file(file).read_all()
 
 
-def repaired_images(run: Run, part: str) -> Iterator[tuple[int, str, bytes]]:
-    """The position, format and bytes of each."""
-    repairs = read_repairs(run, part)
-    with open(repaired_images_path(run, part), "rb") as file:
-        columns = (repairs[name].to_pylist() for name in ("position", "format", "bytes"))
-        for position, format, size in zip(*columns, strict=True):
-            yield position, format, file.read(size)
+def write_selection(job: Job, columns: dict[str, pa.Array | np.ndarray], edges: list[int], rows: pa.Schema) -> None:
+    """`edges` are where the parts begin and end, and `rows` is the schema of the converted rows."""
+    schema = SELECTION_SCHEMA.with_metadata({**_VERSION, "edges": json.dumps(edges)})
+    with pa.ipc.new_file(str(job.output(".arrow")), schema) as writer:
+        writer.write(pa.record_batch([columns[name] for name in schema.names], schema=schema))
+    job.output(".schema").write_bytes(rows.serialize())
 
 
-def selection_by_part(run: Run, split: str) -> Iterator[tuple[str, pa.RecordBatch]]:
-    """Each part's name and rows. They are mapped, so that the columns that nobody reads cost nothing."""
-    reader = pa.ipc.open_file(pa.memory_map(str(selection_path(run))))
-    for index, part in enumerate(run.plan.parts):
-        if part.split == split:
-            yield part.name, reader.get_batch(index)
+class Selection:
+    """The table of `select`. It is mapped, so the columns that nobody reads cost nothing."""
+
+    def __init__(self, run: Run) -> None:
+        reader = pa.ipc.open_file(pa.memory_map(str(run.side_file("select", ".arrow"))))
+        self.table = reader.get_batch(0)
+        edges = json.loads(reader.schema.metadata[b"edges"])
+        self.parts = {part.name: range(*ends) for part, ends in zip(run.plan.parts, pairwise(edges), strict=True)}
+        """Each part's rows of the table."""
+        self.schema = pa.ipc.read_schema(pa.py_buffer(run.side_file("select", ".schema").read_bytes()))
+        """Of the converted rows."""
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.table[name].to_numpy(zero_copy_only=False)
+
+    def id(self, row: int) -> str:
+        return str(self.table["id"][int(row)].as_py())
+
+    def stored_order(self, split: int) -> np.ndarray:
+        """The kept rows of a split, in the order in which they are stored."""
+        rows = np.flatnonzero((self["split"] == split) & (self["place"] >= 0))
+        ordered = np.empty_like(rows)
+        ordered[self["place"][rows]] = rows
+        return ordered
 
 
-def read_selection(run: Run, split: str) -> pa.Table:
-    return pa.Table.from_batches([rows for _, rows in selection_by_part(run, split)], SELECTION_SCHEMA)
-
-
-def read_kept(run: Run, split: str, columns: list[str]) -> pa.Table:
-    """Some columns for the kept images of a split, in source order."""
-    selection = read_selection(run, split)
-    return selection.select(columns).filter(selection["reason"].is_null())
+def within(rows: np.ndarray, span: range) -> np.ndarray:
+    """Those of some sorted rows that lie in `span`."""
+    return rows[np.searchsorted(rows, span.start) : np.searchsorted(rows, span.stop)]

@@ -1,47 +1,71 @@
-"""Counts what the selection keeps and drops, and says what is worth knowing of it."""
+"""Counts what the selection keeps, drops and moves, and says what is worth knowing of it."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainready._findings import Finding
+from trainready._formats.manifests import Origin
 from trainready._sources.labels import UNLABELLED
-from trainready._stages.convert.result import AssembledSplit, AssembleResult, DroppedImage
-from trainready._text.phrases import counted, listed
+from trainready._stages.convert.drops import NONE
+from trainready._stages.convert.fates import TRAIN, Fates
+from trainready._stages.convert.result import DroppedImage, SelectedSplit, SelectResult
+from trainready._text.phrases import counted, listed, printable
 
 _EXAMPLES = 5
+_NAMED = 20
+_THINNED_BY = ("exact_duplicate", "near_duplicate")
 
 
-def dropped_rows(selection: pa.Table) -> pa.Table:
-    return selection.select(["id", "reason", "detail"]).filter(selection["reason"].is_valid())
-
-
-def tally(selection: pa.Table) -> AssembledSplit:
-    dropped = dropped_rows(selection)
-    kept = selection.select(["label", "repaired", "resized", "bytes"]).filter(selection["reason"].is_null())
-    by_reason = dict(sorted(Counter(dropped["reason"].to_pylist()).items()))
-    examples = (dropped.filter(pc.equal(dropped["reason"], reason)).slice(0, _EXAMPLES) for reason in by_reason)
-    return AssembledSplit(
-        images=len(selection),
-        kept=len(kept),
-        dropped=len(dropped),
-        dropped_by_reason=by_reason,
-        dropped_examples=[DroppedImage(**row) for table in examples for row in table.to_pylist()],
-        repaired=total(kept["repaired"]),
-        resized=total(kept["resized"]),
-        unchanged=len(kept) - total(pc.or_(kept["repaired"], kept["resized"])),
-        unlabelled=total(pc.equal(kept["label"], UNLABELLED)),
-        image_bytes=total(kept["bytes"]),
+def dropped_images(fates: Fates, rows: np.ndarray) -> pa.Table:
+    """The `id`, `reason` and `detail` of these dropped rows."""
+    images, is_sound = fates.images.select(["id", "status", "fault"]).take(rows), pa.array(fates.is_sound[rows])
+    reasons = pa.array(fates.reasons).take(np.maximum(fates.reason[rows], 0))
+    originals = fates.images["id"].take(pa.array(fates.original[rows], mask=fates.original[rows] == NONE))
+    copies = pc.utf8_replace_slice(originals, 0, 0, "a copy of ")
+    return pa.table(
+        {
+            "id": images["id"],
+            "reason": pc.if_else(is_sound, reasons, images["status"]),
+            "detail": pc.if_else(is_sound, copies, images["fault"]),
+        }
     )
 
 
-def total(column: pa.ChunkedArray) -> int:
-    return int(pc.sum(column, min_count=0).as_py())
+def tally(fates: Fates, split: int, sources: Sequence[tuple[list[Origin], int]]) -> SelectedSplit:
+    """`sources` has the files of each split of the source, and the size of its other columns."""
+    is_native, is_kept = fates.source_split == split, fates.is_kept
+    is_stored = is_kept & (fates.split == split)
+    dropped = dropped_images(fates, np.flatnonzero(is_native & ~is_kept))
+    by_reason = dict(
+        sorted((each["values"], each["counts"]) for each in pc.value_counts(dropped["reason"]).to_pylist())
+    )
+    examples = (dropped.filter(pc.equal(dropped["reason"], reason)).slice(0, _EXAMPLES) for reason in by_reason)
+    changes = {name: fates.images[name].to_numpy()[is_stored] for name in ("repaired", "resized", "stripped")}
+    givers = np.unique(fates.source_split[is_stored]).tolist()
+    givers = sorted({*givers, split if split < len(sources) else TRAIN})
+    return SelectedSplit(
+        images=is_native.sum(),
+        kept=is_stored.sum(),
+        dropped=len(dropped),
+        dropped_by_reason=by_reason,
+        dropped_examples=[DroppedImage(**row) for table in examples for row in table.to_pylist()],
+        moved_in=(is_stored & ~is_native).sum(),
+        moved_out=(is_native & is_kept & ~is_stored).sum(),
+        relabelled=fates.is_relabelled[is_stored].sum(),
+        **{name: is_changed.sum() for name, is_changed in changes.items()},
+        unchanged=is_stored.sum() - np.any(list(changes.values()), axis=0).sum(),
+        unlabelled=(fates.label[is_stored] == UNLABELLED).sum(),
+        image_bytes=fates.images["bytes"].to_numpy()[is_stored].sum(),
+        other_bytes=sum(sources[giver][1] for giver in givers)
+        // max(int(np.isin(fates.source_split, givers).sum()), 1),
+        source=[origin for giver in givers for origin in sources[giver][0]],
+    )
 
 
-def findings(result: AssembleResult, cleared_labels: int) -> Iterator[Finding]:
+def findings(fates: Fates, result: SelectResult, holdout: dict[str, float], converts: bool) -> Iterator[Finding]:
     if emptied := [name for name, split in result.splits.items() if split.images and not split.kept]:
         yield Finding(
             "split_emptied",
@@ -51,14 +75,115 @@ def findings(result: AssembleResult, cleared_labels: int) -> Iterator[Finding]:
             "dropped.csv gives each image's reason. Mend the source, or name fewer flags in drop.",
             tuple(emptied),
         )
-    if not result.formats:
+    yield from _arbitrary_labels(fates)
+    yield from _of_edits(fates, converts)
+    yield from _of_holdout(fates, holdout)
+    if converts:
+        yield from _of_the_copy(fates, result)
+
+
+def _arbitrary_labels(fates: Fates) -> Iterator[Finding]:
+    thinned = [code for code, reason in enumerate(fates.reasons) if reason in _THINNED_BY]
+    rows = np.flatnonzero(np.isin(fates.reason, thinned) & (fates.label != UNLABELLED))
+    kept = fates.original[rows]
+    # The first of some exact copies may itself have gone as a near copy.
+    kept = np.where(fates.original[kept] == NONE, kept, fates.original[kept])
+    differs = fates.label[rows] != fates.label[kept]
+    if not differs.any():
         return
-    if cleared_labels:
+    ids, names = fates.images["id"], [*fates.classes, "no label"]
+    pairs = list(zip(kept[differs].tolist(), rows[differs].tolist(), strict=True))
+    for first, copy in pairs:
+        print(
+            printable(f"Kept {ids[first]} ({names[fates.label[first]]}), not {ids[copy]} ({names[fates.label[copy]]}).")
+        )
+    count = len(set(kept[differs].tolist()))
+    yield Finding(
+        "kept_label_arbitrary",
+        "warn",
+        count,
+        f"{counted(count, 'image')} stayed in place of a copy with another label. The first in file order stays, "
+        "so the label that was kept is arbitrary.",
+        "logs/select.log lists them with their labels. Add drop: [label_conflict] to drop every such copy, "
+        "or relabel the wrong ones in edits.",
+        tuple(dict.fromkeys(ids[row].as_py() for pair in pairs[: _NAMED // 2] for row in pair)),
+    )
+
+
+def _of_edits(fates: Fates, converts: bool) -> Iterator[Finding]:
+    if misfits := fates.misfits:
+        print("These edits were not applied:", *(printable(line, keep="") for line in misfits), sep="\n")
+        yield Finding(
+            "edits_not_applied",
+            "warn",
+            len(misfits),
+            f"{counted(len(misfits), 'edit')} did not fit the data, and changed nothing: {listed(misfits, 2)}.",
+            "logs/select.log lists them all. Correct or delete those lines. To apply one to the picture that has its "
+            "id now, give that picture's hash in a content_hash column.",
+            tuple(misfits[:_NAMED]),
+        )
+    is_moved = fates.is_placed & fates.is_kept & (fates.split != fates.source_split)
+    is_dropped = fates.is_sound & (fates.reason == fates.reasons.index("edit"))
+    sentences, is_named = [], np.zeros(len(is_moved), bool)
+    # What `holdout` cuts is new, so only the source's own splits can differ from what others have scored on.
+    for split in range(TRAIN + 1, fates.source_split.max(initial=TRAIN) + 1):
+        was_in, is_in = fates.source_split == split, fates.is_kept & (fates.split == split)
+        changes = {
+            "dropped": was_in & is_dropped,
+            "relabelled": is_in & fates.is_relabelled,
+            "moved in": is_in & is_moved,
+            "moved out": was_in & is_moved,
+        }
+        if counts := [f"{rows.sum():,} {verb}" for verb, rows in changes.items() if rows.any()]:
+            sentences.append(f"Edits changed {fates.splits[split]}: {', '.join(counts)}.")
+            is_named |= np.any(list(changes.values()), axis=0)
+    if sentences:
+        yield Finding(
+            "evaluation_edited",
+            "info",
+            int(is_named.sum()),
+            " ".join(sentences),
+            "Scores on the converted data can't be compared with scores on the source. Publish the edits with them.",
+            tuple(fates.images["id"].take(np.flatnonzero(is_named)[:_NAMED]).to_pylist()),
+        )
+    if not converts and (fates.is_relabelled.any() or (fates.split != fates.source_split).any()):
+        yield Finding(
+            "changes_not_written",
+            "warn",
+            int((fates.is_relabelled | (fates.split != fates.source_split)).sum()),
+            "formats is empty, so the new labels and splits of edits and holdout are counted, and written nowhere.",
+            "Add parquet to formats.",
+        )
+
+
+def _of_holdout(fates: Fates, holdout: dict[str, float]) -> Iterator[Finding]:
+    numbers = [fates.splits.index(name) for name in holdout]
+    names = [*fates.classes, "no label"]
+    strata = np.where(fates.label == UNLABELLED, len(fates.classes), fates.label)
+    sizes = np.bincount(strata[fates.is_kept & np.isin(fates.split, [TRAIN, *numbers])], minlength=len(names))
+    for number, (name, share) in zip(numbers, holdout.items(), strict=True):
+        taken = np.bincount(strata[fates.is_kept & (fates.split == number)], minlength=len(names))
+        short = [names[label] for label in np.flatnonzero(taken < share * sizes - 1 - 1e-9)]
+        if short or not taken.any():
+            yield Finding(
+                "holdout_short",
+                "info" if taken.sum() > share * sizes.sum() / 2 else "warn",
+                len(short) or 1,
+                f"{name} has {taken.sum():,} of the {share * sizes.sum():,.0f} images that holdout asks for"
+                + (f", and too few of {listed(short)}." if short else "."),
+                "A group of copies is never divided, one with a copy in another split stays in train, and so does an "
+                "image of each class. drop: [exact_duplicate, near_duplicate] thins the groups first.",
+                tuple(short[:_NAMED]),
+            )
+
+
+def _of_the_copy(fates: Fates, result: SelectResult) -> Iterator[Finding]:
+    if cleared := int((fates.was_out_of_range & fates.is_kept).sum()):
         yield Finding(
             "labels_cleared",
             "info",
-            cleared_labels,
-            f"In the converted data, {counted(cleared_labels, 'label')} that named no class became -1, for none.",
+            cleared,
+            f"In the converted data, {counted(cleared, 'label')} that named no class became -1, for none.",
             "audit/images.parquet has the source's values. drop: [label_out_of_range] removes those images from train.",
         )
     if not result.resize and (shrunk := sum(split.resized for split in result.splits.values())):

@@ -8,8 +8,8 @@ from trainready._engine.run import Run
 from trainready._errors import DataError
 from trainready._sources.model import Dataset
 from trainready._sources.opening import open_dataset
-from trainready._stages.convert.result import AssembleResult
-from trainready._stages.convert.tables import read_selection
+from trainready._stages.convert.result import SelectResult
+from trainready._stages.convert.tables import Selection
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,13 @@ class TrainingData:
 
 
 def training_data(job: Run) -> TrainingData:
-    """The train split of results/clean or, when `formats` omits parquet, the kept samples of the source's."""
-    assembled = job.result("assemble", AssembleResult)
-    split = assembled.train_split
-    if not assembled.splits[split].kept:
+    """The train split of results/clean or, when `formats` omits parquet, those of the source's that stay in it."""
+    selected = job.result("select", SelectResult)
+    split = selected.train_split
+    if not selected.splits[split].kept:
         raise DataError(f"Every image of {split} was dropped, so there is nothing to measure. dropped.csv says why.")
-    if "parquet" in assembled.formats:
+    if job.is_on("assemble"):
         return TrainingData(open_dataset(job.layout.clean), split, None)
-    reasons = read_selection(job, split)["reason"]
-    return TrainingData(job.dataset, split, np.flatnonzero(reasons.is_null().to_numpy()))
+    # Train is the first split, in the source and in the selection.
+    rows = np.sort(Selection(job).stored_order(0))
+    return TrainingData(job.dataset, split, rows[rows < selected.splits[split].images])

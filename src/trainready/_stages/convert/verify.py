@@ -1,67 +1,31 @@
-"""The `verify` stage: proves that both converted copies hold the source's kept images, and that they decode."""
+"""The `verify` stage: sees that every published copy is whole, and reports what checking it found."""
 
-import os
 from collections.abc import Iterator
-
-import numpy as np
 
 from trainready._engine.job import Job
 from trainready._errors import DataError
 from trainready._findings import Finding
-from trainready._stages.convert.expected import expect
-from trainready._stages.convert.integrity import check
-from trainready._stages.convert.result import AssembleResult, PackResult, VerifiedSplit, VerifyResult
-from trainready._stages.convert.space import stored_bytes
-from trainready._stages.convert.stored_rows import clean_rows
-from trainready._stages.convert.tables import read_kept
+from trainready._stages.convert.result import PublishResult, VerifyResult
+from trainready._stages.convert.space import withdraw_other_formats
 from trainready._text.phrases import counted
-from trainready.progress import Progress
+from trainready._writers.integrity import list_folder
+from trainready._writers.registry import FORMATS
 
 _EXAMPLES = 5
 
 
 def run(job: Job) -> VerifyResult:
-    assembled = job.result("assemble", AssembleResult)
-    has_clean = "parquet" in assembled.formats
-    packed = job.result("pack", PackResult) if "tfdata" in assembled.formats else None
-    tensor_size = packed.tensor_size if packed else None
-    decodes = packed is not None and not tensor_size
-    _check_manifests(job, assembled)
-    if packed:
-        # Reading needs no GPU, and TensorFlow would claim the memory of any that it saw.
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        from trainready._stages.convert import read_back
-
-    splits, undecoded = {}, []
-    reads = sum(split.kept for split in assembled.splits.values()) * (1 + len(assembled.formats) + decodes)
-    with Progress(reads, "verify", "reads", job.console) as progress:
-        for name, split in assembled.splits.items():
-            expected = expect(job, name, assembled.shuffle_seed_of(name), tensor_size, progress)
-            verified = splits[name] = VerifiedSplit(same_as_source=split.unchanged)
-            if has_clean:
-                rows = clean_rows(job.layout.clean, name)
-                verified.clean_rows = expected.compare(rows, "image", job.layout.clean / name, progress)
-            folder = job.layout.tfdata / name
-            if packed:
-                row_bytes = stored_bytes(split.image_bytes // max(split.kept, 1), 1, tensor_size)
-                rows = read_back.stored_rows(folder, row_bytes)
-                verified.tfdata_rows = expected.compare(rows, "tensor" if tensor_size else "image", folder, progress)
-            if decodes:
-                shapes = read_back.decoded_shapes(folder, job.threads, progress)
-                wrong = np.flatnonzero((shapes != expected.shapes).any(axis=1))
-                verified.decoded = split.kept - len(wrong)
-                undecoded += read_kept(job, name, ["id"])["id"].take(expected.order[wrong]).to_pylist()
-    return VerifyResult(
-        splits=splits,
-        tensorflow_version=read_back.VERSION if packed else None,
-        findings=list(_findings(job, undecoded)) if packed else [],
-    )
-
-
-def _check_manifests(job: Job, assembled: AssembleResult) -> None:
-    folders = [{"parquet": job.layout.clean, "tfdata": job.layout.tfdata}[name] for name in assembled.formats]
-    if damage := [line for folder in folders for checked in check(folder, job.threads) for line in checked.damage]:
-        raise DataError("\n".join([*damage, "Delete each named file and run the workflow again."]))
+    withdraw_other_formats(job)
+    formats = [format for format in FORMATS if job.is_on(format.stage)]
+    listings = [list_folder(job.layout.root / format.folder, format.writer_class()) for format in formats]
+    files = [entry for listing in listings for entry in listing.files]
+    # The check jobs have read each file. Reading them all here again is for a user who asks for it.
+    faults = ((folder / f.path, f.fault(folder) if job.is_forced else f.size_fault(folder)) for folder, f in files)
+    damage = [line for listing in listings for line in listing.damage]
+    if damage := damage + [f"{path} {fault}." for path, fault in faults if fault]:
+        raise DataError(" ".join([*damage, "Delete each named file and run the workflow again."]))
+    undecoded = [image for format in formats for image in job.result(format.stage, PublishResult).undecoded]
+    return VerifyResult(files=len(files), findings=list(_findings(job, undecoded)))
 
 
 def _findings(job: Job, undecoded: list[str]) -> Iterator[Finding]:
@@ -72,10 +36,10 @@ def _findings(job: Job, undecoded: list[str]) -> Iterator[Finding]:
             "fail",
             len(undecoded),
             f"TensorFlow can't decode {counted(len(undecoded), 'converted image')}, which would stop an epoch.",
-            "logs/verify.log lists them. Remove them from the source, or set tensor_size to store decoded pixels.",
+            "logs/verify.log lists them. Drop them in edits, or set tensor_size to store decoded pixels.",
             tuple(undecoded[:_EXAMPLES]),
         )
-    if any(character in str(job.layout.tfdata) for character in "[\\"):
+    if job.is_on("pack") and any(character in str(job.layout.tfdata) for character in "[\\"):
         yield Finding(
             "tfdata_path_is_a_pattern",
             "info",

@@ -6,7 +6,7 @@ from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
 from trainready._findings import Finding
 from trainready._sources.rows.index import RowIndex
-from trainready._stages.convert.result import AssembleResult
+from trainready._stages.convert.result import SelectResult
 from trainready._stages.convert.training_data import training_data
 from trainready._stages.loader_setting import LoaderSetting
 from trainready._stages.memory.calibration import Trial, calibration_trials, measure_loaders
@@ -24,7 +24,7 @@ _CALIBRATION_WORKERS = (4, 1, 0)
 def run(job: Job) -> LoaderMemoryResult:
     settings, data = job.settings, training_data(job)
     workload = Workload(data.dataset, data.split, data.indices, job.scratch, settings.image_size, settings.seed)
-    kept = {name: split.kept for name, split in job.result("assemble", AssembleResult).splits.items()}
+    kept = {name: split.kept for name, split in job.result("select", SelectResult).splits.items()}
     # Any copy that random reads need is made here, once, so that no loader is charged for making it.
     images = len(RowIndex(data.dataset, data.split, data.indices, job.scratch))
     rough, room = LoaderCosts(images=images, image_size=settings.image_size), available_room()

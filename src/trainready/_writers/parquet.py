@@ -1,7 +1,6 @@
-"""Writes a split's clean parquet files, whose bytes depend on the rows alone and not on how they arrive."""
+"""The clean copy: parquet files that `datasets` opens, with a dataset card."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -9,45 +8,47 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from trainready._formats.manifests import Shard, stored_file
+from trainready._formats.manifests import CARD
 from trainready._sources.arrow_types import is_list
+from trainready._writers.card import card
+from trainready._writers.writer import Contents, Listing, ShardsManifest, Writer
 
 GROUP_ROWS, GROUP_BYTES = 256, 4 * 2**20
-FILE_ROWS, FILE_BYTES = 256_000, 256 * 2**20
+
+# Plain, uncompressed pages let a loader read one image by its offset, and images don't compress.
+_OPTIONS = {"compression": "none", "use_dictionary": False, "write_statistics": ["label"], "write_page_checksum": True}
 
 
-def write_split(root: Path, split: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> list[Shard]:
-    """A split with no rows gets one file with none, so that it is still there."""
-    (root / split).mkdir(parents=True)
-    groups = _row_groups(table.rename_columns(schema.names) for table in tables)
-    rows: list[int] = []
-    while (first := next(groups, None)) is not None or not rows:
-        rows.append(_write_file(root / split / str(len(rows)), schema, chain([first] if first else [], groups)))
-    shards = []
-    for index, count in enumerate(rows):
-        name = f"{split}/{split}-{index:05d}-of-{len(rows):05d}.parquet"
-        (root / split / str(index)).rename(root / name)
-        shards.append(Shard(rows=count, **stored_file(root, name).model_dump()))
-    return shards
+class CleanManifest(ShardsManifest):
+    kind = "trainready.clean"
 
 
-def _write_file(path: Path, schema: pa.Schema, groups: Iterator[pa.Table]) -> int:
-    """Take groups until the file is full, and return its rows."""
-    rows = 0
-    # Plain, uncompressed pages let a loader read one image by its offset, and images don't compress.
-    options = {
-        "compression": "none",
-        "use_dictionary": False,
-        "write_statistics": ["label"],
-        "write_page_checksum": True,
-    }
-    with pa.OSFile(str(path), "wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
-        for group in groups:
-            writer.write_table(group.combine_chunks())
-            rows += len(group)
-            if rows >= FILE_ROWS or file.tell() >= FILE_BYTES:
-                break
-    return rows
+class ParquetWriter(Writer):
+    title = "Parquet"
+    suffix = ".parquet"
+    manifest = CleanManifest
+
+    def write(self, path: Path, tables: Iterable[pa.Table]) -> None:
+        with pa.OSFile(str(path), "wb") as file, pq.ParquetWriter(file, self.schema, **_OPTIONS) as writer:
+            for group in _row_groups(tables):
+                writer.write_table(group.combine_chunks())
+
+    def read(self, path: Path, rows: int) -> Iterator[pa.Table]:
+        with pa.OSFile(str(path)) as file, pq.ParquetFile(file, page_checksum_verification=True) as parquet:
+            for index in range(parquet.num_row_groups):
+                # Parquet has no type for some of Arrow's, such as a time in whole seconds.
+                yield parquet.read_row_group(index, use_threads=False).cast(self.schema)
+
+    def describe(self, folder: Path, contents: Contents) -> None:
+        manifest = CleanManifest.model_validate(vars(contents))
+        manifest.write(folder)
+        (folder / CARD).write_bytes(card(manifest, contents.earlier_card).encode(errors="surrogateescape"))
+
+    @classmethod
+    def list_files(cls, listing: Listing) -> None:
+        super().list_files(listing)
+        if not (listing.folder / CARD).is_file():
+            listing.damage.append(f"{listing.folder / CARD} is missing.")
 
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

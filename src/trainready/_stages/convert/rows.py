@@ -1,0 +1,111 @@
+"""Reads chosen images from the source, and gives them as they are converted."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import compress
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_128_digest
+
+from trainready._engine.run import Run
+from trainready._errors import DataError
+from trainready._sources.arrow_types import conform
+from trainready._sources.interface import Batch
+from trainready._sources.listing import IMAGE_EXTENSIONS
+from trainready._sources.model import Part, Sample, parse_image_id
+from trainready._sources.reader import read_batches
+from trainready._sources.signatures import image_format
+from trainready._stages.convert.location import without_location
+from trainready._stages.convert.tables import Selection, within
+from trainready._writers.writer import IMAGE_TYPE, OWN_SCHEMA
+
+_EXTENSIONS = {"JPEG": (".jpg", ".jpeg"), "PNG": (".png",)}
+_RECORDED = ["source_hash", "hash", "offset", "bytes", "stripped"]
+
+
+def converted_rows(
+    run: Run, selection: Selection, renamed: dict[str, str], rows: np.ndarray, schema: pa.Schema
+) -> Iterator[pa.Table]:
+    """Tables of `schema` for these sorted rows of the selection. `renamed` has the new names of source columns."""
+    source_names = {new: old for old, new in renamed.items()}
+    other = pa.schema(
+        [field.with_name(source_names.get(field.name, field.name)) for field in schema][len(OWN_SCHEMA) :]
+    )
+    for part, span in selection.parts.items():
+        if not len(wanted := within(rows, span)):
+            continue
+        chosen, start = selection.table.take(wanted), 0
+        with open(run.side_file("repair", ".images", part), "rb") as recoded:
+            for samples, carried in read_chosen(run.load_part(part), chosen["id"].to_pylist(), bool(len(other))):
+                fates = chosen.slice(start, len(samples))
+                start += len(samples)
+                columns = [_images(samples, fates, recoded), fates["label"], fates["id"].cast(pa.string())]
+                if len(other):
+                    columns += conform(carried, other, len(samples)).columns
+                yield pa.Table.from_arrays(columns, schema=schema)
+
+
+def read_chosen(part: Part, ids: list[str], other_columns: bool = False) -> Iterator[Batch]:
+    """The part's images with these ids, which are in source order. Raises DataError if one is no longer there."""
+    rows = defaultdict(list)
+    for file, row, _ in map(parse_image_id, ids):
+        rows[file].append(row)
+    found = 0
+    for samples, other in read_batches(part, other_columns, rows) if ids else ():
+        # A row may hold a list of images, of which only some are wanted.
+        is_wanted = []
+        for sample in samples:
+            is_wanted.append(found < len(ids) and sample.id == ids[found])
+            found += is_wanted[-1]
+        if all(is_wanted):
+            yield Batch(samples, other)
+        elif any(is_wanted):
+            yield Batch(list(compress(samples, is_wanted)), None if other is None else other.filter(is_wanted))
+    if found < len(ids):
+        raise DataError(f"{ids[found]} was there when it was scanned, and is not now. Run the workflow again.")
+
+
+def as_scanned(sample: Sample, scanned_hash: bytes) -> bytes:
+    """The image's bytes. Raises DataError unless they are the ones that the scan saw."""
+    name = sample.id if sample.path in (None, sample.file) else f"{sample.id} ({sample.path})"
+    if sample.data is None:
+        raise DataError(
+            f"{name} was read when it was scanned, and can't be now: {sample.reason}. Run the workflow again."
+        )
+    if xxh3_128_digest(sample.data) != scanned_hash:
+        raise DataError(
+            f"{name} changed after it was scanned. Run the workflow again once the source is at rest. "
+            'If the file has kept its size and its time, "touch" it first, so that it is scanned again.'
+        )
+    return sample.data
+
+
+def _images(samples: list[Sample], fates: pa.RecordBatch, recoded: BinaryIO) -> pa.Array:
+    images, paths = [], []
+    recorded = zip(samples, *(fates[name].to_pylist() for name in _RECORDED), strict=True)
+    for sample, source_hash, stored_hash, offset, size, is_stripped in recorded:
+        data, path = as_scanned(sample, source_hash), sample.path
+        if offset >= 0:
+            recoded.seek(offset)
+            data = recoded.read(size)
+            path = _with_extension(path, image_format(data))
+        elif is_stripped:
+            data = without_location(data) or b""
+        if (offset >= 0 or is_stripped) and xxh3_128_digest(data) != stored_hash:
+            raise DataError(
+                f"{recoded.name} is damaged where it holds {sample.id}. Delete it, and run the workflow again."
+            )
+        images.append(data)
+        paths.append(path)
+    return pa.StructArray.from_arrays([pa.array(images, pa.binary()), pa.array(paths, pa.string())], type=IMAGE_TYPE)
+
+
+def _with_extension(path: str | None, format: str | None) -> str | None:
+    """A re-encoded image's name must not promise the format that it had."""
+    if path is None or format not in _EXTENSIONS:
+        return path
+    stem, extension = posixpath.splitext(path)
+    return stem + _EXTENSIONS[format][0] if extension.lower() in IMAGE_EXTENSIONS - set(_EXTENSIONS[format]) else path

@@ -1,0 +1,53 @@
+"""Checks converted data against its manifests. It needs nothing else: no source, no plan and no TensorFlow."""
+
+from pathlib import Path
+
+from trainready._engine.layout import Layout
+from trainready._engine.ledger import Ledger
+from trainready._errors import DataError
+from trainready._formats.manifests import MANIFEST, DamagedDatasetError
+from trainready._system.threads import map_in_threads
+from trainready._writers.registry import FORMATS
+from trainready._writers.writer import Listing, Writer
+from trainready.progress import Progress
+
+
+def check(path: Path, threads: int) -> list[Listing]:
+    """Read every listed file under a results folder, one of its converted folders, or one snapshot."""
+    listings = _listings(path)
+    if not listings:
+        state = "holds no converted data" if path.is_dir() else "is not a folder"
+        raise DataError(f"{path} {state}. Give a results folder in which the convert target has run.")
+    with Progress(sum(len(listing.files) for listing in listings), "verify", "files") as progress:
+        for listing in listings:
+            faults = map_in_threads(lambda entry: entry[1].fault(entry[0]), listing.files, threads)
+            for (folder, file), fault in zip(listing.files, faults, strict=True):
+                if fault:
+                    listing.damage.append(f"{folder / file.path} {fault}.")
+                progress.advance()
+    return listings
+
+
+def list_folder(folder: Path, writer: type[Writer]) -> Listing:
+    listing = Listing(folder)
+    try:
+        writer.list_files(listing)
+    except DamagedDatasetError:
+        listing.add_lost_manifest(folder)
+    return listing
+
+
+def _listings(path: Path) -> list[Listing]:
+    for writer in (format.writer_class() for format in FORMATS):
+        if writer.is_in(path):
+            return [list_folder(path, writer)]
+    listings = [
+        list_folder(path / format.folder, format.writer_class())
+        for format in FORMATS
+        # The ledgers, where they came along, show the loss of a whole folder.
+        if (path / format.folder).is_dir() or f"{format.folder}/{MANIFEST}" in Ledger(Layout(path), format.stage).files
+    ]
+    if not listings and (path / MANIFEST).is_file():
+        listings = [Listing(path)]
+        listings[0].add_lost_manifest(path)
+    return listings
