@@ -303,7 +303,7 @@ FLAGS = {
     ),
     "near_duplicate": Flag(
         "Another image is the same picture, altered.",
-        "near copies (recompressed, resized, mirrored, cropped or all but the same shot)",
+        "near copies (recompressed, resized, mirrored, turned, cropped or all but the same shot)",
         f"{_KEEPS_FIRST} Raise `thresholds.near_duplicate` if they are only look-alikes.",
         rule=lambda images, limits: images.distinct("original", within="duplicate_group") > 1,
         threshold=Threshold(0.92, "the similarity of two images is at least this; 1 turns the search off", 0.5, 1),

@@ -20,6 +20,12 @@ def cropped(image, left, top, right, bottom):
     return image.crop((left * image.width, top * image.height, right * image.width, bottom * image.height))
 
 
+def recoloured(image):
+    """In the opposite hues, and with lighter shadows."""
+    luma, *chroma = image.convert("YCbCr").split()
+    return Image.merge("YCbCr", [luma.point(lambda v: 255 * (v / 255) ** 0.8), *map(ImageOps.invert, chroma)])
+
+
 ALTERATIONS = {
     "recompressed": lambda image: encode(image, quality=40),
     "half size": lambda image: encode(image.reduce(2)),
@@ -31,5 +37,10 @@ ALTERATIONS = {
     "deep centre crop": lambda image: encode(cropped(image, 0.1, 0.1, 0.9, 0.9)),
     "slight crop": lambda image: encode(cropped(image, 0.025, 0.025, 0.975, 0.975)),
     "corner crop": lambda image: encode(cropped(image, 0.1, 0, 1, 0.9)),
+    "turned left": lambda image: encode(image.rotate(90, expand=True)),
+    "turned right and mirrored": lambda image: encode(ImageOps.mirror(image.rotate(-90, expand=True))),
+    "turned upside down": lambda image: encode(image.rotate(180)),
+    "tilted crop": lambda image: encode(cropped(image.rotate(4, Image.Resampling.BICUBIC), 0.06, 0.06, 0.94, 0.94)),
+    "recoloured, uneven crop": lambda image: encode(recoloured(cropped(image, 0.02, 0.1, 0.9, 0.95))),
     "mirrored corner crop": lambda image: encode(ImageOps.mirror(cropped(image, 0, 0.1, 0.9, 1))),
 }

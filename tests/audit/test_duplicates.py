@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from audit.photos import ALTERATIONS, photo, photos
+from audit.photos import ALTERATIONS, cropped, photo, photos
 from builders import encode, jpegs
 from PIL import Image, ImageDraw
 
 from trainready._flags import FLAGS
 from trainready._stages.audit import near_copies, neighbours
+from trainready._stages.audit.alignment import compare_pairs
 from trainready._stages.audit.duplicates import find_copies
 from trainready._stages.audit.measures import examine
 from trainready._stages.audit.sketches import SKETCH, Sketches
@@ -50,6 +51,8 @@ def test_altered_copies_join_their_originals_and_nothing_else(alteration):
     assert (copies.exact_group == -1).all()
     assert (copies.near_pairs.mirrored == ("mirrored" in alteration)).all()
     assert (copies.near_pairs.cropped == ("crop" in alteration)).all()
+    assert (copies.near_pairs.turned == ("turned" in alteration)).all()
+    assert "crop" not in alteration or (copies.near_pairs.second >= 10).all()
 
 
 @pytest.mark.parametrize("others", [0, 60])
@@ -109,6 +112,33 @@ def test_the_frames_of_a_pan_do_not_chain_into_one_group():
     group = copies_among([encode(panorama.crop((left, 0, left + 160, 120))) for left in range(0, 600, 2)]).group
     assert (group != -1).all()
     assert max(np.ptp(np.flatnonzero(group == number)) for number in set(group)) * 2 < 80
+
+
+def test_small_copies_that_are_shifted_and_rescaled_at_once_are_found():
+    def small(seed, *box):
+        return encode(cropped(photo(seed).reduce(5).resize((160, 160), 3), *box).resize((32, 32)), "PNG")
+
+    images = [*(small(n, 0, 0.05, 0.9, 1) for n in range(60)), *(small(n, 0.05, 0, 1, 0.95) for n in range(10))]
+    assert copies_among(images).group.tolist() == [*range(10), *[-1] * 50, *range(10)]
+
+
+def test_a_fixed_cameras_frames_are_copies_only_when_the_same_things_are_in_them():
+    def frame(left, top, **options):
+        image = photo(0, (320, 240))
+        ImageDraw.Draw(image).ellipse((left, top, left + 20, top + 16), "black")
+        return encode(image, **options)
+
+    frames = [frame(20 + 35 * number, 200 - 25 * number) for number in range(8)]
+    assert copies_among([*frames, frame(20, 200, quality=40)]).group.tolist() == [0, *[-1] * 7, 0]
+
+
+def test_given_pairs_are_compared_whichever_is_the_crop():
+    crop = ALTERATIONS["mirrored corner crop"](photo(0))
+    columns = examine([(data, None) for data in [*photos(2), crop]], 10**8)
+    store = stored(columns["sketch"], columns["tint"])
+    found = compare_pairs(store[np.array([0, 2, 0])], store[np.array([2, 0, 1])])
+    assert (found.similarity > THRESHOLD).tolist() == [True, True, False]
+    assert found.shows_more[:2].tolist() == [False, True] and found.mirrored[:2].all() and not found.differs.any()
 
 
 def test_a_threshold_of_one_finds_only_exact_copies():

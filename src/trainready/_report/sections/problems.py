@@ -57,8 +57,8 @@ def problems_section(evidence: Evidence, summary: Summary) -> Section:
         _sentence(audit, counts, totals),
         blocks,
         "Every image was decoded in full, once. Flags compare what was measured with the `thresholds` setting. Near "
-        "copies are found by their pixels, also when mirrored or cropped. `flagged.csv` lists the flagged images, "
-        "and `audit/images.parquet` all of them.",
+        "copies are found by their pixels, also when mirrored, turned or cropped. `flagged.csv` lists the flagged "
+        "images, and `audit/images.parquet` all of them.",
     )
 
 

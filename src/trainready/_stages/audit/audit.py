@@ -117,7 +117,9 @@ def _write_pairs(images: Images, copies: Copies, path: Path) -> None:
     second = np.concatenate([exact, near.second], dtype=np.int32)
     kinds = np.concatenate([np.where(by_bytes, 0, 1), np.full(len(near.first), 2)], dtype=np.int8)
     similarity = np.concatenate([np.ones(len(exact), np.float32), near.similarity])
-    changes = [np.concatenate([np.zeros(len(exact), each.dtype), each]) for each in (near.mirrored, near.cropped)]
+    changes = [
+        np.concatenate([np.zeros(len(exact), each.dtype), each]) for each in (near.mirrored, near.cropped, near.turned)
+    ]
     grouped = np.flatnonzero(copies.group != NO_GROUP)
     ids = image_ids(images.take(grouped, ["file", "row", "item"]))
     order = np.lexsort((second, first, copies.group[first]))
@@ -129,5 +131,6 @@ def _write_pairs(images: Images, copies: Copies, path: Path) -> None:
                 similarity[pairs],
                 *(change[pairs] for change in changes[:2]),
                 copies.group[first[pairs]].astype(np.int64),
+                changes[2][pairs],
             ]
             writer.write_table(pa.Table.from_arrays(arrays, schema=PAIRS_SCHEMA))

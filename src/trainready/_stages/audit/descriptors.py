@@ -16,12 +16,15 @@ VIEWS = np.array(
         (0.1, 1.0, 0.0, 0.9),
         (0.0, 0.9, 0.1, 1.0),
         (0.1, 1.0, 0.1, 1.0),
+        *[(0.0, 1.0, 0.0, 1.0)] * 3,
     ],
     np.float32,
 )
 """The parts of a picture that a cropped copy may show."""
+TURNS = np.array([0] * 7 + [1, 2, 3])
+"""The quarter turns of each view."""
 WHOLE = 0
-UNCROPPED, CROPPED = slice(0, 1), slice(1, None)
+AS_IT_IS, ALTERED = slice(0, 1), slice(1, None)
 
 _SOFTNESS = 0.7
 _PIXEL_VARIANCE = 1 / 12 + 1 / 8
@@ -29,7 +32,7 @@ _PIXEL_VARIANCE = 1 / 12 + 1 / 8
 _CENTRES = np.arange(SKETCH_SIDE, dtype=np.float32) + 0.5
 
 
-def samplers(start: np.ndarray, end: np.ndarray, points: int) -> np.ndarray:
+def _samplers(start: np.ndarray, end: np.ndarray, points: int) -> np.ndarray:
     """Matrices (…, points, SKETCH_SIDE) that read evenly spaced points between `start` and `end` along one side."""
     start, span = start[..., None, None], (end - start)[..., None, None]
     positions = (start + span * ((np.arange(points, dtype=np.float32)[:, None] + 0.5) / points)) * SKETCH_SIDE
@@ -54,17 +57,34 @@ _down, _across = np.divmod(np.arange(_FREQUENCIES**2), _FREQUENCIES)
 _KEPT = np.argsort(np.hypot(_down, _across), kind="stable")[1 : LENGTH + 1]
 _WEIGHTS = (np.hypot(_down, _across)[_KEPT] ** _EMPHASIS).astype(np.float32)
 _FLIPS_IN_A_MIRROR = _across[_KEPT] % 2 == 1
-_ROWS = _waves @ samplers(VIEWS[:, 2], VIEWS[:, 3], _POINTS)
-_COLUMNS = np.ascontiguousarray((_waves @ samplers(VIEWS[:, 0], VIEWS[:, 1], _POINTS)).transpose(0, 2, 1))
+_ROWS = _waves @ _samplers(VIEWS[:, 2], VIEWS[:, 3], _POINTS)
+_COLUMNS = np.ascontiguousarray((_waves @ _samplers(VIEWS[:, 0], VIEWS[:, 1], _POINTS)).transpose(0, 2, 1))
+# A quarter turn swaps the two frequencies, and reversing a side changes the sign of the odd ones along it.
+_TURNED_KEPT = np.where(TURNS[:, None] % 2, _across[_KEPT] * _FREQUENCIES + _down[_KEPT], _KEPT)
+_TURNED_WEIGHTS = np.where(np.isin(TURNS, (1, 2))[:, None] & (_down[_KEPT] % 2 == 1), -_WEIGHTS, _WEIGHTS)
 
 
 def describe(sketches: np.ndarray, views: slice = slice(None)) -> np.ndarray:
     """The weighted low frequencies of each view's cosine transform, as int8 (images, views, LENGTH)."""
     spectra = _ROWS[views] @ (sketches.astype(np.float32)[:, None] @ _COLUMNS[views])
-    values = spectra.reshape(*spectra.shape[:2], _FREQUENCIES**2).take(_KEPT, axis=2) * _WEIGHTS
+    values = spectra.reshape(len(spectra), spectra.shape[1] * _FREQUENCIES**2).take(_places(views), axis=1)
+    values *= _TURNED_WEIGHTS[views]
     values = np.where(_FLIPS_IN_A_MIRROR, np.abs(values), values)
     values *= NORM / np.sqrt(np.einsum("nvd,nvd->nv", values, values) + 1)[..., None]
     return np.rint(values).clip(-127, 127).astype(np.int8)
+
+
+def _places(views: slice) -> np.ndarray:
+    kept = _TURNED_KEPT[views]
+    return kept + np.arange(len(kept))[:, None] * _FREQUENCIES**2
+
+
+def closest_views(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For pairs of descriptors: whether the second is the source, its view that fits best, and the squared distance."""
+    ours, theirs = first.astype(np.int32), second.astype(np.int32)
+    fits = (np.hstack([ours - theirs[:, WHOLE, None], theirs - ours[:, WHOLE, None]]) ** 2).sum(axis=2)
+    swapped, views = np.divmod(fits.argmin(axis=1), len(VIEWS))
+    return swapped == 1, views, fits.min(axis=1)
 
 
 _SAMPLE = 512
@@ -88,6 +108,7 @@ class LookAlikes:
         # Copies of one picture count once, or a placeholder would be its own crowd.
         same = (views @ views[:, WHOLE].T).max(axis=1) >= _SAME_PICTURE * NORM**2
         self._sample = views[~np.tril(same | same.T, -1).any(axis=1), WHOLE]
+        self.usual_strictness = float(np.median(self.strictness(self._sample)))
 
     def strictness(self, descriptors: np.ndarray) -> np.ndarray:
         """From 1 to 10: how many times closer than usual a copy must be, given how much else resembles each picture."""

@@ -1,4 +1,4 @@
-"""Finds pairs of near copies: descriptors propose, and a comparison of detail decides."""
+"""Finds pairs of near copies: descriptors propose, and alignment decides."""
 
 import threading
 from collections.abc import Callable
@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainready._stages.audit.alignment import ALIGNED, WORTH_ALIGNING, compare
+from trainready._stages.audit.alignment import CHUNK, compare
 from trainready._stages.audit.descriptors import (
-    CROPPED,
+    ALTERED,
+    AS_IT_IS,
     LENGTH,
     NORM,
-    UNCROPPED,
+    TURNS,
     VIEWS,
     WHOLE,
     LookAlikes,
+    closest_views,
     describe,
     sample_of,
 )
@@ -41,6 +43,7 @@ class Pairs(NamedTuple):
     similarity: np.ndarray
     mirrored: np.ndarray
     cropped: np.ndarray
+    turned: np.ndarray
 
     def take(self, which: np.ndarray) -> "Pairs":
         return Pairs(*(column[which] for column in self))
@@ -51,7 +54,7 @@ class Pairs(NamedTuple):
 
     @staticmethod
     def joined(parts: "list[Pairs]") -> "Pairs":
-        empty = Pairs(*(np.empty(0, kind) for kind in (np.int32, np.int32, np.float32, np.bool_, np.bool_)))
+        empty = Pairs(*(np.empty(0, kind) for kind in (np.int32, np.int32, np.float32, bool, bool, bool)))
         return Pairs(*(np.concatenate(columns, dtype=columns[0].dtype) for columns in zip(empty, *parts, strict=True)))
 
 
@@ -62,6 +65,8 @@ class NearSearch:
         self._sketches, self._rows, self._threshold, self._pool = sketches, rows, threshold, pool
         self._look_alikes = pool.submit(LookAlikes, sketches, rows).result()
         self._strictness = np.ones(len(sketches), np.float32)
+        self._is_free = np.ones(len(sketches), bool)
+        """Whether a picture may have been cropped or turned."""
 
     def pairs(self, among: np.ndarray | None = None) -> Pairs:
         """The closest few copies of each picture, so that a crowd of copies never costs its square."""
@@ -78,12 +83,13 @@ class NearSearch:
     def _describe(self, rows: np.ndarray) -> np.ndarray:
         """Each picture's descriptors, with zeros for a view that is not to be tried. This also sets its strictness."""
         sketches, descriptors = self._sketches[rows], np.zeros((len(rows), len(VIEWS), LENGTH), np.int8)
-        descriptors[:, UNCROPPED] = describe(sketches["grey"], UNCROPPED)
+        descriptors[:, AS_IT_IS] = describe(sketches["grey"], AS_IT_IS)
         strictness, is_small = self._look_alikes.strictness(descriptors[:, WHOLE]), sketches["is_small"]
-        self._strictness[rows] = np.maximum(strictness, np.where(is_small, _SMALL_STRICTNESS, 1))
         # Between small look-alikes, a crop can't be told from another picture.
-        is_croppable = ~is_small | (strictness == 1)
-        descriptors[is_croppable, CROPPED] = describe(sketches["grey"][is_croppable], CROPPED)
+        is_free = ~is_small | (np.maximum(strictness, self._look_alikes.usual_strictness) < _SMALL_STRICTNESS)
+        self._strictness[rows] = np.where(is_free, strictness, np.maximum(strictness, _SMALL_STRICTNESS))
+        self._is_free[rows] = is_free
+        descriptors[is_free, ALTERED] = describe(sketches["grey"][is_free], ALTERED)
         # A blank picture has nothing to be recognised by.
         descriptors[np.abs(descriptors[:, WHOLE]).max(axis=1) <= NORM // 10] = 0
         return descriptors
@@ -97,10 +103,13 @@ class NearSearch:
             pictures, views = np.nonzero(descriptors.any(axis=2))
             queries = np.empty(len(views), _QUERY)
             queries["vector"], queries["row"], queries["view"] = descriptors[pictures, views], batch[pictures], views
-            queries["reach"] = _FARTHEST / self._strictness[queries["row"]] ** 1.3
+            # Few copies are both turned and cropped, so a turned view must fit more closely.
+            queries["reach"] = (
+                np.where(TURNS[views], _FARTHEST / 2, _FARTHEST) / self._strictness[queries["row"]] ** 1.3
+            )
             neighbours.add(queries[views == WHOLE], queries, start)
 
-        sample = describe(self._sketches[sample_of(rows, SAMPLE_SIZE)]["grey"], UNCROPPED)[:, WHOLE]
+        sample = describe(self._sketches[sample_of(rows, SAMPLE_SIZE)]["grey"], AS_IT_IS)[:, WHOLE]
         neighbours = self._pool.submit(Neighbours, sample, len(rows), _NEIGHBOURS, self._sketches.folder).result()
         batch_size = min(max(len(rows) // 64, 2 * _CHUNK), _LARGEST_BATCH)
         list(self._pool.map(add, range(0, len(rows), batch_size)))
@@ -114,28 +123,23 @@ class NearSearch:
         return Pairs.joined(list(self._pool.map(verify, *chunks)))
 
     def _verify_best_view(self, leaders: np.ndarray, others: np.ndarray) -> Pairs:
-        ours, theirs = (self._describe(rows).astype(np.int32) for rows in (leaders, others))
-        fits = np.hstack([_distances(ours, theirs[:, WHOLE]), _distances(theirs, ours[:, WHOLE])])
-        swapped, views = np.divmod(fits.argmin(axis=1), len(VIEWS))
-        close = fits.min(axis=1) <= _FARTHEST
-        if not close.any():
-            return Pairs.joined([])
+        swapped, views, distances = closest_views(self._describe(leaders), self._describe(others))
+        close = distances <= _FARTHEST
         sources, copies = np.where(swapped, others, leaders), np.where(swapped, leaders, others)
         return self._verify(sources[close], copies[close], views[close])
 
     def _verify(self, sources: np.ndarray, copies: np.ndarray, views: np.ndarray) -> Pairs:
-        if not len(sources):
-            return Pairs.joined([])
-        ours, theirs = self._sketches[sources], self._sketches[copies]
-        pairs = Pairs(sources, copies, *compare(ours, theirs, views))
-        # A slight crop resembles its whole source, and then the descriptors don't say which of the two it is.
-        unsure = (views == WHOLE) & (pairs.similarity >= WORTH_ALIGNING[0]) & (pairs.similarity < ALIGNED)
-        if len(again := np.flatnonzero(unsure & ~theirs["is_small"])):
-            turned = copies[again], sources[again]
-            pairs = Pairs.joined([pairs, Pairs(*turned, *compare(theirs[again], ours[again], views[again]))]).distinct()
-        strictness = np.maximum(self._strictness[pairs.first], self._strictness[pairs.second])
-        pairs = pairs._replace(similarity=(1 - (1 - pairs.similarity) * strictness).round(3))
-        return pairs.take(pairs.similarity >= np.float32(self._threshold))
+        found = []
+        for start in range(0, len(views), CHUNK):
+            first, second, view = (column[start : start + CHUNK] for column in (sources, copies, views))
+            strictness = np.maximum(self._strictness[first], self._strictness[second])
+            least, is_free = 1 - (1 - self._threshold) / strictness, self._is_free[first] & self._is_free[second]
+            result = compare(self._sketches[first], self._sketches[second], view, least, is_free)
+            similarity = (1 - (1 - result.similarity) * strictness).round(3)
+            first, second = np.where(result.shows_more, (second, first), (first, second))
+            pairs = Pairs(first, second, similarity, result.mirrored, result.cropped, result.turned)
+            found.append(pairs.take((similarity >= np.float32(self._threshold)) & ~result.differs))
+        return Pairs.joined(found)
 
 
 class _Shortlists:

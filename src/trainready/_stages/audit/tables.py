@@ -103,6 +103,7 @@ PAIRS_SCHEMA = pa.schema(
         ("mirrored", pa.bool_()),
         ("cropped", pa.bool_()),
         ("duplicate_group", pa.int64()),
+        ("turned", pa.bool_()),
     ],
     metadata=_VERSION,
 )
