@@ -129,7 +129,7 @@ def _open(data: bytes) -> "Image":
         # Registering the plugin would change what Pillow opens in the user's program.
         return pi_heif.HeifImageFile(io.BytesIO(data))
     if bands := _tiff_bands(data):
-        raise UnreadableImage(f"a TIFF with {bands}, in a form that can't be read as grey or RGB", "unsupported")
+        raise UnreadableImage(f"a TIFF with {bands}", "unsupported")
     start = data[:256].lower()
     raise UnreadableImage(
         next((reason for sign, reason in _OTHER_CONTENT if sign in start), "not an image in any known format")
