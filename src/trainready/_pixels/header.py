@@ -107,10 +107,3 @@ def _has_latitude(exif: bytes, order: str, start: int) -> bool:
         )
     except struct.error:
         return False
-
-
-def read_header(data: bytes) -> Header:
-    """Moved to `decode`."""
-    from trainready._pixels import decode
-
-    return decode.read_header(data)

@@ -1,5 +1,0 @@
-"""Moved to `decode`."""
-
-from trainready._pixels.header import UnreadableImage
-
-__all__ = ["UnreadableImage"]
