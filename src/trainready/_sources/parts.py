@@ -36,7 +36,7 @@ def split_into_parts(dataset: Dataset, part_mb: float) -> list[Part]:
         for files in _group_files(whole.files, part_mb * MIB):
             for first, end in _cut_file(files[0], part_mb * MIB) if len(files) == 1 else [(0, None)]:
                 part = replace(whole, files=files, first_group=first, end_group=end)
-                parts.append(replace(part, name=f"{split}-{stamp(part)[:12]}"))
+                parts.append(replace(part, name=f"{split.replace('.', '_')}-{stamp(part)[:12]}"))
     return parts
 
 

@@ -50,13 +50,17 @@ def image_count(part: Part) -> int | None:
 
 
 def fetch(dataset: Dataset, ids: Iterable[str]) -> dict[str, Sample]:
-    """The images with these ids. An id that the dataset does not have is left out."""
+    return {sample.id: sample for sample in stream_images(dataset, ids)}
+
+
+def stream_images(dataset: Dataset, ids: Iterable[str]) -> Iterator[Sample]:
+    """The images with these ids, in source order. An id that the dataset does not have is left out."""
     wanted = dict.fromkeys(ids)
     rows = defaultdict(set)
     for file, row, _ in map(parse_image_id, wanted):
         rows[file].add(row)
     part = Part("", "", dataset.location, dataset.kind, dataset.files.named(rows))
-    return {s.id: s for batch in read_batches(part, rows=rows) for s in batch.samples if s.id in wanted}
+    return (s for batch in read_batches(part, rows=rows) for s in batch.samples if s.id in wanted)
 
 
 def stream_sample(dataset: Dataset, split: str, count: int, seed: int = 0) -> Iterator[Sample]:

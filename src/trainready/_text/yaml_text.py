@@ -8,7 +8,7 @@ MOST_VALUES = 1_000_000
 MOST_LEVELS = 50
 
 
-def load_yaml(text: str, loader: type[Any] = yaml.SafeLoader) -> Any:
+def load_yaml(text: str | bytes, loader: type[Any] = yaml.SafeLoader) -> Any:
     """The one document in `text`. Raises yaml.YAMLError, also where it nests or its aliases expand past the limits.
 
     Nine levels of aliases fit in 600 bytes and stand for a billion values, so they are counted before any is built.

@@ -1,6 +1,6 @@
 """Streams the cells of an image column in bounded memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -8,9 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainready._sources.interface import BATCH_BYTES, MOST_ROWS
-from trainready._sources.model import ImageColumn
+from trainready._sources.model import ImageColumn, Location, Sample, SourceFile
 from trainready._sources.parquet.footers import leaf_index
 from trainready._sources.parquet.large_pages import Entry, has_large_pages, stream_rows
+from trainready._sources.paths import read_loose, too_large
+from trainready._sources.signatures import from_base64
 
 
 def stream_cells(
@@ -47,6 +49,29 @@ def unpack(cell: Any, column: ImageColumn) -> tuple[Any, str | None]:
     if isinstance(cell, dict):
         return cell.get(column.data_field), cell.get(column.path_field) or None
     return (None, cell or None) if column.storage == "path" else (cell, None)
+
+
+def samples_in(location: Location, file: SourceFile, row: int, cell: Any) -> Iterable[Sample]:
+    """The images in one cell of a file's image column."""
+    assert file.image is not None
+    if file.image.is_list and cell:
+        return (_sample(location, file, row, item, image) for item, image in enumerate(cell))
+    return (_sample(location, file, row, -1, cell or None),)
+
+
+def _sample(location: Location, file: SourceFile, row: int, item: int, cell: Any) -> Sample:
+    """One stored image, decoded from base64 or read from its path as need be."""
+    assert file.image is not None
+    data, path = unpack(cell, file.image)
+    if not data:
+        if path and (data is None or file.image.storage == "path"):
+            return read_loose(location, file.name, row, item, path)
+        reason = "the cell is " + ("null" if data is None else "empty")
+        return Sample(file.name, row, item, None, path, "missing", reason)
+    if file.image.storage == "base64" and not (data := from_base64(data)):
+        return Sample(file.name, row, item, None, path, "corrupt", "the text is not base64")
+    sample = Sample(file.name, row, item, data, path)
+    return too_large(sample, len(data)) if len(data) > location.max_image_bytes else sample
 
 
 def _stream_batches(file: pq.ParquetFile, group: int, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:

@@ -1,7 +1,8 @@
 """Finds the column of images by type, content and name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -24,6 +25,9 @@ _PATH_FIELDS = ("path", "filename", "file_name", "origin")
 _CELLS_SAMPLED = 16
 _CELLS_SEARCHED = 1024
 
+Sampler = Callable[[ImageColumn, bool], Iterator[tuple[str, Any, str | None]]]
+"""Gives the file, the stored value and the path of a column's first few images or, given True, of more."""
+
 
 class UnclearImageColumn(DataError):
     """The files are sound parquet, but it is not clear where their images are."""
@@ -44,7 +48,13 @@ def find_image_column(
     footers: Sequence[Footer], location: Location, wanted: str | None
 ) -> tuple[ImageColumn, list[str]]:
     """The image column of files that share a schema, and the names of their other columns of images."""
-    schema, file = footers[0].schema, footers[0].entry.name
+    return choose_image_column(footers[0].entry.name, footers[0].schema, partial(_sample, footers), location, wanted)
+
+
+def choose_image_column(
+    file: str, schema: pa.Schema, sample: Sampler, location: Location, wanted: str | None
+) -> tuple[ImageColumn, list[str]]:
+    """The same for a table in any format, of which `file` is an example."""
     fields = list(schema)
     if wanted is not None:
         name = match_name(wanted, schema.names)
@@ -54,7 +64,7 @@ def find_image_column(
             )
         fields = [schema.field(name)]
     shapes = [shape for field in fields if schema.names.count(field.name) == 1 and (shape := _shape(field))]
-    candidates = [_examine(shape, footers, location, wanted is not None) for shape in shapes]
+    candidates = [_examine(shape, sample, location, wanted is not None) for shape in shapes]
     for kind in ("images", "paths"):
         if found := [candidate.column for candidate in candidates if candidate.holds == kind]:
             usual = sorted((column for column in found if _is_usual(column.name)), key=_rank)
@@ -99,7 +109,7 @@ def _shape(field: pa.Field) -> ImageColumn | None:
     return ImageColumn(field.name, "path", many, None, path) if path else None
 
 
-def _sample(column: ImageColumn, footers: Sequence[Footer], search: bool) -> Iterator[tuple[str, Any, str | None]]:
+def _sample(footers: Sequence[Footer], column: ImageColumn, search: bool) -> Iterator[tuple[str, Any, str | None]]:
     """Values from the first row group and, when searching, from further in: a dataset may begin with bad rows."""
     filled = [footer for footer in footers if footer.metadata.num_rows]
     for footer in filled[:: max(1, len(filled) // 4)] if search else filled[:1]:
@@ -116,12 +126,12 @@ def _sample(column: ImageColumn, footers: Sequence[Footer], search: bool) -> Ite
             raise damaged(footer.entry.name, error) from error
 
 
-def _examine(column: ImageColumn, footers: Sequence[Footer], location: Location, is_wanted: bool) -> _Candidate:
+def _examine(column: ImageColumn, sample: Sampler, location: Location, is_wanted: bool) -> _Candidate:
     is_plain_text = column.storage == "base64" and column.data_field is None
     is_likely = is_wanted or _is_usual(column.name)
-    candidate = _classify(column, _sample(column, footers, search=False), location, is_likely)
+    candidate = _classify(column, sample(column, False), location, is_likely)
     if candidate.holds not in ("images", "paths") and (is_likely or not is_plain_text):
-        candidate = _classify(column, _sample(column, footers, search=True), location, is_likely)
+        candidate = _classify(column, sample(column, True), location, is_likely)
     return candidate
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,12 +15,11 @@ from numpy.typing import NDArray
 from trainready._sources.arrow_types import distinct_values, is_countable, plain_type, wider_type
 from trainready._sources.file_table import FileTable
 from trainready._sources.interface import Batch, Carried, Reader, Rows, StoredLabels, Survey, in_batches
-from trainready._sources.model import Dataset, Location, Part, Piece, Sample, SourceFile
-from trainready._sources.parquet.cells import stream_cells, stream_paths, unpack
+from trainready._sources.model import Dataset, Location, Part, Piece, SourceFile
+from trainready._sources.parquet.cells import samples_in, stream_cells, stream_paths, unpack
 from trainready._sources.parquet.footers import damaged, features_in, leaf_index, open_parquet
 from trainready._sources.parquet.offsets import locate_images
-from trainready._sources.paths import pointed_state, read_loose, refuse_if_changed, too_large
-from trainready._sources.signatures import from_base64
+from trainready._sources.paths import pointed_state, refuse_if_changed
 
 _LARGEST_SMALL_CELL = 256
 
@@ -156,7 +155,9 @@ def _read_piece(location: Location, piece: Piece, other_columns: bool, wanted: N
                 other = _other_table(batch, names, constants, len(cells))
                 rows = (first + np.flatnonzero(wanted[first : first + len(cells)])).tolist()
                 # Rows of paths are small until they are followed, so the samples are batched again.
-                for samples in in_batches(s for row in rows for s in _samples(location, file, row, cells[row - first])):
+                for samples in in_batches(
+                    s for row in rows for s in samples_in(location, file, row, cells[row - first])
+                ):
                     yield Batch(samples, None if other is None else other.take([s.row - first for s in samples]))
                 first += len(cells)
                 if first > edges[group] + chosen[-1]:
@@ -170,28 +171,6 @@ def _other_table(
     other = {name: column.cast(plain_type(column.type)) for name, column in stored.items()}
     other |= {name: pa.array([value] * rows, pa.string()) for name, value in constants.items()}
     return pa.table(other) if other else None
-
-
-def _samples(location: Location, file: SourceFile, row: int, cell: Any) -> Iterable[Sample]:
-    assert file.image is not None
-    if file.image.is_list and cell:
-        return (_sample(location, file, row, item, image) for item, image in enumerate(cell))
-    return (_sample(location, file, row, -1, cell or None),)
-
-
-def _sample(location: Location, file: SourceFile, row: int, item: int, cell: Any) -> Sample:
-    """One stored image, decoded from base64 or read from its path as need be."""
-    assert file.image is not None
-    data, path = unpack(cell, file.image)
-    if not data:
-        if path and (data is None or file.image.storage == "path"):
-            return read_loose(location, file.name, row, item, path)
-        reason = "the cell is " + ("null" if data is None else "empty")
-        return Sample(file.name, row, item, None, path, "missing", reason)
-    if file.image.storage == "base64" and not (data := from_base64(data)):
-        return Sample(file.name, row, item, None, path, "corrupt", "the text is not base64")
-    sample = Sample(file.name, row, item, data, path)
-    return too_large(sample, len(data)) if len(data) > location.max_image_bytes else sample
 
 
 def _other_names(file: SourceFile, schema: pa.Schema) -> list[str]:
