@@ -1,6 +1,8 @@
 """What each job asks of a cluster, sized from its input. A retry doubles memory and time."""
 
 import math
+import re
+import shlex
 from collections.abc import Sequence
 
 from trainready._engine.records import PlannedPart
@@ -8,7 +10,6 @@ from trainready._engine.stage import Stage
 from trainready._settings import Settings
 from trainready._text.phrases import GIB, MIB
 
-_BYTES_FOR_A_THREAD = 4 * MIB
 _CLUSTER_BYTES_FOR_A_THREAD = 64 * MIB
 
 
@@ -22,7 +23,8 @@ def threads_for(stage: Stage, parts: Sequence[PlannedPart], total_bytes: int, co
     if on_cluster:
         return max(1, min(cores, math.ceil(size / _CLUSTER_BYTES_FOR_A_THREAD)))
     # Twice its share of the cores, so that the last of many parts does not run alone on one.
-    return max(1, min(cores, math.ceil(size / _BYTES_FOR_A_THREAD), math.ceil(2 * cores * size / max(total_bytes, 1))))
+    share = math.ceil(2 * cores * size / max(total_bytes, 1))
+    return max(1, min(cores, math.ceil(size / (stage.cost.mib_for_a_thread * MIB)), share))
 
 
 def memory_mb(stage: Stage, parts: Sequence[PlannedPart], threads: int, attempt: int, settings: Settings) -> int:
@@ -53,12 +55,17 @@ def placement(stage: Stage, settings: Settings) -> dict[str, int | str]:
 
     There is no cpus_per_gpu: with --exclusive, SLURM multiplies that by all of a node's GPUs, and finds no node.
     """
-    gpus = gpus_for(stage, settings)
+    gpus, gpu_type = gpus_for(stage, settings), settings.slurm_gpu_type
+    extra = ["--exclusive"] * (stage.measures and settings.slurm_exclusive)
+    # The plugin refuses a type such as a100-80gb, and --gpus and --gres among the extra options.
+    is_asked_by_plugin = not (gpus and gpu_type) or re.fullmatch(r"[\w.]+", gpu_type or "", re.ASCII)
+    if not is_asked_by_plugin:
+        extra.append(f"--gpus-per-node={gpu_type}:{gpus}")
     resources = {
         "slurm_account": settings.slurm_account,
         "slurm_partition": settings.partition_for(gpus),
-        "slurm_extra": "--exclusive" if stage.measures and settings.slurm_exclusive else None,
-        "gpu": gpus,
-        "gpu_model": gpus and settings.slurm_gpu_type,
+        "slurm_extra": shlex.join(extra),
+        "gpu": gpus if is_asked_by_plugin else None,
+        "gpu_model": gpu_type if gpus and is_asked_by_plugin else None,
     }
     return {name: value for name, value in resources.items() if value}
