@@ -92,6 +92,26 @@ def _where(counts: dict[str, tuple[int, int]]) -> str:
     return listed(f"{count:,} of {size:,} in {name}" for name, (count, size) in counts.items())
 
 
+def _is_blurry(images: Columns, limits: Mapping[str, float]) -> Array:
+    # Some subjects are soft by nature, so a slight blur counts only among sharper pictures.
+    is_out_of_focus = (images["focus"] < 0.88 * limits["blurry"]) & (
+        images["sharpness"] < 0.6 * images["usual_sharpness"]
+    )
+    # A blank image has nothing that could be sharp.
+    has_detail = (images["entropy"] >= limits["low_information"]) & (images["shorter_side"] > 2)
+    return ((images["sharpness"] < limits["blurry"]) | is_out_of_focus) & has_detail
+
+
+def _is_placeholder(images: Columns, limits: Mapping[str, float]) -> Array:
+    classes = images.distinct("label", within="duplicate_group")
+    # A picture under two labels is most often just mislabelled, and `label_conflict` says so.
+    is_repeated = (classes >= 3) | ((classes == 2) & (images["group_size"] >= 5) & (len(images.classes) == 2))
+    # A dataset with a row for each of an image's labels has many such pictures, and they are no fault.
+    if (1 / images["group_size"][is_repeated]).sum() > 5 + len(classes) / 1000:
+        is_repeated[:] = False
+    return is_repeated | (images["is_card"] & (images["usual_plain"] < 0.5))
+
+
 def _small_subjects(images: Columns, limits: Mapping[str, float], rows: Array, usual: Wording) -> Wording:
     if not ((images["sharpness"][rows] >= limits["blurry"]) & (images["entropy"][rows] >= 0.5)).all():
         return usual
@@ -199,7 +219,7 @@ FLAGS = {
     "gps": Flag(
         "Its metadata says where it was taken.",
         "tagged with the GPS position at which they were taken, which goes wherever the files go",
-        "Remove the tags before you share the data.",
+        "`strip_location: true` removes the tags from the converted data, without re-encoding it.",
         warn_share=0,
     ),
     "tiny": Flag(
@@ -250,18 +270,13 @@ FLAGS = {
         can_be_normal=True,
     ),
     "blurry": Flag(
-        "Has no sharp detail.",
+        "Has no sharp detail, or is out of focus or shaken.",
         "blurry",
-        # A blank image has nothing that could be sharp.
-        rule=lambda images, limits: (
-            (images["sharpness"] < limits["blurry"])
-            & (images["entropy"] >= limits["low_information"])
-            & (images["shorter_side"] > 2)
-        ),
+        rule=_is_blurry,
         threshold=Threshold(0.25, "the sharpest detail, over the image's range of tones, is under this"),
         warn_share=0.01,
-        worst=lambda images: -images["sharpness"],
-        note="sharpness {sharpness:.2f}",
+        worst=lambda images: -images["sharpness"].clip(max=images["focus"]),
+        note="sharpness {sharpness:.2f}, focus {focus:.2f}",
         can_be_normal=True,
     ),
     "low_information": Flag(
@@ -274,6 +289,14 @@ FLAGS = {
         note="entropy {entropy:.1f} bits",
         can_be_normal=True,
         reword=_small_subjects,
+    ),
+    "placeholder": Flag(
+        'Looks like an "image not found" notice, or is one picture that stands in many classes.',
+        'likely to be a stand-in, such as an "image not found" notice, and not what the label says',
+        "Look at them, and fetch the real images again. `drop: [placeholder]` takes such images out of train.",
+        rule=_is_placeholder,
+        warn_share=0.001,
+        worst=lambda images: images["group_size"],
     ),
     "unlabelled": Flag(
         "Has no label.",

@@ -2,7 +2,7 @@
 
 import numpy as np
 from builders import encode
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 
 def photo(seed, size=(160, 120)):
@@ -14,6 +14,12 @@ def photo(seed, size=(160, 120)):
 
 def photos(count, start=0, size=(160, 120)):
     return [encode(photo(seed, size), quality=90) for seed in range(start, start + count)]
+
+
+def card(text, size=(160, 120), background="white", ink="black"):
+    image = Image.new("RGB", size, background)
+    ImageDraw.Draw(image).text((size[0] / 2, size[1] / 2), text, ink, anchor="mm", font_size=size[0] // 10)
+    return image
 
 
 def cropped(image, left, top, right, bottom):

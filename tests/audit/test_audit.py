@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from audit.photos import ALTERATIONS, photo, photos
+from audit.photos import ALTERATIONS, card, photo, photos
 from builders import encode, write_shard, write_table
 from PIL import Image, ImageFilter
 from pixels.odd_files import exif
@@ -72,6 +72,7 @@ def faults():
         "red.png": (encode(Image.new("RGB", (160, 120), "red"), "PNG"), ["low_information"]),
         "located.jpg": (encode(photo(66), exif=located()), ["gps"]),
         "infrared.tif": (encode(photo(67).convert("RGBX"), "TIFF"), ["extra_bands"]),
+        "gone.jpg": (encode(card("Image not found")), ["grayscale", "bright", "low_information", "placeholder"]),
     }
 
 
@@ -125,7 +126,7 @@ def test_unreadable_rows_have_a_status_and_a_reason(faulty):
     assert [row["status"] for row in rows] == ["missing", "missing", "corrupt", "corrupt", "too_large"]
     assert all(row["reason"] and not row["flags"] and row["entropy"] is None for row in rows)
     assert (rows[4]["width"], rows[0]["width"]) == (1500, None)
-    assert faulty.result.splits[0].status == {"ok": 46, "missing": 2, "corrupt": 2, "too_large": 1, "unsupported": 0}
+    assert faulty.result.splits[0].status == {"ok": 47, "missing": 2, "corrupt": 2, "too_large": 1, "unsupported": 0}
     assert faulty.findings["corrupt"].severity == "fail"
 
 
@@ -171,16 +172,16 @@ def test_mean_and_deviation_are_over_all_pixels_of_train(faulty):
 def test_sizes_classes_and_stock_decoders_are_counted(faulty):
     train = faulty.result.splits[0]
     assert (train.width.minimum, train.width.median, train.width.maximum) == (24, 160, 900)
-    assert sum(train.aspect.counts) == sum(train.bytes.counts) == sum(size.count for size in train.size_sample) == 46
+    assert sum(train.aspect.counts) == sum(train.bytes.counts) == sum(size.count for size in train.size_sample) == 47
     assert train.enlarged == faulty.findings["enlarged"].count == 2
-    assert train.class_counts == [28, 7, 9, 0]
+    assert train.class_counts == [29, 7, 9, 0]
     assert faulty.findings["classes_absent_from_train"].examples == ("dog",)
     assert faulty.findings["classes_absent"].examples == ("cat",)
     assert faulty.result.stops_tensorflow == faulty.findings["stops_tensorflow"].count == 2
 
 
 def test_examples_carry_thumbnails_of_their_own_images(faulty):
-    (red,) = faulty.result.examples["low_information"]
+    red, _ = faulty.result.examples["low_information"]
     thumbnail = Image.open(io.BytesIO(base64.b64decode(red.thumbnail)))
     assert thumbnail.getpixel((5, 5)) == pytest.approx((255, 0, 0), abs=4)
     assert [example.width for example in faulty.result.examples["odd_size"]] == [24, 900]

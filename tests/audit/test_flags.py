@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from audit.photos import photo, photos
+from audit.photos import card, photo, photos
 from builders import encode, write_shard
+from PIL import Image, ImageDraw, ImageFilter
 from stage_runner import run_stages
 
 from trainready._engine.run import Run
@@ -18,6 +19,7 @@ from trainready._settings.audit import Thresholds
 from trainready._sources.labels import read_labels
 from trainready._stages.audit.images import Images
 from trainready._stages.audit.judging import findings, set_flags
+from trainready._stages.audit.measures import examine
 from trainready._stages.audit.result import AuditResult
 from trainready._stages.audit.tables import scan_path
 
@@ -94,3 +96,48 @@ def test_a_sorted_table_is_a_warning_and_class_folders_are_a_note(images, tmp_pa
         "sorted_by_label": "info",
         "enlarged": "info",
     }
+
+
+def flagged(images, name):
+    return np.flatnonzero(set_flags(images, dict(Thresholds()), 32).flags[name]).tolist()
+
+
+def measured(pictures, column):
+    return examine([(encode(picture), None) for picture in pictures], 10**8)[column].tolist()
+
+
+def test_lettering_on_a_flat_background_is_a_card_and_a_thing_on_white_is_not():
+    cards = [
+        card("Image not found"),
+        card("NO IMAGE\nAVAILABLE", (500, 375), "#ccc", "#888"),
+        card("No photo", (64, 48)),
+    ]
+    thing, ball = Image.new("RGB", (160, 120), "white"), Image.new("RGB", (160, 120), "white")
+    thing.paste(photo(0, (60, 50)), (50, 30))
+    ImageDraw.Draw(ball).ellipse((50, 30, 100, 80), "red")
+    assert measured([*cards, thing, ball, photo(1), card("")], "is_card") == [True] * 3 + [False] * 4
+
+
+def test_a_card_is_a_placeholder_among_photos_and_not_among_pages(images):
+    images["is_card"][5] = True
+    assert flagged(images, "placeholder") == [5]
+    images["plain"][:] = 0.8
+    assert flagged(images, "placeholder") == []
+
+
+def test_one_picture_in_many_classes_is_a_placeholder_unless_the_dataset_is_like_that(images):
+    images.classes = list("abc")
+    images["label"][:] = np.arange(4000) % 3
+    images["duplicate_group"][:5] = [0, 0, 0, 1, 1]
+    assert flagged(images, "placeholder") == [0, 1, 2]
+    images["duplicate_group"][:300] = np.arange(300) // 3
+    assert flagged(images, "placeholder") == []
+
+
+def test_a_shaken_or_unfocused_photo_is_blurry_among_sharp_ones_and_not_among_soft_ones(images):
+    scene = photo(0, (12, 12)).resize((348, 348), Image.Resampling.NEAREST)
+    pictures = [scene, scene.filter(ImageFilter.GaussianBlur(3)), scene.filter(ImageFilter.GaussianBlur((4, 0)))]
+    images["focus"][:3], images["sharpness"][:3], images["sharpness"][3:] = measured(pictures, "focus"), 0.6, 1.2
+    assert flagged(images, "blurry") == [1, 2]
+    images["sharpness"][3:] = 0.7
+    assert flagged(images, "blurry") == []

@@ -47,6 +47,13 @@ _MOST_PIXELS_IN_A_BYTE = 10_000
 """A blank PNG of one bit a pixel, the densest that a real image gets, has 8,256."""
 
 _PREVIEW_SIDE = 128
+_FOCUS_SIDE = 256
+_SURELY_SHARP = 0.9
+_FLAT = 3
+"""Grey levels by which compression moves a flat tone."""
+_CARD_BACKGROUND = 0.5
+_FEWEST_MARKS, _MOST_MARKS = 3, 500
+_SHORTEST_TEXT = 8
 _SAMPLE_SIDE = 32
 _COUNTED_PIXELS = 4096
 _STRIP_PIXELS = 1 << 22
@@ -152,6 +159,9 @@ class _Measures:
         self._histograms = np.zeros((count, 256), np.float32)
         self._edges = np.zeros(count, np.float32)
         self._colour = np.zeros(count, np.float32)
+        self._focus = np.zeros(count, np.float32)
+        self._plain = np.zeros(count, np.float32)
+        self._is_card = np.zeros(count, bool)
         self._sketches = np.zeros((count, *_SKETCH), np.uint8)
         self._coarse = np.zeros((count, TINT_SIDE, TINT_SIDE, 3), np.uint8)
 
@@ -165,12 +175,25 @@ class _Measures:
             colour = _channel_spread(sample)
             # A sample settles it for a colourful image, but could miss a small coloured mark on a grey one.
             self._colour[row] = colour = colour if colour > _NEARLY_GREY else _channel_spread(pixels)
-        preview = _preview(pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY))
+        grey = _reduced(pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), _FOCUS_SIDE)
+        preview = _resized(_reduced(grey, _PREVIEW_SIDE), _PREVIEW_SIDE)
         some_rows = preview[:: preview.size // _COUNTED_PIXELS or 1]
         self._histograms[row] = cv2.calcHist([some_rows], [0], None, [256], [0, 256]).ravel()
         self._edges[row] = cv2.norm(cv2.Laplacian(preview, cv2.CV_16S)[1:-1, 1:-1], cv2.NORM_INF)
         self._sketches[row] = _sketch(preview)
+        self._focus[row] = 1
+        if min(preview.shape) > SKETCH_SIDE:
+            self._look_closer(row, grey, preview)
         return colour == 0
+
+    def _look_closer(self, row: int, grey: np.ndarray, preview: np.ndarray) -> None:
+        """The costlier measures, for the few images that the cheap ones leave in doubt."""
+        histogram = self._histograms[row]
+        tones, background = histogram.nonzero()[0], int(histogram.argmax())
+        if self._edges[row] < _SURELY_SHARP * max(tones[-1] - tones[0], _LEAST_RANGE):
+            self._focus[row] = _focus(_resized(grey, _FOCUS_SIDE))
+        self._plain[row] = histogram[max(background - _FLAT, 0) : background + _FLAT + 1].sum() / histogram.sum()
+        self._is_card[row] = self._plain[row] >= _CARD_BACKGROUND and _is_lettered(preview, background)
 
     def forget(self, row: int) -> None:
         for measure in vars(self).values():
@@ -194,6 +217,9 @@ class _Measures:
             "highlights": np.maximum((running < 0.99 * total).sum(axis=1) / 255, perceived).astype(np.float32),
             "entropy": np.abs((shares * np.log2(np.maximum(shares, 1e-9))).sum(axis=1)),
             "sharpness": (self._edges / np.maximum(tone_range, _LEAST_RANGE)).astype(np.float32),
+            "focus": self._focus,
+            "plain": self._plain,
+            "is_card": self._is_card,
             "sketch": self._sketches,
             "tint": (np.stack([red - green, blue - green], axis=1) // 2).astype(np.int8),
         }
@@ -207,16 +233,51 @@ def _channel_spread(pixels: np.ndarray) -> float:
     return spread
 
 
-def _preview(grey: np.ndarray) -> np.ndarray:
-    """At most 128 px on a side. Halving is over twenty times as fast as OpenCV's averaging at any other ratio."""
-    while min(grey.shape) >= 2 * _PREVIEW_SIDE:
+def _reduced(grey: np.ndarray, side: int) -> np.ndarray:
+    """Halved while it keeps `side`. That is over twenty times as fast as OpenCV's averaging at any other ratio."""
+    while min(grey.shape) >= 2 * side:
         grey = _halved(grey)
+    return grey
+
+
+def _resized(grey: np.ndarray, side: int) -> np.ndarray:
+    """At most `side` in each direction."""
     height, width = grey.shape
-    if max(height, width) <= _PREVIEW_SIDE:
+    if max(height, width) <= side:
         return grey
-    skips_pixels = max(height, width) > 3 * _PREVIEW_SIDE
-    size = (min(width, _PREVIEW_SIDE), min(height, _PREVIEW_SIDE))
-    return cv2.resize(grey, size, interpolation=cv2.INTER_AREA if skips_pixels else cv2.INTER_LINEAR)
+    method = cv2.INTER_AREA if max(height, width) > 3 * side else cv2.INTER_LINEAR
+    return cv2.resize(grey, (min(width, side), min(height, side)), interpolation=method)
+
+
+def _focus(grey: np.ndarray) -> float:
+    """How abruptly the strongest edges begin, for their height, in the softer direction: a shake blurs only one."""
+
+    def strength(lines: np.ndarray, kernel: list[int]) -> float:
+        response = cv2.filter2D(lines, cv2.CV_32F, np.array([kernel], np.float32))[:, 2:-2]
+        response = response * response
+        return float(np.sqrt(cv2.norm(response) / np.sqrt(response.size))) + 0.5
+
+    directions = grey[::3], cv2.transpose(grey)[::3]
+    return min(1, *(strength(lines, [-1, 2, -1]) / strength(lines, [-1, 0, 0, 0, 1]) for lines in directions))
+
+
+def _is_lettered(preview: np.ndarray, background: int) -> bool:
+    """Whether all that stands on a flat background is several thin marks or flat shapes, and nothing like a photo."""
+    distance = np.abs(preview.astype(np.int16) - background).astype(np.uint8)
+    square = np.ones((5, 5), np.uint8)
+    is_solid = cv2.erode(distance, square) > 2 * _FLAT
+    is_shaded = cv2.morphologyEx(preview, cv2.MORPH_GRADIENT, square) > _FLAT
+    ink = distance > max(int(distance.max()) // 4, 4 * _FLAT)
+    # The inside of a flat shape has one tone, however large it is. A photographed thing's has many.
+    near_flat = cv2.dilate((is_solid & ~is_shaded).view(np.uint8), square) > 0
+    if (is_solid & ~near_flat).sum() > 0.25 * ink.sum():
+        return False
+    _, _, marks, _ = cv2.connectedComponentsWithStats(ink.view(np.uint8))
+    _, top, width, height, _ = marks[1:][marks[1:, cv2.CC_STAT_HEIGHT] < len(preview) / 3][:_MOST_MARKS].T
+    # Letters stand in a row, and small ones run together into a line that is shorter than the card.
+    is_line = (height > 1) & (height < 12) & (width >= 2 * height) & (width < 0.95 * preview.shape[1])
+    in_a_row = (height > 2) & ((np.abs((top + height)[:, None] - top - height) <= 1).sum(axis=1) >= _FEWEST_MARKS)
+    return bool(width[is_line | in_a_row].sum() >= max(width.sum() / 4, _SHORTEST_TEXT))
 
 
 def _sketch(preview: np.ndarray) -> np.ndarray:

@@ -53,6 +53,9 @@ SCAN_SCHEMA = pa.schema(
         ("highlights", pa.float32()),
         ("entropy", pa.float32()),
         ("sharpness", pa.float32()),
+        ("focus", pa.float32()),  # 1 for an image that is small or plainly sharp, and so is not measured.
+        ("plain", pa.float32()),  # The share that has the commonest tone; 0 for a small image.
+        ("is_card", pa.bool_()),  # Whether it is lettering on a flat background.
         # What near copies are found by: the picture squashed to a small grey square, and its coarse colours.
         ("sketch", pa.binary(SKETCH_SIDE**2)),
         ("tint", pa.binary(2 * TINT_SIDE**2)),
@@ -89,6 +92,7 @@ IMAGES_SCHEMA = pa.schema(
         ("class", pa.string()),
         ("path", pa.string()),
         ("content_hash", pa.string()),
+        ("focus", pa.float32()),
     ],
     metadata=_VERSION,
 )
