@@ -21,12 +21,21 @@ timing_tag: ""
 ## Reading the source.
 # Which Hub configuration to read, when the source holds several.
 subset: null
-# Split names with the globs of their files, relative to `data`, in place of the guess.
+# Split names with the globs of their files, relative to `data`, in place of the guess. Beside loose images, a list
+# such as `meta/train.txt` stands for the images that it names.
 splits: null
-# The column of images, in place of the guess.
+# The column that gives each image's split, in place of the guess; `none` to use no column.
+split_column: null
+# A pattern for the paths of loose images, in place of every guess: `"{split}/*/{label}/*"`.
+layout: null
+# The tables that label loose images, in place of the guess; `none` to read no table.
+label_table: []
+# The column of images, or of their file names in a table, in place of the guess.
 image_column: null
 # The column of labels, in place of the guess; `none` for no labels.
 label_column: null
+# The label that means no label; `none` if every value is a class.
+missing_label: -1
 # A folder in which image paths may be followed, besides the dataset's own.
 image_root: null
 # An image with more pixels is `too_large`, and is never decoded.

@@ -9,6 +9,7 @@ from trainready import DataError
 from trainready._settings.source import SourceSettings
 from trainready._sources.labels import read_labels
 from trainready._sources.opening import open_dataset
+from trainready._sources.reader import carried_columns
 
 IMAGE = jpegs(1)[0]
 
@@ -22,7 +23,7 @@ def shards(folder, *names):
 def loose(folder, *names):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(IMAGE)
+        (folder / name).write_bytes(IMAGE + os.fsencode(name))
     return folder
 
 
@@ -201,7 +202,7 @@ def test_img2dataset_files_are_read_without_taking_shards_for_classes(tmp_path):
     write_table(tmp_path / "00000.parquet", {"url": ["http://a.invalid/1.jpg"] * 2, "key": ["1", "2"]})
     dataset = open_dataset(tmp_path)
     assert (len(dataset.files), read_labels(dataset).classes) == (3, [])
-    assert "00000.parquet" in notes_of(tmp_path)
+    assert carried_columns(dataset).schema.names == ["url"]
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,7 @@ def _facts(result: "InspectResult") -> Iterator[tuple[str, str]]:
     facts = {
         "subset": result.subset,
         "commit": result.revision,
+        "read as": result.how_read,
         "images": result.image_storage,
         "first images": listed(result.sampled_formats),
         "extensions": _counts(result.extensions),

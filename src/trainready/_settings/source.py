@@ -11,11 +11,20 @@ class SourceSettings(Group):
     subset: str | None = None
     """Which Hub configuration to read, when the source holds several."""
     splits: dict[str, Many[str]] | None = None
-    """Split names with the globs of their files, relative to `data`, in place of the guess."""
+    """Split names with the globs of their files, relative to `data`, in place of the guess. Beside loose images, a
+    list such as `meta/train.txt` stands for the images that it names."""
+    split_column: str | None = None
+    """The column that gives each image's split, in place of the guess; `none` to use no column."""
+    layout: str | None = None
+    """A pattern for the paths of loose images, in place of every guess: `"{split}/*/{label}/*"`."""
+    label_table: Many[PathText] = ()
+    """The tables that label loose images, in place of the guess; `none` to read no table."""
     image_column: str | None = None
-    """The column of images, in place of the guess."""
+    """The column of images, or of their file names in a table, in place of the guess."""
     label_column: str | None = None
     """The column of labels, in place of the guess; `none` for no labels."""
+    missing_label: int | str | None = -1
+    """The label that means no label; `none` if every value is a class."""
     image_root: PathText | None = None
     """A folder in which image paths may be followed, besides the dataset's own."""
     max_image_pixels: PositiveInt = 450_000_000

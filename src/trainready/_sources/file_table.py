@@ -21,6 +21,8 @@ STATE_COLUMNS = ("name", "size", "mtime_ns", "readable")
 LABEL = "label"
 CARRIED = "carried"
 """A struct of the columns that tables and annotations give to each image."""
+MASK_FILE = pa.struct([("name", pa.string()), ("size", pa.int64()), ("mtime_ns", pa.int64()), ("readable", pa.bool_())])
+"""A carried column of this type names a mask's file, which is read with its image."""
 
 _OWN_FIELDS = ("name", "split", "size", "mtime_ns")
 _BATCH_ROWS = 8192

@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainready._findings import Finding
 from trainready._sources.file_table import FileTable
-from trainready._sources.model import Dataset, Derivation, Location, Part, Sample, SourceFile
+from trainready._sources.model import Dataset, Derivation, Location, Part, Sample, SourceFile, SplitRows
 
 BATCH_BYTES = 8 << 20
 MOST_ROWS = 256
@@ -125,6 +126,11 @@ class Reader(ABC):
         With None, the PyTorch loaders copy the file's images to their cache.
         """
         return None
+
+
+def rows_among(split_rows: SplitRows, values: list[Any], codes: NDArray[Any]) -> NDArray[Any]:
+    """What `Reader.in_split` gives, from `distinct_values` of the column that divides the file."""
+    return np.asarray(np.array([(v if v is None else str(v)) in split_rows.values for v in values], bool)[codes])
 
 
 def in_batches(

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,9 @@ from numpy.typing import NDArray
 
 from trainready._errors import DataError
 from trainready._findings import Finding
+from trainready._sources.accounting import uncertain
 from trainready._sources.arrow_types import distinct_values
+from trainready._sources.label_column import FEW_ROWS
 from trainready._sources.model import Dataset
 from trainready._sources.reader import READERS
 from trainready._text.phrases import counted, listed
@@ -64,10 +67,13 @@ def read_labels(dataset: Dataset) -> Labels:
     """Read every file's labels. Raises DataError where the files can't be reconciled."""
     only_list = dataset.class_lists[0] if len(dataset.class_lists) == 1 else None
     found: dict[Value, str] = {}
-    columns, column = [], None
+    columns, column, has_missing = [], None, False
     for stored in READERS[dataset.kind].labels(dataset):
         names = only_list if stored.class_list is None else dataset.class_lists[stored.class_list]
         values = [_interpret(value, names, stored.text_is_number) for value in stored.values]
+        is_missing = [value is not None and str(value) == dataset.missing_label for value in values]
+        values = [None if missing else value for value, missing in zip(values, is_missing, strict=True)]
+        has_missing |= any(is_missing)
         if names and only_list is None:
             values = [names[v] if isinstance(v, int) and 0 <= v < len(names) else v for v in values]
         if names is None and dataset.class_lists and any(isinstance(value, int) for value in values):
@@ -79,14 +85,26 @@ def read_labels(dataset: Dataset) -> Labels:
         column = column or stored.column
         for value in values:
             found.setdefault(value, stored.file)
-    classes, ids, notes = _number(dataset, found, column)
+    if not has_missing and dataset.missing_label not in (None, "-1"):
+        some = listed(value for value in found if value is not None) or "none at all"
+        raise DataError(f"missing_label: no image has the label {dataset.missing_label!r}. The labels are {some}.")
+    spelling = _one_spelling(found, dataset.class_lists)
+    classes, ids, notes = _number(dataset, {spelling.get(value, value): file for value, file in found.items()}, column)
+    ids |= {value: ids[kept] for value, kept in spelling.items()}
     numbered = [np.array([ids[value] for value in values], np.int64)[codes] for values, codes in columns]
     starts = np.arange(len(dataset.files) + 1) if dataset.files.are_images else np.cumsum([0, *map(len, numbered)])
-    return Labels(classes, np.concatenate(numbered), notes, dataset, starts)
+    labels = Labels(classes, np.concatenate(numbered), notes, dataset, starts)
+    if not dataset.class_lists:
+        notes += _doubt_unique(labels, column)
+        if has_missing and dataset.missing_label == "-1":
+            notes += _doubt_minus_one(labels, set(found))
+    return labels
 
 
 def check_labels(dataset: Dataset) -> None:
     """Raise now what `read_labels` would raise later. Labels are read only if the files may disagree."""
+    if dataset.missing_label not in (None, "-1"):
+        read_labels(dataset)
     if dataset.files.are_images:
         return
     kinds = {(file.class_list, file.label_column) for file in dataset.files if file.label_column}
@@ -107,7 +125,42 @@ def _interpret(value: Any, names: Sequence[str] | None, text_is_number: bool) ->
         return int(value) if names and len(names) == 2 else str(value)
     if isinstance(value, float):
         value = None if math.isnan(value) else int(value) if value.is_integer() else value
-    return None if value in (UNLABELLED, "", "-1") else value
+    return None if value == "" else value
+
+
+def _one_spelling(found: Iterable[Value], class_lists: Sequence[Sequence[str]]) -> dict[Value, Value]:
+    """For names that differ only in how Unicode composes them, as macOS and Linux do `café`: the one to keep."""
+    listed_names = [name for names in class_lists for name in names if not name.isascii()]
+    texts = [value for value in found if isinstance(value, str) and not value.isascii()]
+    kept: dict[str, str] = {}
+    for name in [*listed_names, *sorted(texts, key=len)]:
+        kept.setdefault(unicodedata.normalize("NFC", name), name)
+    return {name: kept[unicodedata.normalize("NFC", name)] for name in texts}
+
+
+def _doubt_unique(labels: Labels, column: str | None) -> list[Finding]:
+    valid = labels.ids[labels.ids >= 0]
+    if len(labels.classes) < FEW_ROWS or (used := len(np.unique(valid))) < max(FEW_ROWS, 0.9 * len(valid)):
+        return []
+    origin = labels.dataset.derivation.label if labels.dataset.derivation else column
+    message = (
+        f"Nearly every label is unique: {counted(len(valid), 'image')} have "
+        f"{counted(used, 'class', 'classes')}, such as "
+        f"{labels.classes[valid[0]][:80]!r} (from {origin}). They may be captions or ids."
+    )
+    return [uncertain(message, "Set label_column to a column of classes, or to none; for folders, set layout.")]
+
+
+def _doubt_minus_one(labels: Labels, values: set[Value]) -> list[Finding]:
+    """Beside 1, or 0 and 1, and in the train split, -1 is as often the negative class."""
+    train = labels.of_split(labels.dataset.train_split)
+    if {str(value) for value in values - {None}} not in ({"1"}, {"0", "1"}) or (train == UNLABELLED).mean() < 0.05:
+        return []
+    message = (
+        f"{counted(int((train == UNLABELLED).sum()), 'image')} with the label -1 count as unlabelled, "
+        "but -1 may be a class."
+    )
+    return [uncertain(message, "Set missing_label=none to make it one.")]
 
 
 def _number(
@@ -132,6 +185,8 @@ def _number(
         own = dataset.class_lists[0] if len(dataset.class_lists) == 1 else ()
         # An id past its own file's list must stay out of range in the merged, longer one.
         ids |= {n: n if n < len(own) or n >= len(classes) else len(classes) + n for n in numbers}
+        if UNLABELLED in numbers:
+            raise DataError("missing_label: the classes are listed by name, and none has the id -1. Leave it at -1.")
     elif texts and numbers:
         if not all(_WHOLE_NUMBER.fullmatch(text) for text in texts):
             raise DataError(
@@ -150,11 +205,12 @@ def _number(
 
 def _number_ids(numbers: list[int]) -> tuple[list[str], dict[Value, int], list[Finding]]:
     """Ids without names keep their values, unless they are codes so far apart that most classes would be empty."""
-    valid = [number for number in numbers if number >= 0]
-    if not valid or valid[-1] < max(1000, 10 * len(valid)):
+    valid = numbers if UNLABELLED in numbers else [number for number in numbers if number >= 0]
+    if not valid or (valid[0] >= 0 and valid[-1] < max(1000, 10 * len(valid))):
         return [str(number) for number in range(valid[-1] + 1 if valid else 0)], {n: n for n in numbers}, []
     message = (
-        f"The {counted(len(valid), 'label')} run up to {valid[-1]:,}, so they are numbered from 0 in sorted order."
+        f"The {counted(len(valid), 'label')} run from {valid[0]:,} to {valid[-1]:,}, so they are numbered "
+        "from 0 in sorted order."
     )
     note = Finding("labels_renumbered", "info", len(valid), message, "The original values are the class names.")
     renumbered: dict[Value, int] = {number: position for position, number in enumerate(valid)}

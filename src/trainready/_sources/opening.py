@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -32,10 +33,19 @@ def open_dataset(data: str | Path, settings: SourceSettings | None = None, may_d
     if image_root and not os.path.isdir(image_root):
         raise DataError(f"image_root: {image_root} is not a folder. Set it to the folder that holds the images.")
     location = Location(str(listing.root), image_root, int(settings.max_image_mb * MIB))
+    if settings.splits and settings.split_column not in (None, "none"):
+        raise DataError("split_column: splits gives the splits already. Set only one of them.")
     for kind, reader in READERS.items():
         if found := resolve_name(reader.opener)(listing, location, settings):
-            found.notes += listing.notes + account_for_rest(listing, found)
-            return _dataset(data, location, kind, found)
+            for name in ("layout", "label_table"):
+                if getattr(settings, name) not in (None, (), ("none",)) and not found.files.are_images:
+                    raise DataError(
+                        f"{name} applies to loose images, and {listing.root} holds {reader.noun}s. Leave it unset."
+                    )
+            found.notes += listing.notes + account_for_rest(listing, found, bool(settings.label_table))
+            missing = str(settings.missing_label)
+            dataset = _dataset(data, location, kind, found)
+            return replace(dataset, missing_label=None if missing.lower() == "none" else missing)
     raise DataError(_nothing_found(listing))
 
 

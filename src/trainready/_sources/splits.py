@@ -17,6 +17,11 @@ _ALIASES = {
 }
 _NOT_NAMES = frozenset({"data", "dataset", "part", "shard", "chunk", "file", "batch", "images", "output"})
 _WORD = re.compile(r"[^\W\d_]+")
+_RUN_TOGETHER = re.compile(
+    r"(?<=[Tt]rain)(?=[A-Z]|val|set|data|images|annot)|(?<=[Tt]est)(?=[A-Z]|set|data|images|annot)"
+    r"|(?<=[Vv]al)(?=[A-Z]|set|data|images|annot)|(?:(?<=ing)|(?<=alid)|(?<=ation))(?=[A-Z]|set|data)"
+    r"|(?<=[A-Za-z])(?=Train|Test|Val)|(?<=[A-Z]{2})(?=train|test)"
+)
 _CONVERTED_FILE = re.compile(r"\d{4}\.parquet")
 _CONVERTED_FOLDER = re.compile(r"(?:partial-)?([\w.]+)(?:-part\d+)?")
 SHARD = re.compile(r"(?P<prefix>.*?)[-_.]?(?P<index>\d+)[-_]of[-_](?P<total>\d+)", re.IGNORECASE)
@@ -44,6 +49,31 @@ def split_in_words(text: str) -> str | None:
     return "_".join(named) or None
 
 
+def split_in_name(name: str) -> str | None:
+    """The same for a folder, a list or a value, whose words may be run together: `TrainImages`, `testset`."""
+    return split_in_words(_spaced(name))
+
+
+def without_split(name: str) -> str:
+    """What is left of a name without the words for splits: `cats` of `train_cats`."""
+    return _WORD.sub(lambda word: "" if word[0].lower() in _ALIASES else word[0], _spaced(name)).strip("-_. ")
+
+
+def name_splits(names: Iterable[str]) -> dict[str, str]:
+    """The stored name of each split. Of two that would get the same, as `dev` and `validation`, one keeps its own."""
+    words = list(_ALIASES)
+    spellings: dict[str, str] = {}
+    stored = {}
+    for name in sorted(set(names), key=lambda n: (words.index(n.lower()) if n.lower() in words else len(words), n)):
+        is_first = spellings.setdefault(canonical(name), name.lower()) == name.lower()
+        stored[name] = canonical(name) if is_first or name.lower() not in words else name.lower()
+    return stored
+
+
+def _spaced(name: str) -> str:
+    return _RUN_TOGETHER.sub("_", name)
+
+
 def partitions(name: str) -> dict[str, str | None]:
     """The `key=value` folders of a path, as Spark and Dask write them."""
     pairs = (folder.split("=", 1) for folder in name.split("/")[:-1] if "=" in folder[1:])
@@ -55,6 +85,7 @@ def guess_splits(names: Sequence[str]) -> dict[str, Guess]:
     guesses = {name: _guess(name) for name in names}
     if not any(guess.split for guess in guesses.values()):
         return guesses
+    _keep_aliases_apart(guesses)
     # Beside files that name their split, a file that names none is not train: it is a split of its own.
     homes = sorted({guess.subset for guess in guesses.values() if guess.split}, key=len, reverse=True)
     for name, guess in guesses.items():
@@ -63,6 +94,18 @@ def guess_splits(names: Sequence[str]) -> dict[str, Guess]:
             first = name.removeprefix(f"{home}/").split("/")[0]
             guesses[name] = Guess(canonical(re.sub(r"[-_.\d]*(\.parq(uet)?|\.pq)$", "", first, flags=re.I)), home)
     return guesses
+
+
+def _keep_aliases_apart(guesses: dict[str, Guess]) -> None:
+    """Files named `dev` beside files named `validation` are another split."""
+    words: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, guess in guesses.items():
+        spelled = (word for word in _WORD.findall(name.removeprefix(guess.subset).lower()) if word in _ALIASES)
+        if word := next((word for word in spelled if _ALIASES[word] == guess.split), None):
+            words[guess.subset][name] = word
+    for subset, by_file in words.items():
+        stored = name_splits(by_file.values())
+        guesses.update({name: Guess(stored[word], subset) for name, word in by_file.items()})
 
 
 def _guess(name: str) -> Guess:

@@ -89,7 +89,7 @@ def _splits(source: InspectResult) -> Table:
 
 
 def _storage(evidence: Evidence, source: InspectResult) -> Facts:
-    items = [("Images", source.image_storage)]
+    items = [("Read as", source.how_read), ("Images", source.image_storage)]
     if audit := evidence.audit:
         formats: Counter[str] = sum((Counter(split.formats) for split in audit.splits), Counter())
         modes: Counter[str] = sum((Counter(split.modes) for split in audit.splits), Counter())

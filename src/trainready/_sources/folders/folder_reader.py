@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from trainready._sources.arrow_types import distinct_values
-from trainready._sources.file_table import CARRIED, LABEL, STATE_COLUMNS, FileTable
+from trainready._sources.file_table import CARRIED, LABEL, MASK_FILE, STATE_COLUMNS, FileTable
 from trainready._sources.interface import Batch, Carried, Reader, Rows, StoredLabels, Survey, in_batches
 from trainready._sources.model import Dataset, Location, Part, Sample, SourceFile
 from trainready._sources.paths import read_image_file
 
+_MASK = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+
 
 class FolderReader(Reader):
-    """A reader for images inside archives overrides `images`, and keeps their offsets in columns of its own."""
+    """For images inside archives, a subclass overrides `images` and `read_mask`, and keeps offsets in columns."""
 
     opener = "trainready._sources.folders.loose_images:open_loose_images"
     noun = "image file"
@@ -25,15 +28,15 @@ class FolderReader(Reader):
         other = _carried(files) if other_columns else None
         start = 0
         for samples in in_batches(self.images(part.location, files)):
-            yield Batch(samples, None if other is None else other.slice(start, len(samples)))
+            yield Batch(samples, None if other is None else self._with_masks(part, other.slice(start, len(samples))))
             start += len(samples)
 
     def images(self, location: Location, files: FileTable) -> Iterator[Sample]:
-        for name, size, mtime_ns, readable in files.values(*STATE_COLUMNS):
-            listed_as = (size, mtime_ns) if readable else None
-            yield read_image_file(
-                location, os.path.join(location.root, name), Sample(name, 0, -1, None, name), listed_as
-            )
+        return (_read(location, *state) for state in files.values(*STATE_COLUMNS))
+
+    def read_mask(self, location: Location, mask: dict[str, Any]) -> bytes | None:
+        """The bytes of the file that a cell of type `MASK_FILE` names; None if there are none to read."""
+        return _read(location, **mask).data
 
     def labels(self, dataset: Dataset) -> Iterator[StoredLabels]:
         table = dataset.files.table
@@ -45,11 +48,16 @@ class FolderReader(Reader):
 
     def carried(self, dataset: Dataset) -> Carried:
         other = _carried(dataset.files.slice(0, 0))
-        return Carried(pa.schema([]) if other is None else other.schema, {})
+        fields = [] if other is None else list(other.schema)
+        features = {field.name: {"_type": "Image"} for field in fields if field.type == MASK_FILE}
+        return Carried(pa.schema([f.with_type(_MASK) if f.name in features else f for f in fields]), features)
 
     def carried_bytes(self, part: Part) -> int:
         other = _carried(part.files)
-        return 0 if other is None else int(other.nbytes)
+        if other is None:
+            return 0
+        masks = (pc.struct_field(column, "size") for column in other.columns if column.type == MASK_FILE)
+        return int(other.nbytes + sum(pc.sum(sizes).as_py() or 0 for sizes in masks))
 
     def small_columns(self, part: Part) -> Iterator[tuple[str, pa.Array | None, Any]]:
         if (other := _carried(part.files)) is not None:
@@ -61,6 +69,21 @@ class FolderReader(Reader):
     def first_row(self, location: Location, files: FileTable) -> dict[str, object]:
         other = _carried(files.slice(0, 1))
         return {"image": files.name(0), **({} if other is None else other.to_pylist()[0])}
+
+    def _with_masks(self, part: Part, other: pa.Table) -> pa.Table:
+        for index, field in enumerate(other.schema):
+            if field.type == MASK_FILE:
+                masks = [
+                    mask and {"bytes": self.read_mask(part.location, mask), "path": mask["name"]}
+                    for mask in other[index].to_pylist()
+                ]
+                other = other.set_column(index, field.with_type(_MASK), pa.array(masks, _MASK))
+        return other
+
+
+def _read(location: Location, name: str, size: int, mtime_ns: int, readable: bool) -> Sample:
+    listed_as = (size, mtime_ns) if readable else None
+    return read_image_file(location, os.path.join(location.root, name), Sample(name, 0, -1, None, name), listed_as)
 
 
 def _carried(files: FileTable) -> pa.Table | None:

@@ -13,10 +13,12 @@ import pyarrow.parquet as pq
 import xxhash
 
 from trainready._errors import DataError
+from trainready._sources.arrow_types import is_countable
 from trainready._sources.listing import Entry
 from trainready._sources.paths import is_passing, unreadable_now
 from trainready._text.phrases import counted
 
+_LARGEST_SMALL_CELL = 256
 _BLOCK = 4096
 _SAMPLED_BLOCKS = 4
 _MOST_PROBLEMS_SHOWN = 50
@@ -126,6 +128,15 @@ def _features(text: bytes) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError, AttributeError):
         return {}
     return features if isinstance(features, dict) else {}
+
+
+def is_small(metadata: pq.FileMetaData, schema: pa.Schema, name: str) -> bool:
+    """Whether a column holds single values that are small enough to read all at once."""
+    if schema.names.count(name) != 1 or not is_countable(schema.field(name).type):
+        return False
+    leaf = leaf_index(metadata, name, None)
+    size = sum(metadata.row_group(g).column(leaf).total_uncompressed_size for g in range(metadata.num_row_groups))
+    return bool(size <= min(_LARGEST_SMALL_CELL * metadata.num_rows + 4096 * metadata.num_row_groups, 128 << 20))
 
 
 def leaf_index(metadata: pq.FileMetaData, column: str, struct_field: str | None) -> int:

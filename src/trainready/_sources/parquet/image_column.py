@@ -9,12 +9,14 @@ import pyarrow as pa
 
 from trainready._errors import DataError
 from trainready._sources.arrow_types import is_binary, is_list, is_text
+from trainready._sources.label_column import match_name
 from trainready._sources.listing import IMAGE_EXTENSIONS, extension
 from trainready._sources.model import ImageColumn, Location
 from trainready._sources.parquet.cells import first_cells, unpack
 from trainready._sources.parquet.footers import Footer, damaged, open_parquet
 from trainready._sources.paths import NotFollowed, resolve
 from trainready._sources.signatures import URL, describe_blob, from_base64, is_image
+from trainready._sources.words import MASK_WORDS, words_in
 from trainready._text.phrases import listed
 
 _USUAL_NAMES = (
@@ -68,6 +70,8 @@ def choose_image_column(
     for kind in ("images", "paths"):
         if found := [candidate.column for candidate in candidates if candidate.holds == kind]:
             usual = sorted((column for column in found if _is_usual(column.name)), key=_rank)
+            photos = [column for column in found if MASK_WORDS.isdisjoint(words_in(column.name))]
+            usual = usual or (photos if len(photos) == 1 else [])
             if len(found) > 1 and not usual:
                 raise UnclearImageColumn(
                     f"{file} has {len(found)} columns of images: {listed(column.name for column in found)}. "
@@ -79,11 +83,6 @@ def choose_image_column(
         if candidate.holds == "nothing" and (wanted or _is_usual(candidate.column.name)):
             return candidate.column, []
     raise _explain(file, schema, fields, candidates, location)
-
-
-def match_name(wanted: str, names: Sequence[str]) -> str | None:
-    """The column of that name, in another letter case if need be."""
-    return wanted if wanted in names else next((name for name in names if name.lower() == wanted.lower()), None)
 
 
 def _is_usual(name: str) -> bool:

@@ -12,16 +12,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from trainready._sources.arrow_types import distinct_values, is_countable, plain_type, wider_type
+from trainready._sources.arrow_types import distinct_values, plain_type, wider_type
 from trainready._sources.file_table import FileTable
-from trainready._sources.interface import Batch, Carried, Reader, Rows, StoredLabels, Survey, in_batches
+from trainready._sources.interface import Batch, Carried, Reader, Rows, StoredLabels, Survey, in_batches, rows_among
 from trainready._sources.model import Dataset, Location, Part, Piece, SourceFile
 from trainready._sources.parquet.cells import samples_in, stream_cells, stream_paths, unpack
-from trainready._sources.parquet.footers import damaged, features_in, leaf_index, open_parquet
+from trainready._sources.parquet.footers import damaged, features_in, is_small, open_parquet
 from trainready._sources.parquet.offsets import locate_images
 from trainready._sources.paths import pointed_state, refuse_if_changed
-
-_LARGEST_SMALL_CELL = 256
 
 
 class ParquetReader(Reader):
@@ -46,16 +44,18 @@ class ParquetReader(Reader):
     def carried(self, dataset: Dataset) -> Carried:
         types: dict[str, pa.DataType] = {}
         features = defaultdict(set)
+        metadata: dict[str, Any] = {}
         for file in dataset.files:
             with _opened(dataset.location, file) as parquet:
                 schema = parquet.schema_arrow
             stored = {name: plain_type(schema.types[schema.names.index(name)]) for name in _other_names(file, schema)}
             for name, kind in (stored | dict.fromkeys(_other_constants(file), pa.string())).items():
                 types[name] = wider_type(types.get(name, kind), kind)
+            metadata |= {field.name: field.metadata for field in schema if field.metadata}
             for name, feature in features_in(schema).items():
                 features[name].add(json.dumps(feature))
         agreed = {name: json.loads(features[name].pop()) for name in types if len(features[name]) == 1}
-        return Carried(pa.schema(types), agreed)
+        return Carried(pa.schema([pa.field(n, kind, metadata=metadata.get(n)) for n, kind in types.items()]), agreed)
 
     def carried_bytes(self, part: Part) -> int:
         total = 0
@@ -74,7 +74,8 @@ class ParquetReader(Reader):
                 yield name, pa.repeat(pa.scalar(value, pa.string()), file.rows), None
             with _opened(part.location, file) as parquet:
                 for name in _other_names(file, parquet.schema_arrow):
-                    column = parquet.read([name], use_threads=False)[name] if _is_small(parquet, name) else None
+                    is_read = is_small(parquet.metadata, parquet.schema_arrow, name)
+                    column = parquet.read([name], use_threads=False)[name] if is_read else None
                     if column is not None and in_split is not None:
                         column = column.cast(plain_type(column.type)).filter(in_split)
                     yield name, column, features_in(parquet.schema_arrow).get(name)
@@ -105,16 +106,10 @@ class ParquetReader(Reader):
     def in_split(self, location: Location, file: SourceFile) -> NDArray[Any] | None:
         if file.split_rows is None:
             return None
-        values, codes = _distinct(location, file, file.split_rows.column)
-        return np.asarray(np.array([(v if v is None else str(v)) in file.split_rows.values for v in values])[codes])
+        return rows_among(file.split_rows, *_distinct(location, file, file.split_rows.column))
 
     def pointed_states(self, part: Part) -> Iterator[str]:
-        for piece in part.pieces:
-            if (image := piece.file.image) and piece.file.has_paths:
-                with _opened(part.location, piece.file) as parquet:
-                    for cell in stream_paths(parquet, piece.groups, image):
-                        paths = (unpack(item, image)[1] for item in ((cell or []) if image.is_list else [cell]))
-                        yield from (pointed_state(part.location, piece.file.name, path) for path in paths if path)
+        return (pointed_state(part.location, file, path) for file, path in pointed_paths(part))
 
     def locate(self, location: Location, file: SourceFile) -> NDArray[Any] | None:
         return locate_images(os.path.join(location.root, file.name), file)
@@ -124,6 +119,16 @@ class ParquetReader(Reader):
         wanted = np.ones(count, bool) if rows is None else np.isin(np.arange(count), np.fromiter(rows, np.int64))
         in_split = self.in_split(location, file)
         return wanted if in_split is None else wanted & in_split
+
+
+def pointed_paths(part: Part) -> Iterator[tuple[str, str]]:
+    """Each path in the part's rows, with the name of the file that holds it."""
+    for piece in part.pieces:
+        if (image := piece.file.image) and piece.file.has_paths:
+            with _opened(part.location, piece.file) as parquet:
+                for cell in stream_paths(parquet, piece.groups, image):
+                    paths = (unpack(item, image)[1] for item in ((cell or []) if image.is_list else [cell]))
+                    yield from ((piece.file.name, path) for path in paths if path)
 
 
 @contextmanager
@@ -180,15 +185,6 @@ def _other_names(file: SourceFile, schema: pa.Schema) -> list[str]:
 
 def _other_constants(file: SourceFile) -> dict[str, str | None]:
     return {name: value for name, value in file.constants if name != file.label_column}
-
-
-def _is_small(parquet: pq.ParquetFile, name: str) -> bool:
-    schema, metadata = parquet.schema_arrow, parquet.metadata
-    if schema.names.count(name) > 1 or not is_countable(schema.field(name).type):
-        return False
-    leaf = leaf_index(metadata, name, None)
-    size = sum(metadata.row_group(g).column(leaf).total_uncompressed_size for g in range(metadata.num_row_groups))
-    return bool(size <= min(_LARGEST_SMALL_CELL * metadata.num_rows + 4096 * metadata.num_row_groups, 128 << 20))
 
 
 def _first_cell(column: pa.Array) -> object:

@@ -9,7 +9,7 @@ from trainready._findings import Finding, Severity
 from trainready._settings.source import SourceSettings
 from trainready._sources.accounting import ignored
 from trainready._sources.card import Card
-from trainready._sources.splits import SHARD, canonical, guess_splits, match_globs, split_in_words
+from trainready._sources.splits import SHARD, canonical, guess_splits, match_globs, name_splits, split_in_words
 from trainready._text.phrases import counted, listed
 
 
@@ -19,16 +19,25 @@ class Selection:
     """The split of each chosen file."""
     subset: str | None = None
     notes: list[Finding] = field(default_factory=list)
+    origin: str = "its file's name"
+    """Where the splits came from."""
 
 
 def select_files(names: Sequence[str], card: Card, settings: SourceSettings, root_name: str) -> Selection:
+    if settings.splits and settings.subset:
+        raise DataError("subset: splits says which files are read, so subset can't apply. Set only one of them.")
     if settings.splits:
         return select_by_setting(names, settings.splits)
     bookkeeping = [name for name in names if _is_bookkeeping(name)]
     names = [name for name in names if not _is_bookkeeping(name)]
-    subsets = _subsets_in_card(names, card) or _subsets_in_folders(names, root_name)
-    chosen = _choose_subset(subsets, settings.subset, card)
+    declared = _subsets_in_card(names, card)
+    subsets = declared or _subsets_in_folders(names, root_name)
+    chosen = choose_subset(list(subsets), settings.subset, card.default_subset)
     selection = Selection(subsets[chosen], chosen or None)
+    if declared:
+        selection.origin = "README.md"
+    elif not any(guess.split for guess in guess_splits(list(selection.splits)).values()):
+        selection.origin = "no file's name gives a split"
     in_a_subset = {name for files in subsets.values() for name in files}
     elsewhere = [name for name in names if name in in_a_subset and name not in selection.splits]
     undeclared = [name for name in names if name not in in_a_subset]
@@ -59,7 +68,10 @@ def select_by_setting(names: Sequence[str], globs: Mapping[str, Sequence[str]]) 
             raise DataError(f"splits: {name} matches {listed(splits)}. Narrow the patterns so that it matches one.")
     rest = [name for name in names if name not in matched]
     notes = ignored(rest, "they match no pattern in splits", "Add a pattern if they are data.", "info")
-    return Selection({name: canonical(splits[0]) for name, splits in matched.items()}, notes=notes)
+    stored = name_splits(globs)
+    return Selection(
+        {name: stored[splits[0]] for name, splits in matched.items()}, notes=notes, origin="the splits setting"
+    )
 
 
 def check_shard_series(names: Sequence[str], is_whole_folder: bool) -> tuple[list[str], list[Finding]]:
@@ -108,8 +120,9 @@ def _subsets_in_card(names: Sequence[str], card: Card) -> dict[str, dict[str, st
         matched = match_globs(names, globs)
         guesses = guess_splits([name for name, splits in matched.items() if not splits[0]])
         if matched:
+            stored = name_splits(split for split in globs if split)
             subsets[subset] = {
-                name: canonical(splits[0] or guesses[name].split or "train") for name, splits in matched.items()
+                name: stored.get(splits[0]) or guesses[name].split or "train" for name, splits in matched.items()
             }
     return subsets
 
@@ -128,7 +141,8 @@ def _subsets_in_folders(names: Sequence[str], root_name: str) -> dict[str, dict[
     return {only if only != "data" else "": {name: guess.split or fallback for name, guess in guesses.items()}}
 
 
-def _choose_subset(subsets: Mapping[str, Mapping[str, str]], wanted: str | None, card: Card) -> str:
+def choose_subset(subsets: Sequence[str], wanted: str | None, marked: str | None = None) -> str:
+    """The subset that the user wants, the only one, or the one that is marked or named as the default."""
     names = listed(subsets, 30)
     if wanted is not None:
         matches = [name for name in subsets if wanted == (name or "default")] or [
@@ -140,7 +154,7 @@ def _choose_subset(subsets: Mapping[str, Mapping[str, str]], wanted: str | None,
         raise DataError(f"subset: there is no {wanted!r}. {choice}")
     if len(subsets) == 1:
         return next(iter(subsets))
-    for default in (card.default_subset or "default", "default"):
+    for default in (marked or "default", "default"):
         if default in subsets:
             return default
     raise DataError(

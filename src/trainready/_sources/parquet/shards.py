@@ -1,9 +1,12 @@
 """Describes parquet files as one dataset, reconciling their columns where that is safe."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -15,13 +18,24 @@ from trainready._sources.accounting import ignored
 from trainready._sources.card import Card, class_names, read_card
 from trainready._sources.file_table import FileTable
 from trainready._sources.interface import Found
-from trainready._sources.listing import PARQUET_EXTENSIONS, Entry, Listing
-from trainready._sources.model import Derivation, ImageColumn, Location, SourceFile
-from trainready._sources.parquet.footers import Footer, leaf_index, read_footers, refuse
-from trainready._sources.parquet.image_column import NoImageColumn, find_image_column, match_name
-from trainready._sources.parquet.label_column import can_be_label, is_usual_label, label_candidates
+from trainready._sources.label_column import ColumnSet, choose_label_column
+from trainready._sources.listing import PARQUET_EXTENSIONS, Entry, Listing, extension
+from trainready._sources.model import Derivation, ImageColumn, Location, Part, SourceFile
+from trainready._sources.parquet.footers import (
+    Footer,
+    damaged,
+    is_small,
+    leaf_index,
+    open_parquet,
+    read_footers,
+    refuse,
+)
+from trainready._sources.parquet.image_column import NoImageColumn, find_image_column
+from trainready._sources.parquet.parquet_reader import pointed_paths
 from trainready._sources.parquet.selection import Selection, check_shard_series, select_files
-from trainready._sources.splits import partitions, split_order
+from trainready._sources.paths import NotFollowed, resolve
+from trainready._sources.split_column import divide_files
+from trainready._sources.splits import partitions, split_in_name, split_order
 from trainready._text.phrases import counted, listed
 
 _UNFINISHED = (".incomplete", ".part", ".crdownload", ".download", ".tmp", ".aria2")
@@ -34,25 +48,25 @@ class _Shards:
     notes: list[Finding] = field(default_factory=list)
 
 
-@dataclass
-class _Family:
-    """Files with the same columns."""
+@dataclass(kw_only=True)
+class _Family(ColumnSet):
+    """Files with the same columns. `columns` includes those of `key=value` folders."""
 
     footers: list[Footer]
-    columns: dict[str, pa.DataType]
-    """All but the images, folder partitions included."""
     image: ImageColumn
-    label: str | None = None
-
-    @property
-    def example(self) -> str:
-        return self.footers[0].entry.name
 
 
 def open_shards(listing: Listing, location: Location, settings: SourceSettings) -> Found | None:
     """None without parquet files, or when they only describe the loose images beside them."""
-    if not _parquet_entries(listing):
+    if not _parquet_entries(listing) or (
+        listing.images and (settings.layout or settings.label_table not in ((), ("none",)))
+    ):
         return None
+    if listing.is_one_file and extension(listing.others.names[0]) in (".csv", ".tsv", ".json", ".jsonl"):
+        name = listing.others.names[0]
+        raise DataError(
+            f"{name} is a table, not parquet. Point data at the folder of the images, and set label_table={name}."
+        )
     card, selection, footers = _choose_files(listing, settings)
     features = card.features.get(selection.subset) or card.features.get(None) or {}
     try:
@@ -62,13 +76,21 @@ def open_shards(listing: Listing, location: Location, settings: SourceSettings) 
         if settings.image_column or len(listing.images) < max(2, rows / 2):
             raise
         return None
-    notes = selection.notes + shards.notes
-    if len(listing.images) > 10 and not any(file.has_paths for file in shards.files):
-        remedy = "Point data at their folder to read them instead."
-        notes += ignored(listing.images.names, "images beside the parquet", remedy, "info")
-    label = next((f"column {file.label_column}" for file in shards.files if file.label_column), None)
-    files, accounted = FileTable.of_files(shards.files), {entry.name for entry in _parquet_entries(listing)}
-    derivation = Derivation("the file's name", label)
+    by_name = {footer.entry.name: footer for footer in footers}
+    # The converted data's splits are settled, whatever its carried columns say.
+    is_converted = b"trainready_format_version" in (footers[0].schema.metadata or {})
+    wanted = settings.split_column or ("none" if is_converted or settings.splits else None)
+    divided, notes, origin = divide_files(
+        shards.files,
+        lambda file: by_name[file.name].schema.names,
+        lambda file, column: _read_small(by_name[file.name], column),
+        wanted,
+    )
+    files, accounted = FileTable.of_files(divided), {entry.name for entry in _parquet_entries(listing)}
+    accounted.update(name for name in listing.others.names if _is_unfinished(name))
+    notes = selection.notes + shards.notes + notes + _unread_images(listing, location, files)
+    label = next((f"column {file.label_column}" for file in divided if file.label_column), None)
+    derivation = Derivation(origin or selection.origin, label)
     return Found(files, derivation, accounted, tuple(shards.class_lists), notes, selection.subset)
 
 
@@ -76,12 +98,16 @@ def open_plain_tables(listing: Listing, settings: SourceSettings) -> Found:
     """The parquet files, with nothing asked of their columns."""
     _, selection, footers = _choose_files(listing, settings)
     files = FileTable.of_files(_plain_file(footer, selection.splits[footer.entry.name]) for footer in footers)
-    return Found(files, Derivation("the file's name", None), notes=selection.notes, subset=selection.subset)
+    return Found(files, Derivation(selection.origin, None), notes=selection.notes, subset=selection.subset)
 
 
 def _parquet_entries(listing: Listing) -> list[Entry]:
     """One file that is given by itself is tried whatever its name."""
     return list(listing.others) if listing.is_one_file else listing.others.with_extension(PARQUET_EXTENSIONS)
+
+
+def _is_unfinished(name: str) -> bool:
+    return name.endswith(_UNFINISHED) and ".parquet" in name.lower()
 
 
 def _choose_files(listing: Listing, settings: SourceSettings) -> tuple[Card, Selection, list[Footer]]:
@@ -94,7 +120,7 @@ def _choose_files(listing: Listing, settings: SourceSettings) -> tuple[Card, Sel
     if not footers:
         names = listed(entry.name for entry in entries)
         raise DataError(f"{listing.root} has only hidden or temporary parquet files: {names}. Finish the export first.")
-    unfinished = [name for name in listing.others.names if ".parquet" in name.lower() and name.endswith(_UNFINISHED)]
+    unfinished = [name for name in listing.others.names if _is_unfinished(name)]
     selection.notes += notes + ignored(unfinished, "unfinished downloads", "Finish the download, or delete them.")
     footers.sort(key=lambda footer: split_order(selection.splits[footer.entry.name]))
     return card, selection, footers
@@ -115,8 +141,8 @@ def _describe_shards(
         )
     empty = [footer.entry.name for footer in footers if not footer.metadata.num_rows]
     shards.notes += ignored(empty, "no rows", "Nothing, unless they should hold rows.", "info")
-    families = _families(filled, location, settings.image_column, shards.notes)
-    _choose_labels(families, settings.label_column, card_features, shards.notes)
+    families = _families(filled, location, settings.image_column, card_features, shards.notes)
+    shards.notes += choose_label_column(families, settings.label_column)
     shards.notes += _differences(families)
     family_of = {footer.entry.name: family for family in families for footer in family.footers}
     for footer in filled:
@@ -155,7 +181,13 @@ def _constants(footer: Footer) -> dict[str, str | None]:
     return {key: value for key, value in pairs if key.lower() != "split" and key not in footer.schema.names}
 
 
-def _families(footers: Sequence[Footer], location: Location, wanted: str | None, notes: list[Finding]) -> list[_Family]:
+def _families(
+    footers: Sequence[Footer],
+    location: Location,
+    wanted: str | None,
+    card_features: Mapping[str, Any],
+    notes: list[Finding],
+) -> list[_Family]:
     by_columns = defaultdict(list)
     for footer in footers:
         columns = [(column.name, column.type) for column in footer.schema]
@@ -167,7 +199,11 @@ def _families(footers: Sequence[Footer], location: Location, wanted: str | None,
         except NoImageColumn as error:
             without_images += [(footer.entry.name, error) for footer in members]
             continue
-        families.append(_Family(members, {name: kind for name, kind in key if name != image.name}, image))
+        first, types = members[0], {name: kind for name, kind in key if name != image.name}
+        features = {**card_features, **first.features}
+        families.append(
+            _Family(first.entry.name, types, features, partial(_read_small, first), footers=members, image=image)
+        )
         other_images.update(dict.fromkeys(others))
     # A table beside the shards is left out; a shard without images is an error.
     series = {re.sub(r"\d+", "0", footer.entry.name) for family in families for footer in family.footers}
@@ -184,43 +220,31 @@ def _families(footers: Sequence[Footer], location: Location, wanted: str | None,
     return families
 
 
-def _choose_labels(
-    families: list[_Family], wanted: str | None, card_features: Mapping[str, Any], notes: list[Finding]
-) -> None:
-    candidates = [label_candidates(f.columns, {**card_features, **f.footers[0].features}) for f in families]
-    if wanted is not None:
-        reference = next((family for family in families if match_name(wanted, list(family.columns))), None)
-        if reference is None:
-            if wanted.lower() == "none":
-                return
-            columns = listed(families[0].columns, 30) or "the images alone"
-            raise DataError(f"label_column: {families[0].example} has no column {wanted!r}. It has {columns}.")
-    else:
-        reference, ranked = next(((f, c) for f, c in zip(families, candidates, strict=True) if c), (None, []))
-        if reference is None:
-            notes += _unusable_labels(families[0])
-            return
-        if len(ranked) > 1:
-            message = f"Labels are read from {ranked[0]}; {listed(ranked[1:])} could be labels too."
-            remedy = f"Set label_column={ranked[1]} if that is what you train on."
-            notes.append(Finding("other_label_columns", "info", len(ranked) - 1, message, remedy))
-    chosen = wanted or ranked[0]
-    for family, own in zip(families, candidates, strict=True):
-        # "labels" may stand in for "label", but coarse_label, which the reference also has, not for fine_label.
-        renamed = [name for name in own[:1] if not wanted and is_usual_label(name) and name not in reference.columns]
-        family.label = match_name(chosen, list(family.columns)) or next(iter(renamed), None)
-        if family.label and not can_be_label(family.columns[family.label]):
-            raise DataError(
-                f"Column {family.label!r} of {family.example} is {family.columns[family.label]}, not one label for "
-                "each row. Set label_column to a column of ids or names, or to none."
-            )
+def _read_small(footer: Footer, name: str) -> pa.ChunkedArray | None:
+    return _read_column(footer, name) if is_small(footer.metadata, footer.schema, name) else None
 
 
-def _unusable_labels(family: _Family) -> list[Finding]:
-    names = [f"{name} ({kind})" for name, kind in family.columns.items() if is_usual_label(name)]
-    message = f"{listed(names)} is not one label for each row, so the images count as unlabelled. The column is kept."
-    remedy = "Set label_column if another column holds a class for each image."
-    return [Finding("labels_not_classes", "info", len(names), message, remedy)] if names else []
+def _read_column(footer: Footer, name: str) -> pa.ChunkedArray:
+    try:
+        with open_parquet(footer.path) as parquet:
+            return parquet.read([name], use_threads=False)[name]
+    except (OSError, pa.ArrowException) as error:
+        raise damaged(footer.entry.name, error, f"its column {name}") from error
+
+
+def _unread_images(listing: Listing, location: Location, files: FileTable) -> list[Finding]:
+    """Loose images that no row points to. A few outside any split's folder are a README's figures."""
+    names = listing.images.names
+    if any(file.has_paths for file in files):
+        names = names if len(names) > files.rows else []
+        pointed = set()
+        for file, path in pointed_paths(Part("", "", location, "parquet", files)) if names else ():
+            with suppress(NotFollowed):
+                pointed.add(resolve(location, file, path))
+        names = [name for name in names if os.path.realpath(listing.root / name) not in pointed]
+    are_figures = len(names) <= 10 and not any(split_in_name(name.rpartition("/")[0]) for name in names)
+    remedy = "To read the image files, with the parquet as their table, set label_table to it. Or move them away."
+    return ignored(names, "images that no row of the parquet points to", remedy, "info" if are_figures else "warn")
 
 
 def _differences(families: list[_Family]) -> list[Finding]:

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from trainready._engine.job import Job
 from trainready._settings.source import SourceSettings
 from trainready._sources.card import class_names
-from trainready._sources.labels import UNLABELLED, read_labels
+from trainready._sources.labels import UNLABELLED, Labels, read_labels
 from trainready._sources.listing import extension
-from trainready._sources.model import Dataset, Part
+from trainready._sources.model import Dataset, Part, Sample
 from trainready._sources.opening import open_dataset, open_tables
 from trainready._sources.parquet.image_column import UnclearImageColumn
 from trainready._sources.reader import READERS, read_samples, whole_split
@@ -50,11 +50,25 @@ def inspect_dataset(dataset: Dataset) -> InspectResult:
         _count_labels(split, labels.of_split(split.name), len(labels.classes))
     samples = list(islice(read_samples(whole_split(dataset, dataset.train_split)), _IMAGES_SAMPLED))
     result.sampled_formats = dict(Counter(image_format(s.data) or "unknown" for s in samples if s.data).most_common())
+    result.how_read = _how_read(dataset, labels, samples)
     if 0 <= (label := int(labels.ids[0])) < len(labels.classes):
         column = dataset.files[0].label_column or "label"
         stored, name = result.first_row.get(column), labels.classes[label]
         result.first_row[column] = name if stored in (None, name) else f"{stored} ({name})"
     return result
+
+
+def _how_read(dataset: Dataset, labels: Labels, samples: list[Sample]) -> str:
+    if not samples or not dataset.derivation:
+        return ""
+    ids = labels.lookup([sample.file for sample in samples], [sample.row for sample in samples]).tolist()
+    named = [
+        (sample, labels.classes[i]) for sample, i in zip(samples, ids, strict=True) if 0 <= i < len(labels.classes)
+    ]
+    sample, name = named[0] if named else (samples[0], None)
+    label = f"the label {as_text(name)} ({dataset.derivation.label})" if named else "no label"
+    place = sample.file if dataset.files.are_images else sample.id
+    return f"{place} is in {dataset.train_split} ({dataset.derivation.split}), with {label}."
 
 
 def _describe_files(dataset: Dataset) -> InspectResult:

@@ -55,6 +55,8 @@ class InspectResult(StageResult):
     columns: list[SchemaColumn] = []
     image_storage: str
     """How the images are stored, as a phrase; or why none were found."""
+    how_read: str = ""
+    """A sentence with one image, its split and its label, and where those came from."""
     sampled_formats: dict[str, int] = {}
     """The formats of the first few images."""
     classes: list[str] = []
