@@ -32,6 +32,7 @@ def make_plan(
     codes: dict[str, str] = {}
     packages: dict[str, str] = {}
     order = list(TopologicalSorter(on).static_order())
+    shares = {name: list(divide(settings, parts)) for name in order if (divide := stages[name].shares)}
     for name in order:
         stage = stages[name]
         assert name in on, f"A rule takes input from {name}, which is off."
@@ -48,7 +49,7 @@ def make_plan(
             [digest_of_user_code(str(values[setting]), setting) for setting in stage.user_code],
             _hardware(stage, settings),
             None if stage.per_part else data,
-            [keys[need] for need in on[name]],
+            [keys[need] for need in on[name] if shares.get(need) != []],
         )
         own = {setting: values[setting] for setting in stage.settings}
         keys[name] = _digest(lineages[name], own, stage.state and stage.state(settings))
@@ -64,7 +65,7 @@ def make_plan(
         needs={name: on[name] for name in order},
         parts=parts,
         per_part=[name for name in order if stages[name].per_part],
-        shares={name: list(divide(settings, parts)) for name in order if (divide := stages[name].shares)},
+        shares=shares,
         packages=dict(sorted(packages.items())),
     )
 
