@@ -97,7 +97,7 @@ def test_an_upgraded_library_reruns_the_stages_that_import_it(finished, tmp_path
     info = tmp_path / "tensorflow-99.dist-info"
     info.mkdir()
     (info / "METADATA").write_text(f"Name: tensorflow\nVersion: {metadata.version('tensorflow')}.post1\n")
-    assert set(finished(env={**os.environ, "PYTHONPATH": str(tmp_path)})) == {
+    assert set(finished(env={**os.environ, "PYTHONPATH": f"{tmp_path}:{PROJECT / 'src'}"})) == {
         *TFDATA,
         "verify",
         "time_tfdata",
