@@ -56,8 +56,11 @@ _KEEPS_FIRST = "`drop: [{name}]` keeps the first of each group in train."
 class Flag:
     meaning: str
     """For the report, of one image."""
-    predicate: str
-    """Follows `3 images are` in the finding. Here and in `remedy`, `{name}` and `{limit}` are the flag's own."""
+    predicate: str = ""
+    """Follows `3 images are` in the finding. Here and in `remedy`, `{name}` and `{limit}` are the flag's own.
+
+    A flag without one belongs to another stage, which gives its finding and pictures, and its rows to `Images.mark`.
+    """
     remedy: str = _LOOK
     rule: Callable[[Columns, Mapping[str, float]], Array] | None = None
     """Which images have it, given all thresholds by name. Without one, it is the scan's column of the same name."""
@@ -103,11 +106,13 @@ def _is_blurry(images: Columns, limits: Mapping[str, float]) -> Array:
 
 
 def _is_placeholder(images: Columns, limits: Mapping[str, float]) -> Array:
-    classes = images.distinct("label", within="duplicate_group")
-    # A picture under two labels is most often just mislabelled, and `label_conflict` says so.
-    is_repeated = (classes >= 3) | ((classes == 2) & (images["group_size"] >= 5) & (len(images.classes) == 2))
+    classes, size = images.distinct("label", within="duplicate_group"), images["group_size"]
+    # A picture under two labels is most often just mislabelled, and a crowd of near copies collects a few wrong ones.
+    is_spread = (classes >= 3) & (2 * classes >= size.clip(max=min(len(images.classes), 20)))
+    is_in_both = (len(images.classes) == 2) & (classes == 2) & (size >= 5)
+    is_repeated = is_spread | is_in_both | (images.distinct("label", within="exact_group") >= 3)
     # A dataset with a row for each of an image's labels has many such pictures, and they are no fault.
-    if (1 / images["group_size"][is_repeated]).sum() > 5 + len(classes) / 1000:
+    if (1 / size[is_repeated]).sum() > 5 + len(classes) / 1000:
         is_repeated[:] = False
     return is_repeated | (images["is_card"] & (images["usual_plain"] < 0.5))
 
@@ -274,7 +279,7 @@ FLAGS = {
         "blurry",
         rule=_is_blurry,
         threshold=Threshold(0.25, "the sharpest detail, over the image's range of tones, is under this"),
-        warn_share=0.01,
+        warn_share=0.02,
         worst=lambda images: -images["sharpness"].clip(max=images["focus"]),
         note="sharpness {sharpness:.2f}, focus {focus:.2f}",
         can_be_normal=True,
@@ -298,6 +303,9 @@ FLAGS = {
         warn_share=0.001,
         worst=lambda images: images["group_size"],
     ),
+    "empty_caption": Flag("Its caption is empty."),
+    "bad_mask": Flag("Its mask is unreadable, of another size, empty, or has values that are no class."),
+    "bad_box": Flag("Has a box that is empty, inverted, outside the image, repeated, of no class or too small."),
     "unlabelled": Flag(
         "Has no label.",
         "unlabelled",
@@ -330,7 +338,7 @@ FLAGS = {
         f"{_KEEPS_FIRST} Raise `thresholds.near_duplicate` if they are only look-alikes.",
         rule=lambda images, limits: images.distinct("original", within="duplicate_group") > 1,
         threshold=Threshold(0.92, "the similarity of two images is at least this; 1 turns the search off", 0.5, 1),
-        warn_share=0.02,
+        warn_share=0.05,
         group="duplicate_group",
     ),
     "label_conflict": Flag(

@@ -141,3 +141,9 @@ def test_a_shaken_or_unfocused_photo_is_blurry_among_sharp_ones_and_not_among_so
     assert flagged(images, "blurry") == [1, 2]
     images["sharpness"][3:] = 0.7
     assert flagged(images, "blurry") == []
+
+
+def test_a_flag_that_another_stage_found_is_set_and_gets_no_second_finding(images):
+    images.mark("bad_box", np.array([3, 7]))
+    assert flagged(images, "bad_box") == [3, 7]
+    assert "bad_box" not in {finding.id for finding in findings(set_flags(images, dict(Thresholds()), 32))}

@@ -92,8 +92,9 @@ def compare(
     allowed = 1 - least
     judge(np.flatnonzero(1 - reached <= 2.5 * allowed + 0.02))
     # Most are clear by now. A fixed camera's frames must fit closely, or a small difference hides in the misfit.
-    is_close = 1 - similarity <= np.where(_is_cropped(maps), allowed / 2, _SETTLED)
-    unclear = np.flatnonzero(is_free & (differs | ~is_close) & (similarity > 0.5) & (1 - similarity <= 6 * allowed))
+    has_drifted = ~_is_cropped(maps) & (np.abs(maps - maps.round()).max(axis=(1, 2)) > _SETTLED)
+    is_clear = (1 - similarity <= np.where(has_drifted, _SETTLED, allowed / 2)) & ~differs
+    unclear = np.flatnonzero(is_free & ~is_clear & (similarity > 0.5) & (1 - similarity <= 6 * allowed))
     if len(unclear):
         source_detail, copy_detail = _FINE.band(ours[unclear]), _FINE.band(theirs[unclear], maps[unclear])
         maps[unclear] = _FINE.align(source_detail, copy_detail, maps[unclear], is_free[unclear])[0]
@@ -151,7 +152,7 @@ class _Level:
         in_pixels = maps[:, :2] * np.float32(side / 2)
         in_pixels[:, :, 2] += (side - 1) / 2
         x, y = (in_pixels[:, axis] @ self._points for axis in (0, 1))
-        inside = cv2.inRange(x, -0.25, side - 0.75) & cv2.inRange(y, -0.25, side - 0.75) & 1  # type: ignore[call-overload]
+        inside = cv2.inRange(x, -0.25, side - 0.75) & cv2.inRange(y, -0.25, side - 0.75) & 1
         # The squares stand one above the other, as one tall image.
         y.clip(0, side - 1, out=y)
         y += (rows * side).astype(np.float32)[:, None]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from trainready._flags import STATUSES
+from trainready._flags import FLAGS, STATUSES
 from trainready._sources.labels import Labels
 from trainready._stages.audit.sketches import Sketches, sketches_in
 from trainready._stages.audit.tables import SCAN_SCHEMA, image_ids, to_numpy
@@ -65,6 +65,7 @@ class Images:
                     self._add(split, file.read_row_group(index, use_threads=False), labels)
                     self._row_groups.append(_RowGroup(path, index))
         self.columns["sound"] = self["status"] == STATUSES.index("ok")
+        self.columns |= {name: np.zeros(len(self), bool) for name, flag in FLAGS.items() if not flag.predicate}
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -75,6 +76,10 @@ class Images:
     @property
     def train(self) -> str:
         return next(iter(self.splits))
+
+    def mark(self, flag: str, rows: np.ndarray) -> None:
+        """Set a flag that another stage found."""
+        self.columns[flag][rows] = True
 
     def having(self, status: str) -> np.ndarray:
         return self["status"] == STATUSES.index(status)

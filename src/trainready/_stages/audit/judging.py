@@ -87,7 +87,7 @@ def findings(audit: Audit) -> list[Finding]:
 
 def _flagged(audit: Audit) -> Iterator[Finding]:
     for name in reversed(FLAGS):
-        if len(rows := audit.worst_first(name)):
+        if FLAGS[name].predicate and len(rows := audit.worst_first(name)):
             wording = _wording(audit, name, rows)
             yield Finding(name, wording.severity, len(rows), wording.message, wording.remedy, audit.examples(rows))
 

@@ -20,7 +20,7 @@ SKETCH = np.dtype(
 SKETCH_COLUMNS = ("sketch", "tint", "width", "height")
 
 _SMALL_SIDE = 48
-_MOST_IN_MEMORY = 100_000
+_MOST_IN_MEMORY = 80_000
 
 
 def sketches_in(scanned: pa.Table | pa.RecordBatch) -> np.ndarray:

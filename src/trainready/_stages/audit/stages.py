@@ -17,7 +17,9 @@ STAGES = (
         "trainready._stages.audit.audit",
         "audit",
         settings=("thresholds", "image_size"),
-        cost=Cost(mb_per_million_rows=5000, minutes_per_gib=0.5, reads_source=True, is_parallel=True),
+        cost=Cost(
+            1200, mb_per_thread=50, mb_per_million_rows=800, minutes_per_gib=0.5, reads_source=True, is_parallel=True
+        ),
         publishes=("audit",),
         without_pandas=True,
     ),
