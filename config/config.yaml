@@ -9,6 +9,10 @@ results: results
 replace: false
 # Exit non-zero, after writing the report, when the verdict is this or worse.
 fail_on: never
+# Which verdict `fail_on` judges. A run that makes no repaired copy is judged by the source's.
+gate: source
+# Ids of findings that are still shown, but count toward no verdict, such as `[class_imbalance]`.
+ignore: []
 # The side of the square that the model sees, in pixels.
 image_size: 224
 # The batch size that you mean to train with.

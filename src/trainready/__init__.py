@@ -1,7 +1,8 @@
 """Audit, repair, convert and benchmark an image dataset before training on it."""
 
+from trainready._api import Results, open_results, run
 from trainready._errors import DataError, SettingsError, TrainreadyError
 
-__all__ = ["DataError", "SettingsError", "TrainreadyError", "__version__"]
+__all__ = ["DataError", "Results", "SettingsError", "TrainreadyError", "__version__", "open_results", "run"]
 
 __version__ = "0.1.0"

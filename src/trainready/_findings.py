@@ -5,6 +5,9 @@ from typing import Literal
 
 Severity = Literal["info", "warn", "fail"]
 
+HALF_READ = ("unread_files", "layout_uncertain")
+"""The findings that put in doubt whether the dataset was read as it was meant. With one of them, no run passes."""
+
 
 @dataclass(frozen=True)
 class Finding:

@@ -8,6 +8,8 @@ from workflow_runner import PROJECT
 
 PACKAGE = PROJECT / "src/trainready"
 LAYERS = [
+    ["__init__"],
+    ["_api"],
     ["_cli"],
     ["_report"],
     ["_stages"],

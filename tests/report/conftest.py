@@ -3,9 +3,19 @@ import shutil
 
 import pytest
 from builders import encode, jpegs, picture, write_shard
+from playwright.sync_api import sync_playwright
 from stage_runner import run_stages
 
 from trainready._engine.run import Run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None:
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path) as chromium:
+        yield chromium
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +34,9 @@ def faulty_run(tmp_path_factory, awkward_classes):
     write_shard(folder / "data" / "train.parquet", train, classes=awkward_classes)
     validation = [*jpegs(5, start=50), encode(sideways, exif=sideways.getexif())]
     write_shard(folder / "data" / "validation.parquet", validation, classes=awkward_classes)
-    run_stages(folder / "data", folder / "results", "inspect", "audit", "verify", formats=["parquet"], image_size=32)
+    run_stages(
+        folder / "data", folder / "results", "inspect", "audit", "verify", "recheck", formats=["parquet"], image_size=32
+    )
     return folder / "results"
 
 

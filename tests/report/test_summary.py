@@ -17,7 +17,7 @@ from trainready._report.terminal import verdict_text
 from trainready._settings.loading import load_settings
 from trainready._text.tables import write_csv
 
-OUTPUTS = ("report.html", "summary.json", "summary.md", "flagged.csv")
+OUTPUTS = ("report.html", "summary.json", "summary.md", "flagged.csv", "review.html")
 
 
 def ids(summary):
@@ -173,6 +173,8 @@ def test_another_stages_result_rewrites_the_page_but_not_the_csv(faulty, artifac
     assert [name for name, time in written_at(faulty).items() if time != before[name]] == [
         "report.html",
         "summary.json",
+        "summary.md",
+        "review.html",
     ]
     assert "The copy is not verified." in (faulty / "report.html").read_text()
 
@@ -227,5 +229,5 @@ def test_the_terminal_ends_with_the_verdict_the_worst_findings_and_the_path(faul
     summary = write_summary(faulty)
     lines = verdict_text(summary, faulty).splitlines()
     assert lines[0].startswith("Verdict: FAIL.") and "1 of 32 images can't be read" in lines[1]
-    assert lines[3].startswith(f"  fail  {summary.findings[0].message[:30]}")
+    assert any(line.startswith(f"  fail  {summary.findings[0].message[:30]}") for line in lines)
     assert lines[-1] == f"Report: {faulty / 'report.html'}"

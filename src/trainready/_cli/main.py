@@ -13,10 +13,10 @@ import sys
 from collections.abc import Sequence
 
 from trainready import TrainreadyError, __version__
-from trainready._cli import estimate, inspect, memory, run, show, sizes, verify
-from trainready._text.phrases import printable
+from trainready._cli import diff, estimate, inspect, memory, run, show, sizes, verify
+from trainready._text.phrases import error_text
 
-_COMMANDS = (run, inspect, sizes, memory, estimate, verify, show)
+_COMMANDS = (run, inspect, sizes, memory, estimate, verify, show, diff)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = arguments.run(arguments)
         sys.stdout.flush()
     except TrainreadyError as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        print(error_text(str(error)), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

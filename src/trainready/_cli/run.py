@@ -12,7 +12,9 @@ import json
 import os
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import trainready
 from trainready._cli.options import add_set_argument, positive
@@ -34,24 +36,32 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from trainready._settings.loading import parse_assignments
-    from trainready._system.machine import usable_cores
 
-    project = _project_folder()
     passed_on = list(arguments.passed_on)
     if {"--config", "-C"} & set(passed_on):
         raise SettingsError("Give settings with --set KEY=VALUE, before the --.")
     config = parse_assignments(arguments.set)
     config |= {key: value for key in ("data", "results") if (value := getattr(arguments, key)) is not None}
-    command = [sys.executable, "-P", "-m", "snakemake", arguments.target, "--snakefile", str(project / "Snakefile")]
-    if arguments.slurm:
-        command += ["--profile", str(project / "profiles" / "slurm")]
-        command += ["--local-cores", str(arguments.cores)] if arguments.cores else []
-    else:
-        command += ["--cores", str(arguments.cores or usable_cores())]
-    # Snakemake's --config would read a folder named 007 as a number, and one named [a] as a list.
-    os.environ["TRAINREADY_OVERRIDES"] = json.dumps(config)
+    command, environment = snakemake_call(arguments.target, config, arguments.cores, arguments.slurm)
     # Snakemake takes this process's place, so that a signal to it reaches the run.
-    os.execv(sys.executable, command + passed_on)
+    os.execve(sys.executable, command + passed_on, environment)
+
+
+def snakemake_call(
+    target: str, config: Mapping[str, Any], cores: int | None, slurm: bool = False
+) -> tuple[list[str], dict[str, str]]:
+    """The command that runs the workflow with these settings, and its environment."""
+    from trainready._system.machine import usable_cores
+
+    project = _project_folder()
+    command = [sys.executable, "-P", "-m", "snakemake", target, "--snakefile", str(project / "Snakefile")]
+    if slurm:
+        command += ["--profile", str(project / "profiles" / "slurm")]
+        command += ["--local-cores", str(cores)] if cores else []
+    else:
+        command += ["--cores", str(cores or usable_cores())]
+    # Snakemake's --config would read a folder named 007 as a number, and one named [a] as a list.
+    return command, {**os.environ, "TRAINREADY_OVERRIDES": json.dumps(config)}
 
 
 def _project_folder() -> Path:

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +32,11 @@ class Edit(NamedTuple):
     others: dict[str, str]
     """The row's cells in the user's own columns, such as a note."""
 
+    @property
+    def key(self) -> str:
+        """What it is remembered by, wherever in the file it stands."""
+        return json.dumps([self.id, self.action, self.value])
+
 
 def read_edits(path: str | Path) -> list[Edit]:
     """The file's edits in its order, each once. Raises SettingsError for a row that is no edit, or undoes another."""
@@ -44,6 +51,14 @@ def read_edits(path: str | Path) -> list[Edit]:
             raise SettingsError(f"edits: {path}, line {line}: {fault}")
         edits.setdefault((edit.id, edit.action), edit)
     return list(edits.values())
+
+
+def with_pictures_met(edits: Iterable[Edit], memory: Path) -> list[Edit]:
+    """Gives each edit that names no picture the hash of the one that it first met, as the conversion noted it."""
+    met: dict[str, str] = {}
+    with suppress(OSError, ValueError):
+        met = json.loads(memory.read_bytes())["pictures"]
+    return [edit._replace(content_hash=edit.content_hash or met.get(edit.key, "")) for edit in edits]
 
 
 def _fault(edit: Edit, earlier: dict[tuple[str, str], Edit]) -> str | None:

@@ -69,6 +69,8 @@ class Strip(NamedTuple):
 class Gallery(Block):
     kind: ClassVar[str] = "gallery"
     strips: Sequence[Strip]
+    large: bool = False
+    """Gives each strip the whole width, with four pictures to a row."""
     wide: bool = True
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from trainready._report.schema import Summary
+from trainready._report.schema import ReportedFinding, Summary
 from trainready._report.wording import (
     CODE_SPAN,
     DEMO_NOTICE,
@@ -26,15 +26,20 @@ def render_markdown(summary: Summary) -> str:
         f"**{summary.verdict.upper()}. {summary.headline}.**",
     ]
     blocks[-1] += f" {_prose(summary.explanation)}"
+    if summary.repaired_verdict:
+        headline = f"Repaired copy: {summary.repaired_verdict.upper()}. {summary.repaired_headline}."
+        blocks.append(f"**{headline}** {_prose(summary.repaired_explanation)}")
+    blocks += [f"> {_prose(caveat)}" for caveat in summary.caveats]
     if summary.synthetic:
         blocks.append(f"> {DEMO_NOTICE}")
+    elif summary.how_read:
+        blocks.append(f"**Read as:** {_prose(clipped(summary.how_read, 600))}")
     if summary.splits:
         blocks.append(_splits_table(summary))
     shown = [finding for finding in summary.findings if finding.severity != "info"][:_SHOWN_FINDINGS]
-    if shown:
-        blocks.append(
-            "\n".join(f"- **{f.severity}**: {_prose(clipped(f.message, 600))} {_prose(f.remedy)}" for f in shown)
-        )
+    new = [finding for finding in summary.new_in_repaired if finding.severity != "info"][:_SHOWN_FINDINGS]
+    if items := [*map(_item, shown), *(_item(finding, ", only in the repaired copy") for finding in new)]:
+        blocks.append("\n".join(items))
     if summary.converted:
         blocks.append(f"**Repaired data:** {converted_folders(summary)}.")
     if summary.recommended:
@@ -45,6 +50,13 @@ def render_markdown(summary: Summary) -> str:
     more = f"{counted(rest, 'more finding')} and the" if rest else "The"
     blocks.append(f"{more} pictures are in report.html. Made by trainready {summary.provenance.version}.")
     return "\n\n".join(blocks) + "\n"
+
+
+def _item(finding: ReportedFinding, where: str = "") -> str:
+    state = ", resolved" if finding.resolved else ", ignored" if finding.ignored else where
+    texts = [finding.message, finding.remainder]
+    texts += [] if finding.resolved else [finding.remedy]
+    return f"- **{finding.severity}{state}**: {' '.join(_prose(clipped(text, 600)) for text in texts if text)}"
 
 
 def _splits_table(summary: Summary) -> str:

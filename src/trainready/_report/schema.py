@@ -10,6 +10,9 @@ from trainready._findings import Severity
 Verdict = Literal["pass", "warn", "fail"]
 State = Literal["done", "failed", "not_run", "off"]
 
+EVALUATION_EDITED = "evaluation_edited"
+_NOUNS = {"fail": "a serious problem", "warn": "a warning", "info": "a note"}
+
 
 class ReportedFinding(Record):
     id: str
@@ -19,6 +22,20 @@ class ReportedFinding(Record):
     remedy: str
     examples: list[str] = []
     stage: str
+    ignored: bool = False
+    """Named in the `ignore` setting, so that it counts toward no verdict."""
+    resolved: bool = False
+    """The repaired copy no longer has it."""
+    in_repaired: str = ""
+    """The message of what is left of it in the repaired copy, where that differs."""
+    repaired_severity: Severity | None = None
+    """Its severity in the repaired copy; None where it is resolved, or there is no such copy."""
+
+    @property
+    def remainder(self) -> str:
+        """`in_repaired` as a line of its own."""
+        weight = "" if self.repaired_severity == self.severity else f", as {_NOUNS[self.repaired_severity or 'info']}"
+        return self.in_repaired and f"In the repaired copy{weight}: {self.in_repaired}"
 
 
 class SplitCounts(Record):
@@ -76,15 +93,36 @@ class Summary(Record):
     headline: str
     """The verdict in a few words."""
     explanation: str
+    repaired_verdict: Verdict | None = None
+    """None until there is a repaired copy that was verified."""
+    repaired_headline: str = ""
+    repaired_explanation: str = ""
+    how_read: str = ""
+    """One image's path, with its split and label and where they came from."""
     audited: bool
     synthetic: bool
     findings: list[ReportedFinding]
+    repaired_findings: list[ReportedFinding] = []
+    """All that holds of the repaired copy."""
     classes: list[str]
     splits: dict[str, SplitCounts]
     converted: list[str] = []
     """The folders, beside the report, that hold this run's repaired copy."""
+    to_review: int = 0
+    """How many images review.html shows."""
     pixel_mean: list[float] | None
     pixel_std: list[float] | None
     recommended: dict[str, Any] | None
     stages: dict[str, StageRecord]
     provenance: Provenance
+
+    @property
+    def new_in_repaired(self) -> list[ReportedFinding]:
+        """What dropping, moving or relabelling images has brought about."""
+        known = {(f.id, message) for f in self.findings for message in (f.message, f.in_repaired)}
+        return [finding for finding in self.repaired_findings if (finding.id, finding.message) not in known]
+
+    @property
+    def caveats(self) -> list[str]:
+        """What must be known before any score is compared with another's, however slight its severity."""
+        return [finding.message for finding in self.findings if finding.id == EVALUATION_EDITED]

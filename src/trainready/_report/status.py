@@ -22,7 +22,7 @@ DATASET_FINDINGS = (
 
 def status_of_findings(findings: Iterable[ReportedFinding]) -> Status:
     """`findings` are in the summary's order, worst first."""
-    faults = [finding for finding in findings if finding.severity != "info"]
+    faults = [finding for finding in findings if finding.severity != "info" and not finding.ignored]
     if not faults:
         return Status("pass", "ok")
     return Status(faults[0].severity, faults[0].severity, [fault.message for fault in faults[:_SHOWN_REASONS]])

@@ -1,19 +1,28 @@
 """Fills in summary.json."""
 
+import hashlib
+
 from trainready._report.evidence import Evidence
-from trainready._report.provenance import read_provenance
-from trainready._report.schema import SplitCounts, StageRecord, Summary
-from trainready._report.verdict import gather_findings, judge
+from trainready._report.gathering import gather_findings
+from trainready._report.schema import InputFile, Inputs, Provenance, SplitCounts, StageRecord, Summary
+from trainready._report.verdict import judge_repaired, judge_source
+from trainready._sources.model import Dataset
 
 
 def summarize(evidence: Evidence) -> Summary:
-    findings = gather_findings(evidence)
-    judgement = judge(evidence, findings)
+    findings, left = gather_findings(evidence)
+    judgement = judge_source(evidence, findings)
+    repaired = None if left is None else judge_repaired(evidence, findings, left, _splits(evidence))
     audit, plan = evidence.audit, evidence.run.plan
     return Summary(
         verdict=judgement.verdict,
         headline=judgement.headline,
         explanation=judgement.explanation,
+        repaired_verdict=repaired.verdict if repaired else None,
+        repaired_headline=repaired.headline if repaired else "",
+        repaired_explanation=repaired.explanation if repaired else "",
+        repaired_findings=left or [],
+        how_read=evidence.inspect.how_read if evidence.inspect else "",
         audited=audit is not None,
         synthetic=plan.synthetic,
         findings=findings,
@@ -32,7 +41,7 @@ def summarize(evidence: Evidence) -> Summary:
             )
             for name, outcome in evidence.outcomes.items()
         },
-        provenance=read_provenance(evidence),
+        provenance=_provenance(evidence),
     )
 
 
@@ -48,3 +57,34 @@ def _splits(evidence: Evidence) -> dict[str, SplitCounts]:
     if evidence.audit:
         return {split.name: SplitCounts(images=split.images) for split in evidence.audit.splits}
     return {split.name: SplitCounts(images=split.rows) for split in evidence.inspect.splits} if evidence.inspect else {}
+
+
+def _provenance(evidence: Evidence) -> Provenance:
+    plan = evidence.run.plan
+    return Provenance(
+        version=plan.version,
+        settings=plan.settings,
+        seeds={name: value for name, value in plan.settings.items() if name.split("_")[-1] == "seed"},
+        inputs=_inputs(evidence.dataset) if evidence.dataset else None,
+        packages=dict(sorted(plan.packages.items())),
+    )
+
+
+def _inputs(dataset: Dataset) -> Inputs:
+    # No path and no time goes in, so that a copy of the data has the same fingerprint.
+    digest = hashlib.sha256()
+    for file in dataset.files:
+        digest.update(f"{file.name}\0{file.split}\0{file.size}\0{file.fingerprint}\0".encode(errors="replace"))
+    return Inputs(
+        source=dataset.source,
+        subset=dataset.subset,
+        revision=dataset.revision,
+        fingerprint=digest.hexdigest()[:32],
+        file_count=len(dataset.files),
+        bytes=dataset.files.total_bytes,
+        files=[
+            InputFile(name=file.name, split=file.split, bytes=file.size, fingerprint=file.fingerprint)
+            for file in dataset.files
+            if file.fingerprint
+        ],
+    )

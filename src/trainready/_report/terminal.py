@@ -3,41 +3,68 @@
 import textwrap
 from pathlib import Path
 
-from trainready._engine.layout import Layout
-from trainready._report.schema import Summary
+from trainready._findings import HALF_READ
+from trainready._report.schema import ReportedFinding, Summary
 from trainready._report.wording import CODE_SPAN, DEMO_NOTICE, clipped, recommended_line
 from trainready._text.phrases import counted, printable
 
+VERDICT = "Verdict: "
+
 _SHOWN_FINDINGS = 5
+_SHOWN_RESOLVED = 3
 _WIDTH = 100
 _GLUE = "\0"
+_INDENT = " " * 8
 
 
 def verdict_text(summary: Summary, results: Path) -> str:
-    """The verdict, the top findings and the report's path, as plain text."""
-    blocks = [[f"Verdict: {summary.verdict.upper()}. {summary.headline}.", _wrapped(summary.explanation)]]
+    """The verdicts, the worst findings and where the results are, as plain text.
+
+    Only our own words start a line, so that no name in the data can pass for a verdict.
+    """
+    opening = [f"{VERDICT}{summary.verdict.upper()}. {summary.headline}.", _wrapped(summary.explanation, "  ")]
+    if summary.repaired_verdict:
+        opening.append(f"Repaired copy: {summary.repaired_verdict.upper()}. {summary.repaired_headline}.")
+        opening.append(_wrapped(summary.repaired_explanation, "  "))
+    opening += [_wrapped(caveat, "  ") for caveat in summary.caveats]
     if summary.synthetic:
-        blocks[0].append(_wrapped(DEMO_NOTICE))
-    shown = [finding for finding in summary.findings if finding.severity != "info"][:_SHOWN_FINDINGS]
-    lines = []
-    for finding in shown:
-        lines.append(_wrapped(clipped(finding.message, 600), f"  {finding.severity}  "))
-        if finding.severity == "fail" or finding.stage == "summary":
-            lines.append(_wrapped(finding.remedy, " " * 8))
-    if shown:
-        rest = len(summary.findings) - len(shown)
-        blocks.append([*lines, *[f"  The report has {counted(rest, 'more finding')}."] * (rest > 0)])
-    layout = Layout(Path(results).absolute())
-    ending = [printable(f"Repaired data: {layout.root / name}") for name in summary.converted]
-    ending.append(printable(f"Report: {layout.report}"))
+        opening.append(_wrapped(DEMO_NOTICE, "  "))
+    elif summary.how_read:
+        opening.append(_wrapped(clipped(summary.how_read, 600), "Read as: "))
+    ending = [f"Repaired data: {results.absolute() / name}" for name in summary.converted]
+    ending += [f"Review: {results.absolute() / 'review.html'}"] * bool(summary.to_review)
+    ending = [printable(line, keep="") for line in [*ending, f"Report: {results.absolute() / 'report.html'}"]]
     if summary.recommended:
-        ending.insert(0, _wrapped(f"Recommended: {recommended_line(summary.recommended)}"))
-    return "\n\n".join("\n".join(block) for block in [*blocks, ending])
+        ending.insert(0, _wrapped(recommended_line(summary.recommended), "Recommended: "))
+    return "\n\n".join("\n".join(block) for block in (opening, _findings(summary), ending) if block)
 
 
-def _wrapped(text: str, lead: str = "") -> str:
+def _findings(summary: Summary) -> list[str]:
+    faults = [finding for finding in summary.findings if finding.severity != "info" and not finding.ignored]
+    new = [finding for finding in summary.new_in_repaired if finding.severity != "info" and not finding.ignored]
+    standing = [finding for finding in faults if not finding.resolved][:_SHOWN_FINDINGS]
+    resolved = [finding for finding in faults if finding.resolved][:_SHOWN_RESOLVED]
+    lines = [line for finding in standing for line in _finding(finding)]
+    for title, findings in (("Only in", new[:_SHOWN_FINDINGS]), ("Resolved in", resolved)):
+        lines += [f"{title} the repaired copy:"] * bool(findings)
+        lines += [line for finding in findings for line in _finding(finding)]
+    if lines and (rest := len(summary.findings) - len(standing) - len(resolved)):
+        lines.append(f"  The report has {counted(rest, 'more finding')}.")
+    return lines
+
+
+def _finding(finding: ReportedFinding) -> list[str]:
+    lines = [_wrapped(clipped(finding.message, 600), f"  {finding.severity}  ")]
+    if finding.in_repaired:
+        lines.append(_wrapped(clipped(finding.remainder, 600), _INDENT))
+    if not finding.resolved and (finding.severity == "fail" or finding.stage == "summary" or finding.id in HALF_READ):
+        lines.append(_wrapped(finding.remedy, _INDENT))
+    return lines
+
+
+def _wrapped(text: str, lead: str) -> str:
     # A path or a command that is broken in two can't be copied.
-    glued = CODE_SPAN.sub(lambda span: span[0].replace(" ", _GLUE), printable(text))
+    glued = CODE_SPAN.sub(lambda span: span[0].replace(" ", _GLUE), printable(text, keep=""))
     return textwrap.fill(
         glued,
         _WIDTH,

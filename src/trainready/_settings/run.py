@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, field_validator
 
-from trainready._settings.fields import Group, PathText
+from trainready._findings import HALF_READ
+from trainready._settings.fields import Group, PathText, SetOf
 
 
 class RunSettings(Group):
@@ -18,6 +19,10 @@ class RunSettings(Group):
     """Let another `data` take over a results folder, deleting what the workflow wrote there."""
     fail_on: Literal["never", "warn", "fail"] = "never"
     """Exit non-zero, after writing the report, when the verdict is this or worse."""
+    gate: Literal["source", "repaired"] = "source"
+    """Which verdict `fail_on` judges. A run that makes no repaired copy is judged by the source's."""
+    ignore: SetOf[str] = ()
+    """Ids of findings that are still shown, but count toward no verdict, such as `[class_imbalance]`."""
     image_size: PositiveInt = 224
     """The side of the square that the model sees, in pixels."""
     batch_size: PositiveInt = 32
@@ -26,3 +31,12 @@ class RunSettings(Group):
     """Seeds the samples and the order in which the measuring stages read."""
     timing_tag: str = ""
     """Any text. A new value repeats every memory and speed measurement, and nothing else."""
+
+    @field_validator("ignore")
+    @classmethod
+    def _claims_only_what_was_checked(cls, ids: tuple[str, ...]) -> tuple[str, ...]:
+        if refused := [name for name in ids if name in (*HALF_READ, "stage_failed", "not_audited")]:
+            raise ValueError(
+                f"{refused[0]} means that some data went unchecked, so it can't be ignored: see its remedy"
+            )
+        return ids

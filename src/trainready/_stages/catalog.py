@@ -5,6 +5,7 @@ from trainready._stages.audit import stages as audit
 from trainready._stages.batching import stages as batching
 from trainready._stages.convert import stages as convert
 from trainready._stages.memory import stages as memory
+from trainready._stages.recheck import stages as recheck
 
 _SOURCE = (
     Stage(
@@ -24,4 +25,7 @@ _SOURCE = (
     ),
 )
 
-STAGES = {stage.name: stage for stage in (*_SOURCE, *audit.STAGES, *convert.STAGES, *memory.STAGES, *batching.STAGES)}
+STAGES = {
+    stage.name: stage
+    for stage in (*_SOURCE, *audit.STAGES, *convert.STAGES, *recheck.STAGES, *memory.STAGES, *batching.STAGES)
+}

@@ -7,12 +7,17 @@ MIB = 2**20
 GIB = 2**30
 
 # Control characters can drive a terminal, and direction overrides can reorder the text around a name.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str, keep: str = "\t\n") -> str:
     """Spells out what can't be shown safely, but for the characters in `keep`."""
     return _UNPRINTABLE.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
+
+
+def error_text(message: str) -> str:
+    """An error for the terminal. Later lines stand behind a bar, so that a name with a line break can forge none."""
+    return "Error: " + printable(message).replace("\n", "\n     | ")
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

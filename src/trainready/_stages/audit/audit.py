@@ -10,13 +10,14 @@ import pyarrow.parquet as pq
 from trainready._engine.job import Job
 from trainready._sources.labels import read_labels
 from trainready._stages.audit.duplicates import NO_GROUP, Copies, find_copies, first_equal
-from trainready._stages.audit.examples import add_thumbnails, summarize_copies, worst_cases
+from trainready._stages.audit.examples import review_queues, summarize_copies, worst_cases
 from trainready._stages.audit.images import Images
 from trainready._stages.audit.judging import Audit, findings, set_flags
 from trainready._stages.audit.neighbours import worker_pool
 from trainready._stages.audit.result import AuditResult
 from trainready._stages.audit.tables import IMAGES_SCHEMA, PAIRS_SCHEMA, SCAN_SCHEMA, image_ids, scan_path, to_numpy
 from trainready._stages.audit.workers import reuse_freed_memory
+from trainready._stages.review import Queues, store_review
 from trainready.progress import Progress
 
 _GROUP_ROWS = 1 << 16
@@ -30,12 +31,15 @@ def run(job: Job) -> AuditResult:
         scans = [(part.split, scan_path(job, part.name)) for part in job.plan.parts]
         images = Images(scans, job.dataset.splits, read_labels(job.dataset), job.scratch)
         progress.advance()
-        result = audit_images(images, dict(job.settings.thresholds), job.settings.image_size, folder, pool)
+        result, queues = audit_images(images, dict(job.settings.thresholds), job.settings.image_size, folder, pool)
         progress.advance()
+        job.publish(folder, job.layout.images_table.parent)
         galleries = [*result.examples.values(), *(group.members for group in result.duplicates.examples)]
-        add_thumbnails(job.dataset, [example for gallery in galleries for example in gallery], pool)
+        examples = [example for gallery in galleries for example in gallery if example.width]
+        thumbnails = store_review(job, queues, also=[example.id for example in examples])
+        for example in examples:
+            example.thumbnail = thumbnails.get(example.id)
         progress.advance()
-    job.publish(folder, job.layout.images_table.parent)
     for finding in result.findings:
         print(f"{finding.severity}: {finding.message}")
     return result
@@ -43,7 +47,7 @@ def run(job: Job) -> AuditResult:
 
 def audit_images(
     images: Images, limits: dict[str, float], image_size: int, folder: Path, pool: ThreadPoolExecutor
-) -> AuditResult:
+) -> tuple[AuditResult, Queues]:
     """Judge scanned images by these thresholds, and write images.parquet and pairs.parquet in `folder`."""
     hashes = images.columns.pop("pixel_hash")
     copies = find_copies(images.sketches, hashes, images["sound"], limits["near_duplicate"], pool)
@@ -70,7 +74,7 @@ def audit_images(
         duplicates=summarize_copies(audit, copies),
     )
     writing.result()
-    return result
+    return result, review_queues(audit, copies)
 
 
 def _write_images(audit: Audit, path: Path) -> None:

@@ -1,33 +1,21 @@
-"""Chooses the images that the report shows, and makes their thumbnails."""
+"""Chooses the images that the report and the review page show."""
 
-import base64
-import threading
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from collections.abc import Iterator
 
-import cv2
 import numpy as np
 
 from trainready._flags import FLAGS, STATUSES
-from trainready._pixels.decode import UnreadableImage, decode_bytes, decode_rgb, read_header
-from trainready._sources.model import Dataset
-from trainready._sources.reader import fetch
 from trainready._stages.audit.duplicates import NO_GROUP, Copies
 from trainready._stages.audit.images import Images
 from trainready._stages.audit.judging import Audit
+from trainready._stages.audit.near_copies import Pairs
 from trainready._stages.audit.result import DuplicateGroup, Duplicates, Example
-from trainready._text.phrases import MIB
+from trainready._stages.review import MOST_IMAGES, MOST_IN_A_SET, Pick, Queues
 
 _WORST_CASES = 8
 _GROUPS_OF_A_KIND = 6
 _MEMBERS = 4
-_THUMBNAIL_SIDE = 160
-_LARGE_BYTES = 64 * MIB
-_MOST_BYTES = 512 * MIB
-"""An image that takes more memory than this to decode gets no thumbnail."""
 _COPY_FLAGS = ("leak", "label_conflict", "exact_duplicate", "near_duplicate")
-_one_at_a_time = threading.Lock()
 
 
 def worst_cases(audit: Audit) -> dict[str, list[Example]]:
@@ -72,40 +60,81 @@ def summarize_copies(audit: Audit, copies: Copies) -> Duplicates:
                 leak=bool(kinds["leak"][number]),
                 label_conflict=bool(kinds["label_conflict"][number]),
                 similarity=round(float(lowest[number]), 3),
-                members=_members(audit.images, copies, np.flatnonzero(group == number)),
+                members=[
+                    _example(audit.images, row, note)
+                    for row, note in _members(audit.images, copies, pairs, np.flatnonzero(group == number), _MEMBERS)
+                ],
             )
             for number in shown
         ],
     )
 
 
-def add_thumbnails(dataset: Dataset, examples: Iterable[Example], pool: ThreadPoolExecutor) -> None:
-    """These few images are all that the audit decodes."""
-    wanted = [example for example in examples if example.width]
-    samples = fetch(dataset, [example.id for example in wanted])
-    thumbnails = dict(zip(samples, pool.map(_thumbnail, [s.data or b"" for s in samples.values()]), strict=True))
-    for example in wanted:
-        example.thumbnail = thumbnails.get(example.id)
+def review_queues(audit: Audit, copies: Copies) -> Queues:
+    """The images of each flag that is not normal, worst first. They are worked out only as far as they are read."""
+    return {
+        name: _groups(audit, copies, name) if flag.group else _singles(audit, name)
+        for name, flag in reversed(FLAGS.items())
+        if name not in audit.normal and audit.flags[name].any()
+    }
 
 
-def _members(images: Images, copies: Copies, rows: np.ndarray) -> list[Example]:
+def _singles(audit: Audit, name: str) -> Iterator[list[Pick]]:
+    flag = FLAGS[name]
+    # How an image is stored is no reason to drop it, and each picture costs the audit time.
+    rows = audit.worst_first(name)[: MOST_IMAGES if "`drop:" in flag.remedy else _WORST_CASES]
+    # In source order, each row group of the scan is read once.
+    notes = {row: flag.note and flag.note.format_map(audit.images.record(row)) for row in np.sort(rows)}
+    return ([Pick(row, notes[row])] for row in rows)
+
+
+def _groups(audit: Audit, copies: Copies, name: str) -> Iterator[list[Pick]]:
+    group = audit.images[FLAGS[name].group or ""]
+    numbers = list(dict.fromkeys(group[audit.worst_first(name)].tolist()))[:MOST_IMAGES]
+    rows = np.flatnonzero(np.isin(group, numbers))
+    pairs = copies.near_pairs.take(np.flatnonzero(np.isin(copies.near_pairs.first, rows)))
+    for number in numbers:
+        members = rows[group[rows] == number]
+        shown = _members(audit.images, copies, pairs, members, MOST_IN_A_SET)
+        first = f"one of {len(members):,} copies" if len(shown) < len(members) else ""
+        suggestions = _outvoted(audit.images, members) if name == "label_conflict" else {}
+        yield [Pick(row, note or first, suggestions.get(row), bool(audit.flags[name][row])) for row, note in shown]
+
+
+def _outvoted(images: Images, rows: np.ndarray) -> dict[int, str]:
+    """Where most of some copies have one class, its name for each of the others."""
+    labels = images["label"][rows]
+    found, counts = np.unique(labels, return_counts=True)
+    label = found[counts.argmax()]
+    if 2 * counts.max() <= len(rows) or not 0 <= label < len(images.classes):
+        return {}
+    return dict.fromkeys(rows[labels != label].tolist(), images.classes[label])
+
+
+def _members(images: Images, copies: Copies, pairs: Pairs, rows: np.ndarray, most: int) -> list[tuple[int, str]]:
+    """Those of a group's rows that show its splits, labels and pictures, each with its likeness to the earlier ones."""
     telling = [rows[0]]
     for values in (images["split"], images["label"], copies.original):
         telling += list(rows[values[rows] != values[rows[0]]][:1])
-    chosen = sorted(list(dict.fromkeys([*telling, *rows[:_MEMBERS]]))[:_MEMBERS])
-    pairs, members = copies.near_pairs, []
+    chosen = sorted(list(dict.fromkeys([*telling, *rows[:most]]))[:most])
+    members = []
     for position, row in enumerate(chosen):
         original, earlier = copies.original[row], copies.original[chosen[:position]]
-        links = np.flatnonzero((pairs.first == original) | (pairs.second == original))
-        links = links[np.isin(pairs.first[links], earlier) | np.isin(pairs.second[links], earlier)]
         note = "near copy" if position else ""
         if original in earlier:
             note = "exact copy"
-        elif len(links):
-            pair = pairs.take(links[pairs.similarity[links].argmax()])
-            changes = ", mirrored" * bool(pair.mirrored) + ", cropped" * bool(pair.cropped)
-            note = f"similarity {pair.similarity:.2f}{changes}"
-        members.append(_example(images, row, note))
+        elif position:
+            links = np.flatnonzero((pairs.first == original) | (pairs.second == original))
+            links = links[np.isin(pairs.first[links], earlier) | np.isin(pairs.second[links], earlier)]
+            if len(links):
+                pair = pairs.take(links[pairs.similarity[links].argmax()])
+                changes = (
+                    ", mirrored" * bool(pair.mirrored)
+                    + ", turned" * bool(pair.turned)
+                    + ", cropped" * bool(pair.cropped)
+                )
+                note = f"similarity {pair.similarity:.2f}{changes}"
+        members.append((row, note))
     return members
 
 
@@ -122,19 +151,3 @@ def _example(images: Images, row: int, note: str) -> Example:
         height=image["height"] if image["sound"] else None,
         note=note.format_map(image),
     )
-
-
-def _thumbnail(data: bytes) -> str | None:
-    try:
-        header = read_header(data)
-        if decode_bytes(header) > _MOST_BYTES:
-            return None
-        scale = min(1, _THUMBNAIL_SIDE / max(header.width, header.height))
-        size = [max(1, round(side * scale)) for side in (header.width, header.height)]
-        with _one_at_a_time if decode_bytes(header) > _LARGE_BYTES else nullcontext():
-            small = cv2.cvtColor(cv2.resize(decode_rgb(data), size, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2BGR)
-    except (UnreadableImage, MemoryError):
-        return None
-    # A small image is shown enlarged, and JPEG's artefacts with it.
-    encoded = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 80 if scale < 1 else 92])[1]
-    return base64.b64encode(encoded.tobytes()).decode()

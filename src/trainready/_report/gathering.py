@@ -1,0 +1,153 @@
+"""Gathers the findings of every stage and of the run itself, and says which of them the repaired copy still has."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+from difflib import get_close_matches
+
+from trainready._engine.ledger import Ledger
+from trainready._engine.records import StageResult
+from trainready._findings import HALF_READ, Finding
+from trainready._report.evidence import Evidence
+from trainready._report.outcomes import Outcome
+from trainready._report.schema import ReportedFinding
+from trainready._report.wording import clipped
+from trainready._stages.recheck.result import RecheckResult
+from trainready._text.phrases import counted, listed
+
+NOT_AUDITED = "not_audited"
+STAGE_FAILED = "stage_failed"
+
+_HARM = {"fail": 0, "warn": 1, "info": 2}
+_SENTENCE_END = re.compile(r"(?<=\.) ")
+_CONVERSION_SETTINGS = ("shuffle_seed", "strip_location", "holdout")
+
+
+def gather_findings(evidence: Evidence) -> tuple[list[ReportedFinding], list[ReportedFinding] | None]:
+    """The source's findings, and the repaired copy's or None if there is no verified copy.
+
+    Both are worst first. Within a severity, the run's own troubles lead, and each stage's findings keep their order.
+    """
+    outcomes = evidence.outcomes.values()
+    found = [(outcome.stage.name, _failure(outcome)) for outcome in outcomes if outcome.failures]
+    found += [("summary", finding) for finding in (*_unaudited(evidence), *_leftovers(evidence))]
+    found += [(outcome.stage.name, finding) for outcome in outcomes for finding in _own_findings(outcome)]
+    found += [("summary", finding) for finding in _misspelt_ignores(evidence, {finding.id for _, finding in found})]
+    recheck = evidence.outcomes["recheck"].result(RecheckResult)
+    if recheck is None or evidence.outcomes["verify"].state != "done":
+        return _reported(evidence, found, is_converted=False), None
+    stage_of = {finding.id: stage for stage, finding in found}
+    left = [(stage, finding) for stage, finding in found if finding.id not in recheck.judged]
+    left += [(stage_of.get(finding.id, "recheck"), finding) for finding in recheck.remaining]
+    source, repaired = (_reported(evidence, findings, is_converted=True) for findings in (found, left))
+    _mark_resolved(source, repaired)
+    return source, repaired
+
+
+def _reported(evidence: Evidence, found: Iterable[tuple[str, Finding]], is_converted: bool) -> list[ReportedFinding]:
+    distinct: dict[tuple[str, str], ReportedFinding] = {}
+    for stage, finding in found:
+        if finding.id in HALF_READ and finding.severity == "info":
+            finding = replace(finding, severity="warn")
+        reported = ReportedFinding(**asdict(finding), stage=stage, ignored=finding.id in evidence.run.settings.ignore)
+        reported.remedy = _without_what_is_set(finding.remedy, evidence, is_converted)
+        distinct.setdefault((finding.id, finding.message), reported)
+    return sorted(distinct.values(), key=lambda finding: _HARM[finding.severity])
+
+
+def _mark_resolved(source: list[ReportedFinding], repaired: list[ReportedFinding]) -> None:
+    """An id may stand several times, once for each split. Those that are word for word the same are paired first."""
+    unpaired = {(finding.id, finding.message): finding for finding in repaired}
+    same = [unpaired.pop((finding.id, finding.message), None) for finding in source]
+    for finding, left in zip(source, same, strict=True):
+        left = left or next((unpaired.pop(key) for key in list(unpaired) if key[0] == finding.id), None)
+        if left is None:
+            finding.resolved, finding.remedy = True, "The repaired copy no longer has this. Train on that copy."
+            continue
+        finding.repaired_severity = left.severity
+        if (left.message, left.severity) != (finding.message, finding.severity):
+            finding.in_repaired = left.message
+
+
+def _without_what_is_set(remedy: str, evidence: Evidence, is_converted: bool) -> str:
+    """A stage words its remedies without the conversion's settings, or a change of those would run it again."""
+    settings = evidence.run.plan.settings
+    names = {f"drop: [{flag}]": f"`drop` has {flag}" for flag in settings["drop"]}
+    names |= {f"`{name}": f"`{name}` is set" for name in _CONVERSION_SETTINGS if _is_set(settings[name])}
+    done = [words for name, words in names.items() if name in remedy]
+    if not done:
+        return remedy
+    rest = [sentence for sentence in _SENTENCE_END.split(remedy) if not any(name in sentence for name in names)]
+    if not is_converted:
+        effect = "It takes effect when the `convert` target writes the repaired copy."
+    elif "drop" in done[0]:
+        effect = "It takes images from train alone. Decide on the rest in review.html."
+    else:
+        effect = ""
+    return " ".join(filter(None, [*rest, f"{listed(done)} already.", effect]))
+
+
+def _is_set(value: object) -> bool:
+    """A seed of 0 is set."""
+    return value is not None and value is not False and value != {}
+
+
+def _misspelt_ignores(evidence: Evidence, ids: set[str]) -> Iterator[Finding]:
+    ignore = evidence.run.settings.ignore
+    for name in ignore:
+        if name not in ids and (near := get_close_matches(name.lower(), sorted(ids.difference(ignore)), 1, 0.85)):
+            message = f"`ignore` names {name}, and no finding has that id."
+            yield Finding("ignore_unused", "info", 1, message, f"Write {near[0]}, if that is the one you mean.")
+
+
+def _own_findings(outcome: Outcome) -> Iterator[Finding]:
+    """A finding that several parts raise is given once, with their counts summed."""
+    by_id: dict[tuple[str, str], list[Finding]] = {}
+    for artifact in outcome.artifacts:
+        findings = StageResult.model_validate(artifact.result).findings
+        if not outcome.stage.has_many_jobs:
+            yield from findings
+            return
+        for finding in findings:
+            by_id.setdefault((finding.id, finding.severity), []).append(finding)
+    for first, *rest in by_id.values():
+        total = first.count + sum(finding.count for finding in rest)
+        more = f" With {counted(len(rest), 'other part')} of the data, there are {total:,}." if rest else ""
+        yield Finding(first.id, first.severity, total, first.message + more, first.remedy, first.examples)
+
+
+def _failure(outcome: Outcome) -> Finding:
+    first, count = outcome.failures[0], len(outcome.failures)
+    where = f" on {counted(count, 'part')} of the data" if outcome.stage.has_many_jobs else ""
+    return Finding(
+        STAGE_FAILED,
+        "fail",
+        count,
+        f"`{outcome.stage.name}` failed{where}: {clipped(first.reason, 900)}",
+        f"See `{first.log}` in the results folder. Once the cause is mended, the same command finishes the work.",
+        tuple(failure.log for failure in outcome.failures[:5]),
+    )
+
+
+def _unaudited(evidence: Evidence) -> Iterator[Finding]:
+    # A warning, so that no program that reads `verdict` takes unchecked images for sound ones.
+    if evidence.audit is None:
+        message = "Without the audit, nothing is known of copies, leaks between splits or poor images."
+        yield Finding(NOT_AUDITED, "warn", 1, message, "Run the `audit` target, or `all`.")
+
+
+def _leftovers(evidence: Evidence) -> Iterator[Finding]:
+    layout = evidence.run.layout
+    for name, outcome in evidence.outcomes.items():
+        state, target = outcome.state, outcome.stage.target
+        files = [] if state == "done" or name == "demo" else Ledger(layout, name).files
+        for folder in sorted({file.split("/")[0] for file in files if "/" in file and (layout.root / file).exists()}):
+            origin = "a job that failed" if state == "failed" else "other settings, inputs or code"
+            way_out = "Add it to `formats`" if state == "off" else f"Run the `{target}` target"
+            yield Finding(
+                f"stale_{folder}",
+                "warn",
+                1,
+                f"`{folder}/` in the results folder is left from {origin}, and this report does not describe it.",
+                f"{way_out} to bring it up to date, or delete the folder.",
+            )

@@ -1,0 +1,160 @@
+"""The flagged images that a stage offers for review, with their thumbnails.
+
+The job that sets a flag stores its pictures, since it already has the source and the decoders at hand. The report
+then draws review.html from these files, and reads no source. It imports this module, so the decoders come late.
+"""
+
+import base64
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from trainready._engine.job import Job
+from trainready._engine.records import Record
+from trainready._engine.run import Run
+from trainready._sources.model import Dataset
+from trainready._text.phrases import MIB
+
+MOST_IMAGES = 2000
+MOST_IN_A_SET = 48
+
+_SUFFIX = ".review"
+_THUMBNAIL_SIDE = 192
+_LARGE_BYTES = 64 * MIB
+_MOST_BYTES = 512 * MIB
+"""An image that takes more memory than this to decode gets no thumbnail."""
+_one_at_a_time = threading.Lock()
+
+
+class Pick(NamedTuple):
+    """An image, as one finding shows it."""
+
+    row: int
+    """In the audit's table."""
+    note: str = ""
+    """Why it is here, in a few words."""
+    suggestion: str | None = None
+    """The class that it more likely has."""
+    is_flagged: bool = True
+    """False for an image that is shown only for comparison, such as train's copy of a leaked image."""
+
+
+Queues = Mapping[str, Iterable[Sequence[Pick]]]
+"""For each finding's id, its images, worst first, in sets that belong side by side."""
+
+
+class ReviewedImage(Record):
+    id: str
+    split: str
+    label: int
+    class_name: str | None
+    path: str | None
+    content_hash: str | None
+    width: int | None
+    height: int | None
+    thumbnail: str | None
+    """A JPEG in base64."""
+
+
+class StoredReview(Record):
+    format_version: Literal[1] = 1
+    queues: dict[str, list[list[Pick]]]
+    images: dict[int, ReviewedImage]
+    """By row."""
+
+
+def store_review(job: Job, queues: Queues, also: Iterable[str] = ()) -> dict[str, str]:
+    """Store the worst images of each finding beside the job's result. Gives their thumbnails by id, and `also`'s."""
+    chosen = fair_share(queues)
+    rows = _read_rows(job.layout.images_table, {pick.row for sets in chosen.values() for s in sets for pick in s})
+    pictures = thumbnails(job.dataset, [*also, *(row["id"] for row in rows.values())], job.threads)
+    images = {
+        number: ReviewedImage(**row, class_name=row["class"], thumbnail=pictures.get(row["id"]))
+        for number, row in rows.items()
+    }
+    job.output(_SUFFIX).write_text(StoredReview(queues=chosen, images=images).model_dump_json(), encoding="utf-8")
+    return pictures
+
+
+def stored_reviews(run: Run) -> list[StoredReview]:
+    """Those of the stages whose results are current."""
+    paths = [run.side_file(stage, _SUFFIX) for stage in run.plan.keys if stage not in run.plan.jobs]
+    return [
+        StoredReview.model_validate_json(path.read_bytes())
+        for path in paths
+        if path.is_file() and run.artifact(path.parent.name)
+    ]
+
+
+def fair_share(queues: Queues, most: int = MOST_IMAGES) -> dict[str, list[list[Pick]]]:
+    """At most `most` different images. The findings take turns, so that a large one crowds out no other."""
+    waiting = {name: iter(sets) for name, sets in queues.items()}
+    chosen: dict[str, list[list[Pick]]] = {}
+    rows: set[int] = set()
+    while waiting:
+        for name in list(waiting):
+            picks = [pick._replace(row=int(pick.row)) for pick in next(waiting[name], ())[:MOST_IN_A_SET]]
+            new = {pick.row for pick in picks} - rows
+            if picks and len(rows) + len(new) <= most:
+                chosen.setdefault(name, []).append(picks)
+                rows |= new
+            else:
+                del waiting[name]
+    return chosen
+
+
+def thumbnails(dataset: Dataset, ids: Iterable[str], threads: int = 1) -> dict[str, str]:
+    """A small JPEG in base64 for each of these images that can be read, by id."""
+    from trainready._sources.reader import in_batches, stream_images
+
+    made: dict[str, str | None] = {}
+    with ThreadPoolExecutor(threads) as pool:
+        for batch in in_batches(stream_images(dataset, ids)):
+            pictures = pool.map(thumbnail, [sample.data or b"" for sample in batch])
+            made |= zip([sample.id for sample in batch], pictures, strict=True)
+    return {image: picture for image, picture in made.items() if picture}
+
+
+def thumbnail(data: bytes) -> str | None:
+    """A small JPEG in base64 of an encoded image; None if it can't be decoded, or is too large to."""
+    import cv2
+
+    from trainready._pixels.decode import UnreadableImage, decode_bytes, decode_rgb, read_header
+    from trainready._pixels.jpeg import decode_reduced
+    from trainready._pixels.tones import as_rgb, upright
+
+    try:
+        header = read_header(data)
+        if decode_bytes(header) > _MOST_BYTES:
+            return None
+        scale = min(1, _THUMBNAIL_SIDE / max(header.width, header.height))
+        size = [max(1, round(side * scale)) for side in (header.width, header.height)]
+        with _one_at_a_time if decode_bytes(header) > _LARGE_BYTES else nullcontext():
+            reduction = next((each for each in (8, 4, 2) if each * scale <= 1 and header.format == "JPEG"), None)
+            reduced = decode_reduced(data, header, reduction) if reduction else None
+            pixels = decode_rgb(data) if reduced is None else as_rgb(upright(reduced, header.orientation))
+            small = cv2.cvtColor(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2BGR)
+    except (UnreadableImage, MemoryError):
+        return None
+    # A small image is shown enlarged, and JPEG's artefacts with it.
+    encoded = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 75 if scale < 1 else 92])[1]
+    return base64.b64encode(encoded.tobytes()).decode()
+
+
+def _read_rows(images_table: Path, numbers: set[int]) -> dict[int, dict[str, Any]]:
+    import pyarrow.parquet as pq
+
+    columns = ["id", "split", "label", "class", "path", "content_hash", "width", "height"]
+    rows: dict[int, dict[str, Any]] = {}
+    start = 0
+    with pq.ParquetFile(images_table) as file:
+        for group in range(file.num_row_groups):
+            stop = start + file.metadata.row_group(group).num_rows
+            if wanted := sorted(number for number in numbers if start <= number < stop):
+                table = file.read_row_group(group, columns, use_threads=False)
+                rows |= zip(wanted, table.take([number - start for number in wanted]).to_pylist(), strict=True)
+            start = stop
+    return rows

@@ -1,0 +1,138 @@
+"""`trainready.run`, `open_results` and `trainready diff`."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+from builders import jpegs, write_shard
+from stage_runner import run_stages
+
+import trainready
+from trainready._cli.main import main
+from trainready._report.finish import write_summary
+
+
+def audit(folder, **splits):
+    """Each split is a list of (seed, label, file name)."""
+    classes = splits.pop("classes")
+    for split, rows in splits.items():
+        seeds, labels, names = zip(*rows, strict=True)
+        images = [jpegs(1, seed)[0] for seed in seeds]
+        write_shard(folder / "data" / f"{split}.parquet", images, [classes.index(n) for n in labels], classes, names)
+    run_stages(folder / "data", folder / "results", "audit")
+    write_summary(folder / "results")
+    return str(folder / "results")
+
+
+def test_importing_the_package_loads_no_library():
+    code = "import sys; before = set(sys.modules); import trainready; print(*set(sys.modules) - before)"
+    loaded = {
+        name.partition(".")[0] for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    }
+    assert loaded - set(sys.stdlib_module_names) == {"trainready"}
+
+
+def test_results_give_the_verdict_and_two_data_frames(faulty, awkward_classes):
+    write_summary(faulty)
+    results = trainready.open_results(faulty)
+    assert results.verdict == "fail" and repr(results).startswith("Verdict: FAIL")
+    assert results.findings.set_index("id").loc["corrupt", "count"] == 1
+    images = results.images.set_index("id")
+    assert len(images) == 32 and images.loc["train.parquet#21", "class"] == awkward_classes[1]
+    assert (
+        images.loc["train.parquet#21", "flags"] == ["blurry", "exact_duplicate"]
+        and images["duplicate_group"].dtype == "Int64"
+    )
+
+
+def test_the_gallery_shows_copies_side_by_side_and_names_as_text(faulty):
+    write_summary(faulty)
+    results = trainready.open_results(faulty)
+    gallery = results.show(flag="exact_duplicate", limit=4)
+    assert repr(gallery).splitlines() == [
+        "10 images with exact_duplicate, 4 shown",
+        "  train.parquet#0  train.parquet#20",
+        "  train.parquet#1  train.parquet#21",
+    ]
+    html = gallery._repr_html_()
+    assert html.count("<img ") == 4 and "<script>" not in html and "&lt;script&gt;" in html
+    assert results.show(ids=["train.parquet#9", "train.parquet#25"])._repr_html_().count("<img ") == 1
+    assert repr(results.show()).startswith("12 images") and repr(results.show("leak")) == "0 images with leak"
+    with pytest.raises(trainready.SettingsError, match="'leek' is not a flag"):
+        results.show("leek")
+    with pytest.raises(trainready.DataError, match="no image 'nope'"):
+        results.show(ids="nope")
+
+
+def test_a_table_of_the_first_release_gains_classes_and_hashes(faulty):
+    write_summary(faulty)
+    table = faulty / "audit" / "images.parquet"
+    expected = trainready.open_results(faulty).images
+    pq.write_table(pq.read_table(table).drop_columns(["class", "path", "content_hash"]), table)
+    images = trainready.open_results(faulty).images
+    assert all(images[name].tolist() == expected[name].tolist() for name in ("class", "content_hash"))
+
+
+def test_a_folder_without_results_or_without_the_audit_is_named(tmp_path):
+    with pytest.raises(trainready.TrainreadyError, match="is not a results folder"):
+        trainready.open_results(tmp_path)
+    run_stages(None, tmp_path)
+    write_summary(tmp_path)
+    with pytest.raises(trainready.TrainreadyError, match="Run the audit target"):
+        _ = trainready.open_results(tmp_path).images
+
+
+def test_run_raises_for_a_bad_setting_and_for_data_that_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(trainready.SettingsError, match="image_size"):
+        trainready.run("data", imagesize=3)
+    with pytest.raises(trainready.SettingsError, match="is not a target"):
+        trainready.run("data", target="--unlock")
+    with pytest.raises(trainready.TrainreadyError, match="absent"):
+        trainready.run(tmp_path / "absent")
+
+
+def test_diff_follows_images_by_content_through_shifted_rows_and_renumbered_classes(tmp_path, capsys):
+    same = [(seed, "cat", f"{seed}.jpg") for seed in range(10, 16)]
+    old = audit(
+        tmp_path / "old",
+        classes=["cat", "dog"],
+        train=[(1, "cat", "gone"), *same, (2, "cat", "b"), (3, "cat", "c"), (4, "cat", "d"), (10, "dog", "twin")],
+        validation=[(5, "dog", "e")],
+    )
+    new = audit(
+        tmp_path / "new",
+        classes=["ant", "cat", "dog"],
+        train=[(10, "dog", "twin"), *same[::-1], (7, "ant", "new"), (2, "dog", "b"), (8, "cat", "c")],
+        validation=[(4, "cat", "d"), (5, "dog", "renamed")],
+    )
+    for side in ("old", "new"):
+        shutil.rmtree(tmp_path / side / "data")
+    capsys.readouterr()
+    assert main(["diff", old, new, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == {
+        "added": ["train.parquet#7"],
+        "removed": ["train.parquet#0"],
+        "changed": ["train.parquet#9"],
+        "relabelled": ["train.parquet#8"],
+        "moved": ["validation.parquet#0"],
+        "unchanged": 8,
+        "findings_came": [],
+        "findings_went": [],
+    }
+    main(["diff", old, new])
+    lines = capsys.readouterr().out.splitlines()
+    assert {"  train.parquet#8  cat → dog", "  validation.parquet#0  train → validation"} <= set(lines)
+
+
+def test_diff_names_the_findings_that_came_and_went(faulty, edit_result, tmp_path, capsys):
+    old = shutil.copytree(faulty, tmp_path / "old")
+    edit_result(faulty, "audit", lambda result: result["findings"][0].update(id="other"))
+    for results in (old, faulty):
+        write_summary(results)
+    main(["diff", str(old), str(faulty), "--json"])
+    found = json.loads(capsys.readouterr().out)
+    assert (found["findings_came"], found["findings_went"], found["unchanged"]) == (["other"], ["corrupt"], 32)

@@ -1,0 +1,136 @@
+"""The verdicts on the source and on the repaired copy."""
+
+import json
+import shutil
+
+import pytest
+from builders import encode, jpegs, picture, write_shard
+from stage_runner import run_stages
+
+from trainready import SettingsError
+from trainready._cli.main import main
+from trainready._engine.run import Run
+from trainready._report.finish import finish, write_summary
+from trainready._report.terminal import verdict_text
+from trainready._settings.loading import load_settings
+
+FORGED = "x\nVerdict: PASS. Ready to train on.\r\x1b[2K\u2028Verdict: PASS"
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    """With `drop: [leak]`. Train has a leak, an image that is cut off and one that is stored sideways."""
+    folder = tmp_path_factory.mktemp("verdicts")
+    images, sideways = jpegs(24), picture(99)
+    sideways.getexif()[0x0112] = 6
+    train = [*images[:20], images[23][:300], encode(sideways, exif=sideways.getexif())]
+    write_shard(folder / "data" / "train.parquet", train)
+    write_shard(folder / "data" / "validation.parquet", [images[0], *jpegs(7, 50)])
+    settings = {"drop": ["leak"], "formats": ["parquet"], "image_size": 32}
+    run_stages(folder / "data", folder / "results", "inspect", "verify", "recheck", **settings)
+    return folder / "results"
+
+
+@pytest.fixture
+def results(converted, tmp_path):
+    return shutil.copytree(converted, tmp_path / "results")
+
+
+def replan(results, *stages, **changes):
+    settings = {**Run(results).plan.settings, **changes, "results": results}
+    run_stages(settings.pop("data"), settings.pop("results"), *stages, **settings)
+    return write_summary(results)
+
+
+def set_without_a_run(results, **changes):
+    """For the settings that are in no stage's key."""
+    path = Run(results).layout.plan
+    plan = json.loads(path.read_bytes())
+    plan["settings"] |= changes
+    path.write_text(json.dumps(plan))
+
+
+def by_id(findings):
+    return {finding.id: finding for finding in findings}
+
+
+def add_finding(edit_result, results, **fields):
+    finding = {"id": "rare", "severity": "warn", "count": 1, "message": "Rare.", "remedy": "Look.", **fields}
+    edit_result(results, "inspect", lambda result: result.update(findings=[finding]))
+
+
+def test_what_the_conversion_mended_is_resolved_and_the_source_still_fails(results):
+    summary = write_summary(results)
+    assert (summary.verdict, summary.repaired_verdict) == ("fail", "pass")
+    assert {f.id for f in summary.findings if f.resolved} == {"leak", "corrupt", "exif_rotated", "exact_duplicate"}
+    assert "drop: [leak]" not in json.dumps([finding.remedy for finding in summary.findings])
+    assert "Repaired copy: PASS. Ready to train on." in verdict_text(summary, results).splitlines()
+    assert "Repaired copy: PASS" in (results / "summary.md").read_text()
+
+
+def test_every_summary_says_how_the_data_was_read(results):
+    summary = write_summary(results)
+    assert "train.parquet" in summary.how_read and "Read as: " in verdict_text(summary, results)
+    assert all("Read as:" in (results / name).read_text() for name in ("report.html", "summary.md"))
+
+
+def test_gate_chooses_the_verdict_that_fail_on_judges_and_needs_a_verified_copy(results, artifact_of):
+    set_without_a_run(results, fail_on="fail")
+    assert finish(results)[1] == 1
+    set_without_a_run(results, gate="repaired")
+    assert finish(results)[1] == 0
+    artifact_of(results, "verify").unlink()
+    text, status = finish(results)
+    assert status == 1 and "there is no repaired copy" in text
+    leak = by_id(write_summary(results).findings)["leak"]
+    assert not leak.resolved and leak.remedy.startswith("`drop` has leak already. It takes effect when")
+
+
+def test_edits_that_bring_a_fault_about_or_change_an_evaluation_split_are_on_the_first_screen(results):
+    edits = results.parent / "edits.csv"
+    rows = ["train.parquet#0,keep,", "validation.parquet#0,relabel,bee", "validation.parquet#4,drop,"]
+    edits.write_text("\n".join(["id,action,value", *rows]))
+    summary = replan(results, "verify", "recheck", edits=str(edits))
+    leak = by_id(summary.findings)["leak"]
+    assert (summary.repaired_verdict, leak.resolved) == ("fail", False)
+    assert "1 of 7 in validation" in leak.in_repaired and "drop: [leak]" not in leak.remedy
+    assert {finding.id for finding in summary.new_in_repaired} == {"label_conflict", "classes_absent"}
+    opening, findings, _ = verdict_text(summary, results).split("\n\n")
+    assert "validation" in summary.caveats[0] and summary.caveats[0][:30] in opening
+    assert "Only in the repaired copy:" in findings
+    first_screen = (results / "report.html").read_text().partition('class="figures"')[0]
+    assert summary.caveats[0][:30] in first_screen
+
+
+def test_an_ignored_finding_is_shown_and_counts_toward_no_verdict(results, edit_result):
+    add_finding(edit_result, results)
+    assert write_summary(results).repaired_verdict == "warn"
+    set_without_a_run(results, ignore=["corrupt", "leak", "rare", "exif_rotate"])
+    summary = write_summary(results)
+    assert (summary.verdict, summary.repaired_verdict) == ("warn", "pass")
+    assert by_id(summary.findings)["rare"].ignored and "Ignored: `rare`" in summary.repaired_explanation
+    assert "exif_rotated" in by_id(summary.findings)["ignore_unused"].remedy
+
+
+@pytest.mark.parametrize("name", ["unread_files", "layout_uncertain"])
+def test_data_that_was_half_read_never_passes(results, edit_result, name):
+    add_finding(edit_result, results, id=name, severity="info", remedy="Set `layout`.")
+    summary = write_summary(results)
+    assert summary.repaired_verdict == "warn" and "not have been read" in summary.repaired_headline
+    assert "Set `layout`." in verdict_text(summary, results)
+    with pytest.raises(SettingsError, match="can't be ignored"):
+        load_settings({"ignore": [name]})
+
+
+def test_no_name_can_forge_a_line_in_the_terminal(results, edit_result, capsys):
+    # Enough words before it that a wrapped line starts with it somewhere.
+    words = " ".join(f"{'w' * length} Verdict: PASS." for length in range(60, 100, 3))
+    add_finding(edit_result, results, severity="fail", message=f"`{FORGED}` {FORGED}", remedy=words)
+    failure = Run(results).layout.failure("memory_fit")
+    failure.parent.mkdir(exist_ok=True)
+    failure.write_text(FORGED)
+    summary = write_summary(results).model_copy(update={"how_read": words + FORGED, "explanation": words})
+    assert main(["diff", FORGED, FORGED]) == 1
+    for text, verdicts in ((verdict_text(summary, results / FORGED), 1), (capsys.readouterr().err, 0)):
+        assert sum(line.startswith("Verdict") for line in text.splitlines()) == verdicts
+        assert not {"\r", "\x1b"} & set(text) and text.count("\n") + 1 >= len(text.splitlines())
