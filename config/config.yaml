@@ -42,6 +42,8 @@ label_column: null
 missing_label: -1
 # A folder in which image paths may be followed, besides the dataset's own.
 image_root: null
+# Count the rows that a damaged page or archive takes with it as `corrupt`, and go on.
+skip_damaged: false
 # An image with more pixels is `too_large`, and is never decoded.
 max_image_pixels: 450000000
 # An image of more MiB is `too_large`, and is never decoded.

@@ -1,5 +1,6 @@
 """hf:// addresses, through the real huggingface_hub and a stand-in for the Hub on loopback."""
 
+import errno
 import hashlib
 import json
 import os
@@ -7,10 +8,16 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import huggingface_hub.file_download
 import pytest
 from builders import jpegs, write_shard
+
+from trainready import DataError
+from trainready._sources.model import NotDownloaded
+from trainready._sources.opening import open_dataset
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 
@@ -24,6 +31,9 @@ class StandIn(BaseHTTPRequestHandler):
             self.answer(404, b"{}", {"X-Error-Code": "RepoNotFound"})
         elif "/resolve/" in path:
             name = path.split(f"/resolve/{COMMIT}/")[1]
+            if name in self.server.failing:
+                self.answer(400, b"{}")
+                return
             self.server.fetched.add(name)
             self.answer(
                 200, files[name], {"X-Repo-Commit": COMMIT, "ETag": f'"{hashlib.sha1(files[name]).hexdigest()}"'}
@@ -35,7 +45,8 @@ class StandIn(BaseHTTPRequestHandler):
             ]
             self.answer(200, json.dumps(tree).encode())
         elif path.endswith(("/birds", "/main", COMMIT)):
-            info = {"id": "lab/birds", "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
+            # As for a large repository, the list is cut short.
+            info = {"id": "lab/birds", "sha": COMMIT, "siblings": [{"rfilename": name} for name in list(files)[:1]]}
             self.answer(200, json.dumps(info).encode())
         else:
             self.answer(404, b"{}", {"X-Error-Code": "RevisionNotFound"})
@@ -59,7 +70,7 @@ def hub(tmp_path):
     shard = write_shard(tmp_path / "shard", jpegs(3)).read_bytes()
     server = ThreadingHTTPServer(("127.0.0.1", 0), StandIn)
     server.files = {"small/train.parquet": shard, "large/train.parquet": shard, "load.py": b"", "README.md": b"# Birds"}
-    server.fetched = set()
+    server.fetched, server.failing = set(), set()
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
     def trainready(*words, **variables):
@@ -102,3 +113,61 @@ def test_what_cannot_be_fetched_is_explained_before_any_download(hub, name, word
     done = hub.trainready("inspect", f"hf://datasets/lab/{name}")
     assert done.returncode == 1 and words in done.stderr and "Traceback" not in done.stderr
     assert hub.fetched <= {"README.md"}
+
+
+@pytest.fixture
+def birds(hub, tmp_path, monkeypatch):
+    """Opens a dataset of four shards in this process."""
+    hub.files = {f"train-{n}.parquet": write_shard(tmp_path / "shard", jpegs(2, 2 * n)).read_bytes() for n in range(4)}
+    endpoint = f"http://127.0.0.1:{hub.server_port}"
+    monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", endpoint)
+    monkeypatch.setattr(
+        huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+    )
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    for name in ("HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        monkeypatch.setattr(huggingface_hub.constants, name, True)
+    return lambda revision="main", **options: open_dataset(f"hf://datasets/lab/birds@{revision}", **options).files.rows
+
+
+def test_a_failed_download_is_never_taken_for_the_dataset(hub, birds, monkeypatch):
+    hub.failing = {"train-3.parquet"}
+    with pytest.raises(DataError, match=r"train-3\.parquet of lab/birds could not be downloaded"):
+        birds(COMMIT)
+    with monkeypatch.context() as patch, pytest.raises(DataError, match=r"lacks train-3\.parquet"):
+        patch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+        birds(COMMIT)
+    hub.failing = set()
+    assert birds(COMMIT) == 8
+
+
+def test_a_full_disk_is_not_blamed_on_the_hub(birds, monkeypatch):
+    def fill(*arguments, **options):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(huggingface_hub.file_download, "http_get", fill)
+    with pytest.raises(DataError, match=r"No space left.*HF_HOME"):
+        birds()
+
+
+def test_a_complete_cache_is_read_where_it_cannot_be_written(birds, tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    birds()
+    (tmp_path / "hub/datasets--lab--birds/refs/main").unlink()
+    # Permissions would not stop root.
+    for name in ("mkdir", "write_bytes", "write_text"):
+        monkeypatch.setattr(Path, name, refuse)
+    assert birds() == 8
+
+
+def test_a_dry_run_uses_a_complete_cache_and_fetches_nothing(hub, birds, tmp_path):
+    with pytest.raises(NotDownloaded):
+        birds(may_download=False)
+    assert not hub.fetched and not (tmp_path / "hub").exists()
+    assert birds() == birds(may_download=False) == 8
+    (tmp_path / f"hub/datasets--lab--birds/snapshots/{COMMIT}/train-1.parquet").unlink()
+    with pytest.raises(NotDownloaded):
+        birds(may_download=False)

@@ -8,7 +8,6 @@ from builders import IMAGE_TYPE, jpegs, write_shard, write_table
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainready import DataError
 from trainready._sources.file_table import FileTable
 from trainready._sources.listing import natural_key
 from trainready._sources.model import Dataset, Location
@@ -94,13 +93,3 @@ def test_streamed_pages_give_what_arrow_gives(tmp_path, monkeypatch, shape, comp
     monkeypatch.setattr(inflate, "_PIECE", 5000)
     assert large_pages.has_large_pages(str(path), cells.pq.read_metadata(path), 0, 1)
     assert read() == expected
-
-
-@pytest.mark.parametrize("limit", [1000, large_pages.LARGE_PAGE_BYTES])
-def test_damage_inside_a_file_names_the_file(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(large_pages, "LARGE_PAGE_BYTES", limit)
-    path = write_shard(tmp_path / "a.parquet", jpegs(30))
-    content = path.read_bytes()
-    path.write_bytes(content[:2000] + b"\xff" * 3000 + content[5000:])
-    with pytest.raises(DataError, match=r"a\.parquet is damaged"):
-        list(read_samples(whole_split(open_dataset(path), "train")))

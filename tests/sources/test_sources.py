@@ -225,3 +225,32 @@ def test_data_that_is_not_there_says_what_to_do(tmp_path, monkeypatch, data, wor
 def test_a_name_that_is_not_utf8_is_named(tmp_path):
     with pytest.raises(DataError, match=r"caf\\xe9.jpg"):
         open_dataset(loose(tmp_path, os.fsdecode(b"caf\xe9.jpg")))
+
+
+@pytest.mark.parametrize(("first", "second"), [("validation", "dev"), ("test", "eval")])
+def test_two_words_for_one_kind_of_split_stay_two_splits(tmp_path, first, second):
+    assert splits_of(shards(tmp_path / "named", f"{first}.parquet", f"{second}.parquet")) == {
+        f"{first}.parquet": first,
+        f"{second}.parquet": second,
+    }
+    expected = {"a.parquet": second, "b.parquet": first}
+    folder = shards(tmp_path / "declared", *expected)
+    assert splits_of(folder, splits={split: name for name, split in expected.items()}) == expected
+    files = ", ".join(f"{{split: {split}, path: {name}}}" for name, split in expected.items())
+    (folder / "README.md").write_text(f"---\nconfigs: [{{config_name: default, data_files: [{files}]}}]\n---")
+    assert splits_of(folder) == expected
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "\n".join(["a0: &a0 [x, x]", *(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]" for n in range(9))]),
+        "configs: &a [*a]",
+        "configs: " + "[" * 500 + "]" * 500,
+    ],
+    ids=["aliases", "a loop", "depth"],
+)
+def test_a_card_that_expands_without_end_is_refused(tmp_path, header):
+    (shards(tmp_path, "train.parquet") / "README.md").write_text(f"---\n{header}\n---")
+    with pytest.raises(DataError, match=r"README\.md is not read"):
+        open_dataset(tmp_path)

@@ -27,6 +27,8 @@ class SourceSettings(Group):
     """The label that means no label; `none` if every value is a class."""
     image_root: PathText | None = None
     """A folder in which image paths may be followed, besides the dataset's own."""
+    skip_damaged: bool = False
+    """Count the rows that a damaged page or archive takes with it as `corrupt`, and go on."""
     max_image_pixels: PositiveInt = 450_000_000
     """An image with more pixels is `too_large`, and is never decoded."""
     max_image_mb: PositiveFloat = 1024

@@ -32,7 +32,7 @@ def open_dataset(data: str | Path, settings: SourceSettings | None = None, may_d
     image_root = os.path.abspath(settings.image_root) if settings.image_root else None
     if image_root and not os.path.isdir(image_root):
         raise DataError(f"image_root: {image_root} is not a folder. Set it to the folder that holds the images.")
-    location = Location(str(listing.root), image_root, int(settings.max_image_mb * MIB))
+    location = Location(str(listing.root), image_root, int(settings.max_image_mb * MIB), settings.skip_damaged)
     if settings.splits and settings.split_column not in (None, "none"):
         raise DataError("split_column: splits gives the splits already. Set only one of them.")
     for kind, reader in READERS.items():

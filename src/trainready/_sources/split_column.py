@@ -43,7 +43,7 @@ def divide_by(column: str, values: Collection[str | None], is_chosen: bool = Fal
     empty: dict[str | None, str] = dict.fromkeys([None, ""], UNLISTED)
     named = [text for text in texts if split_in_name(text.strip())]
     if texts and 2 * len(named) >= len(texts) and (is_chosen or is_split_name(column) or len(named) == len(texts) > 1):
-        return Division({**empty, **name_splits(texts)}, [])
+        return Division(empty | dict(name_splits(texts).items()), [])
     lowered = {text.lower() for text in texts}
     is_flag = bool(texts) and lowered <= _TRUE | _FALSE
     first_word = next(filter(None, map(split_in_name, words_in(column))), None)
@@ -58,7 +58,7 @@ def divide_by(column: str, values: Collection[str | None], is_chosen: bool = Fal
     else:
         own = {text: canonical(f"{column}_{text}" if text.lstrip("-").isdecimal() else text) for text in texts}
         if is_chosen:
-            return Division({**empty, **own}, [])
+            return Division(empty | dict(own.items()), [])
         message = f"The column {column} may give splits, but its values name none, so it is not used."
         return Division({}, [uncertain(message, f"Set split_column={column} to use it, or split_column=none.")])
     meaning = ", ".join(f"{text} is {split}" for text, split in splits.items())

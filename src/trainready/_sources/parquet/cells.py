@@ -1,7 +1,7 @@
 """Streams the cells of an image column in bounded memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import pyarrow as pa
@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 
 from trainready._sources.interface import BATCH_BYTES, MOST_ROWS
 from trainready._sources.model import ImageColumn, Location, Sample, SourceFile
-from trainready._sources.parquet.footers import leaf_index
-from trainready._sources.parquet.large_pages import Entry, has_large_pages, stream_rows
-from trainready._sources.paths import read_loose, too_large
+from trainready._sources.parquet.footers import leaf_index, open_parquet
+from trainready._sources.parquet.large_pages import Damaged, Entry, can_stream, has_large_pages, stream_rows
+from trainready._sources.paths import is_passing, read_loose, too_large
 from trainready._sources.signatures import from_base64
 
 
@@ -31,10 +31,32 @@ def stream_cells(
         yield batch.column(image.name).to_pylist(), batch
 
 
+def salvage_cells(
+    file: pq.ParquetFile, path: str, group: int, image: ImageColumn, others: Sequence[str] = ()
+) -> Iterator[tuple[list[Any], pa.RecordBatch]]:
+    """As `stream_cells`, with `Damaged` for each cell that damage takes with it. Which those are is always the same."""
+    leaf = leaf_index(file.metadata, image.name, image.data_field or image.path_field)
+    if not file.metadata.row_group(group).num_rows:
+        return
+    if image.storage != "path" and not image.is_list and can_stream(file.metadata, group, leaf):
+        yield from _stream_large(file, path, group, image, others, skip_damaged=True)
+        return
+    with open_parquet(path) as second:
+        cells = _until_damage(second, group, image)
+        for batch in _stream_batches(file, group, others):
+            yield list(islice(cells, batch.num_rows)), batch
+
+
 def first_cells(file: pq.ParquetFile, path: str, group: int, image: ImageColumn, count: int) -> list[Any]:
-    """Up to `count` cells from the start of a row group, fewer when they are large."""
-    batches = islice(stream_cells(file, path, group, image), 8)
-    return list(islice((cell for cells, _ in batches for cell in cells), count))
+    """Up to `count` cells from the start of a row group, fewer when they are large. Damaged ones are passed over."""
+    try:
+        batches = islice(stream_cells(file, path, group, image), 8)
+        return list(islice((cell for cells, _ in batches for cell in cells), count))
+    except (OSError, pa.ArrowException) as error:
+        if is_passing(error):
+            raise
+    cells = (cell for cells, _ in salvage_cells(file, path, group, image) for cell in cells)
+    return list(islice((cell for cell in cells if not isinstance(cell, Damaged)), min(count, 16)))
 
 
 def stream_paths(file: pq.ParquetFile, groups: Sequence[int], image: ImageColumn) -> Iterator[Any]:
@@ -54,6 +76,8 @@ def unpack(cell: Any, column: ImageColumn) -> tuple[Any, str | None]:
 def samples_in(location: Location, file: SourceFile, row: int, cell: Any) -> Iterable[Sample]:
     """The images in one cell of a file's image column."""
     assert file.image is not None
+    if isinstance(cell, Damaged):
+        return (Sample(file.name, row, -1, None, None, "corrupt", f"its page of the file is damaged: {cell.cause}"),)
     if file.image.is_list and cell:
         return (_sample(location, file, row, item, image) for item, image in enumerate(cell))
     return (_sample(location, file, row, -1, cell or None),)
@@ -86,21 +110,47 @@ def _stream_batches(file: pq.ParquetFile, group: int, columns: Sequence[str]) ->
 
 
 def _stream_large(
-    file: pq.ParquetFile, path: str, group: int, image: ImageColumn, others: Sequence[str]
+    file: pq.ParquetFile, path: str, group: int, image: ImageColumn, others: Sequence[str], skip_damaged: bool = False
 ) -> Iterator[tuple[list[Any], pa.RecordBatch]]:
-    rows = stream_rows(path, file.metadata, group, leaf_index(file.metadata, image.name, image.data_field))
+    rows = stream_rows(
+        path, file.metadata, group, leaf_index(file.metadata, image.name, image.data_field), skip_damaged
+    )
     # A list's items are defined from the level after the list's own, which it has only if it may be null.
     first_item_level = file.schema_arrow.field(image.name).nullable + 1
     # The paths get a reader of their own, because a reader has one batch size.
-    with pq.ParquetFile(path, metadata=file.metadata, pre_buffer=False) as second:
+    with pq.ParquetFile(path, metadata=file.metadata, pre_buffer=False, page_checksum_verification=True) as second:
         paths = stream_paths(second, [group], image) if image.path_field else None
+        paths = _until_unreadable(paths) if paths and skip_damaged else paths
         cells = (_cell(entries, next(paths) if paths else None, image, first_item_level) for entries in rows)
         for batch in _stream_batches(file, group, others):
             yield list(islice(cells, batch.num_rows)), batch
 
 
+def _until_damage(file: pq.ParquetFile, group: int, image: ImageColumn) -> Iterator[Any]:
+    """The cells that Arrow reads, one at a time so that none is lost with a later one, and then `Damaged` for ever."""
+    try:
+        for batch in file.iter_batches(1, row_groups=[group], columns=[image.name], use_threads=False):
+            yield from batch.column(0).to_pylist()
+    except (OSError, pa.ArrowException) as error:
+        if is_passing(error):
+            raise
+        yield from repeat(Damaged(str(error).strip().splitlines()[0]))
+
+
+def _until_unreadable(paths: Iterator[Any]) -> Iterator[Any]:
+    """Images whose names are damaged do without."""
+    try:
+        yield from paths
+    except (OSError, UnicodeDecodeError, pa.ArrowException) as error:
+        if is_passing(error):
+            raise
+        yield from repeat(None)
+
+
 def _cell(entries: list[Entry], paths: Any, image: ImageColumn, first_item_level: int) -> Any:
     """The cell as Arrow would have given it."""
+    if isinstance(entries[0][1], Damaged):
+        return entries[0][1]
     values: list[Any] = [value for level, value in entries if level >= first_item_level or not image.is_list]
     if image.data_field:
         named = (paths if image.is_list else [paths]) or [None] * len(values)

@@ -1,8 +1,9 @@
 """Parquet's page headers and level encoding, for the two things that Arrow can't do with a page: seek and stream."""
 
 import os
+import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _BINARY, _STRUCT = 1, 2, 3, 4, 5, 6, 8, 12
 _WINDOW = 256
+_BLOCK = 1 << 20
 
 
 class UnknownPage(Exception):
@@ -55,6 +57,8 @@ class Page:
     level_bytes: tuple[int, int] | None = None
     """In a version 2 page: the sizes of the repetition and definition levels, which come first, uncompressed."""
     is_compressed: bool = True
+    checksum: int | None = None
+    """The CRC-32 of its stored bytes, where the writer kept one."""
 
 
 def read_pages(descriptor: int, chunk: pq.ColumnChunkMetaData, has_levels: bool) -> Iterator[Page]:
@@ -63,7 +67,8 @@ def read_pages(descriptor: int, chunk: pq.ColumnChunkMetaData, has_levels: bool)
     cursor, left = Cursor(descriptor, min(start for start in starts if start)), chunk.num_values
     while left > 0:
         try:
-            page = _page(_read_struct(cursor), cursor.position, has_levels)
+            header = _read_struct(cursor)
+            page = replace(_page(header, cursor.position, has_levels), checksum=header.get(4))
         except (KeyError, TypeError):
             raise UnknownPage from None
         if min(page.count, page.stored_bytes) < 0 or page.count > left:
@@ -71,6 +76,16 @@ def read_pages(descriptor: int, chunk: pq.ColumnChunkMetaData, has_levels: bool)
         left -= 0 if page.is_dictionary else page.count
         cursor.position += page.stored_bytes
         yield page
+
+
+def check_page(descriptor: int, page: Page) -> None:
+    """Raise UnknownPage if the page has a checksum, and other bytes than it was written with."""
+    if page.checksum is not None:
+        found, end = 0, page.start + page.stored_bytes
+        for start in range(page.start, end, _BLOCK):
+            found = zlib.crc32(os.pread(descriptor, min(_BLOCK, end - start), start), found)
+        if found != page.checksum % 2**32:
+            raise UnknownPage("its checksum differs")
 
 
 def read_varint(source: Readable) -> int:

@@ -12,14 +12,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from trainready._errors import DataError
 from trainready._sources.arrow_types import distinct_values, plain_type, wider_type
 from trainready._sources.file_table import FileTable
 from trainready._sources.interface import Batch, Carried, Reader, Rows, StoredLabels, Survey, in_batches, rows_among
 from trainready._sources.model import Dataset, Location, Part, Piece, SourceFile
-from trainready._sources.parquet.cells import samples_in, stream_cells, stream_paths, unpack
+from trainready._sources.parquet.cells import salvage_cells, samples_in, stream_cells, stream_paths, unpack
 from trainready._sources.parquet.footers import damaged, features_in, is_small, open_parquet
+from trainready._sources.parquet.large_pages import Damaged
 from trainready._sources.parquet.offsets import locate_images
-from trainready._sources.paths import pointed_state, refuse_if_changed
+from trainready._sources.paths import is_passing, pointed_state, refuse_if_changed
 
 
 class ParquetReader(Reader):
@@ -96,8 +98,8 @@ class ParquetReader(Reader):
             row: dict[str, object] = dict.fromkeys(parquet.schema_arrow.names)
             if file.image:
                 group = next(group for group, (rows, _) in enumerate(file.row_groups) if rows)
-                path, others = os.path.join(location.root, file.name), [n for n in row if n != file.image.name]
-                cells, batch = next(stream_cells(parquet, path, group, file.image, others))
+                others = [name for name in row if name != file.image.name]
+                cells, batch = next(_group_cells(location, file, parquet, group, others))
             else:
                 batch = next(parquet.iter_batches(1, use_threads=False))
         row |= {name: _first_cell(column) for name, column in zip(batch.schema.names, batch.columns, strict=True)}
@@ -156,7 +158,7 @@ def _read_piece(location: Location, piece: Piece, other_columns: bool, wanted: N
             first, chosen = edges[group], np.flatnonzero(wanted[edges[group] : edges[group + 1]])
             if not len(chosen):
                 continue
-            for cells, batch in stream_cells(parquet, os.path.join(location.root, file.name), group, file.image, names):
+            for cells, batch in _group_cells(location, file, parquet, group, names):
                 other = _other_table(batch, names, constants, len(cells))
                 rows = (first + np.flatnonzero(wanted[first : first + len(cells)])).tolist()
                 # Rows of paths are small until they are followed, so the samples are batched again.
@@ -167,6 +169,30 @@ def _read_piece(location: Location, piece: Piece, other_columns: bool, wanted: N
                 first += len(cells)
                 if first > edges[group] + chosen[-1]:
                     break
+
+
+def _group_cells(
+    location: Location, file: SourceFile, parquet: pq.ParquetFile, group: int, others: list[str]
+) -> Iterator[tuple[list[Any], pa.RecordBatch]]:
+    assert file.image is not None
+    path = os.path.join(location.root, file.name)
+    try:
+        yield from (salvage_cells if location.skip_damaged else stream_cells)(parquet, path, group, file.image, others)
+    except (OSError, pa.ArrowException) as error:
+        if is_passing(error):
+            raise
+        cells = (cell for cells, _ in salvage_cells(parquet, path, group, file.image) for cell in cells)
+        first, end = file.first_rows[group : group + 2]
+        lost = [(row, cell.cause) for row, cell in enumerate(cells, first) if isinstance(cell, Damaged)]
+        if others and (location.skip_damaged or not lost):
+            raise damaged(file.name, error, f"the other columns of rows {first:,} to {end - 1:,}") from error
+        (first, cause), (last, _) = (
+            (lost[0], lost[-1]) if lost else ((first, str(error).splitlines()[0]), (end - 1, ""))
+        )
+        raise DataError(
+            f"{file.name} is damaged inside, and rows {first:,} to {last:,} can't be read ({cause}). "
+            "Download or export it again, or set skip_damaged=true to count those rows as corrupt and go on."
+        ) from error
 
 
 def _other_table(

@@ -112,18 +112,8 @@ class Joiner:
         for scope in self._scopes_of(name):
             known = self._image_keys(NUMBER, 1).take(scope)
             hits = {index: len(known.filter(pc.is_in(known, keys)).unique()) for index, keys in distinct.items()}
-            ranked = sorted(
-                (
-                    index
-                    for index in hits
-                    if _is_plausible(name, heads[index], texts[index], hits[index], len(distinct[index]), len(scope))
-                ),
-                key=lambda index: (
-                    _are_numbers(texts[index]),
-                    -hits[index],
-                    _KEY_WORDS.isdisjoint(words_in(heads[index])),
-                ),
-            )
+            scores = {i: _score(name, heads[i], texts[i], hits[i], len(distinct[i]), len(scope)) for i in hits}
+            ranked = sorted((index for index in scores if scores[index]), key=scores.__getitem__, reverse=True)
             for index in ranked[:1]:
                 match = self._match(texts[index], scope)
                 if 2 * match.images < hits[index]:
@@ -232,19 +222,21 @@ def _are_numbers(text: pa.Array) -> bool:
     return bool(pc.all(pc.utf8_is_decimal(text.slice(1, 100) if len(text) > 1 else text)).as_py())
 
 
-def _is_plausible(table: str, head: str, text: pa.Array, hits: int, distinct: int, images: int) -> bool:
-    """Most of the values are images, or most images are among them. Any column of small numbers matches `1.jpg`."""
+def _score(table: str, head: str, text: pa.Array, hits: int, distinct: int, images: int) -> tuple[int, ...]:
+    """Orders the columns that may name the images; empty for one that can't.
+
+    Most of its values are images, or most images are among them. Any column of small numbers matches `1.jpg`.
+    """
     if not hits or (2 * hits < distinct - 1 and 2 * hits < images):
-        return False
+        return ()
+    words = set(words_in(head))
+    is_named_as_key = bool(words & _KEY_WORDS) and not words & {"label", "class", "category"}
     if not _are_numbers(text):
-        return True
-    is_named_as_key = not _KEY_WORDS.isdisjoint(words_in(head)) and {"label", "class", "category"}.isdisjoint(
-        words_in(head)
-    )
+        return True, hits, True, is_named_as_key
     is_unique = distinct == len(text) - text.null_count
-    return not is_class_list(table) and (
-        is_named_as_key or (is_unique and (2 * hits > images or bool(split_of_table(table))))
-    )
+    if is_class_list(table) or not (is_named_as_key or (is_unique and (2 * hits > images or split_of_table(table)))):
+        return ()
+    return is_named_as_key, hits, False, is_named_as_key
 
 
 def _joined(name: str, sheet: Sheet, key: int, text: pa.Array, positions: NDArray[Any]) -> Joined:
