@@ -34,23 +34,25 @@ def run(job: Job) -> CheckResult:
     pending = [shard for shard in own if shard.name not in files]
     unproven = (s for s in plan.shards if s.name not in passed or not _was_written_as(s, passed[s.name]))
     rows = within(np.sort(rows_of(unproven)), plan.source_span(job.share.name))
-    stored = [np.empty(0, DIGESTS)]
-    with Progress(
-        len(rows) + len(rows_of(pending)), f"{job.stage.name} {job.part_name}", "rows", job.console
-    ) as progress:
-        source = _digests(plan.stored_rows(rows), rows, progress)
+    total = len(rows) + sum(len(shard.rows) for shard in pending)
+    with (
+        Progress(total, f"{job.stage.name} {job.part_name}", "rows", job.console) as progress,
+        open(job.output(".stored"), "wb") as stored,
+    ):
+        _digests(plan.stored_rows(rows), rows, progress).tofile(job.output(".source"))
+        # TensorFlow may come next, and needs the room.
+        pa.default_memory_pool().release_unused()
         for shard in pending:
             try:
                 if file_checksum(shard.cached) != written[shard.name].checksum:
                     raise ValueError("it has changed since it was written")
-                stored.append(_digests(plan.writer.read(shard.cached, len(shard.rows)), shard.rows, progress))
+                found = _digests(plan.writer.read(shard.cached, len(shard.rows)), shard.rows, progress)
                 undecoded = _undecoded(plan, shard)
             except (OSError, ValueError, pa.ArrowException) as error:
                 raise reject(plan, shard, f"can't be read back: {error}") from error
+            stored.write(found.data)
             checksum = written[shard.name].checksum
             files[shard.name] = CheckedFile(checksum=checksum, undecoded=undecoded, reader=plan.writer.reader())
-    source.tofile(job.output(".source"))
-    np.concatenate(stored).tofile(job.output(".stored"))
     return CheckResult(files=files)
 
 
