@@ -12,28 +12,29 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from harness import show
 from workflow_runner import command, contents, interrupt, jobs_in, snakemake
 
-# Not `convert`, most of whose time on the demo goes to `verify`, which writes no data.
-TARGETS = ("audit", "pack")
+FOLDERS = ("clean", "tfdata", "webdataset")
+# Shuffled, and in several jobs for each format, so that every kind of job can be the one that is killed.
+SETTINGS = {"formats": ["parquet", "tfdata", "webdataset"], "shuffle_seed": 0, "part_mb": 0.1}
 
 
 def converted(folder):
-    return contents(folder / "results/clean", folder / "results/tfdata")
+    return contents(*(folder / "results" / name for name in FOLDERS))
 
 
 def main(runs):
     rng, rows = random.Random(0), []
     with tempfile.TemporaryDirectory() as scratch:
-        snakemake(scratch, *TARGETS)
+        snakemake(scratch, "convert", **SETTINGS)
         expected = converted(Path(scratch))
         whole = time.time() - Path(scratch, "results/.trainready/plan.json").stat().st_mtime
     while len(rows) < runs:
         with tempfile.TemporaryDirectory() as scratch:
-            moment, to_all = rng.uniform(0, 0.8) * whole, rng.random() < 0.5
+            moment, to_all = rng.uniform(0, 0.95) * whole, rng.random() < 0.5
             if not interrupt(
-                command(*TARGETS), scratch, Path(scratch, "results").exists, moment, signal.SIGKILL, to_all
+                command("convert", **SETTINGS), scratch, Path(scratch, "results").exists, moment, signal.SIGKILL, to_all
             ):
                 continue  # It had already finished.
-            left = sum(jobs_in(snakemake(scratch, *TARGETS)).values())
+            left = sum(jobs_in(snakemake(scratch, "convert", **SETTINGS)).values())
             row = {"killed at, s": moment, "what": "every process" if to_all else "Snakemake", "jobs left": left}
             rows.append(row | {"identical": converted(Path(scratch)) == expected})
     show(

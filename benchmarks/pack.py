@@ -1,5 +1,7 @@
-"""Packing against `from_generator` and `Dataset.save`, as whole processes that start from the same clean parquet.
+"""Packing against `from_generator` and `Dataset.save`, as whole processes that start from parquet.
 
+Ours is the job that writes the shards, and the one that publishes them. The check between those two is left out, as the
+peer checks nothing; it is in the time of `convert`.
 Also packing's peak memory at ten times the data, and the time of the whole `convert` target from empty results.
 """
 
@@ -12,15 +14,16 @@ import tempfile
 from pathlib import Path
 
 from datasets_for_benchmarks import fashion_mnist, grocery
-from harness import show, time_command
+from harness import Measured, show, time_command
 
-from trainready._engine.ledger import Ledger
 from trainready._engine.run import Run
-from trainready._stages.convert.result import PackResult
+from trainready._stages.convert.result import PublishResult
 from trainready._system.machine import usable_cores
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGE_RUNNER = ROOT / "tests" / "stage_runner.py"
+STAGES = ("spool_tfdata", "write_tfdata", "pack")
+WRITERS = ("write_tfdata", "write_parquet")
 
 
 def convert(data, folder):
@@ -29,10 +32,20 @@ def convert(data, folder):
 
 
 def pack(run):
-    """The process that the workflow starts for the rule."""
-    Ledger(run.layout, "pack").clear()
-    artifact = run.layout.artifact("pack", run.plan.keys["pack"])
-    return time_command([sys.executable, ROOT / "scripts" / "job.py", artifact, usable_cores(), os.getpid()])
+    """The processes that the workflow starts for those rules, with nothing left of an earlier conversion."""
+    for folder in (run.layout.cache("write_tfdata"), run.layout.tfdata):
+        shutil.rmtree(folder)
+    artifacts = [run.layout.artifact(stage, job) for stage in STAGES for job in run.plan.job_names(stage)]
+    jobs = [
+        time_command([sys.executable, ROOT / "scripts" / "job.py", artifact, usable_cores(), os.getpid()])
+        for artifact in artifacts
+    ]
+    seconds, cpu_seconds, peaks = zip(*jobs, strict=True)
+    return Measured(sum(seconds), sum(cpu_seconds), max(peaks))
+
+
+def peak_mb(run, stage):
+    return max(run.artifact(stage, job).peak_memory_mb for job in run.plan.job_names(stage))
 
 
 def pack_with_tensorflow(run, out):
@@ -59,7 +72,7 @@ def median(measured, field):
 
 
 def images(run):
-    return sum(split.rows for split in run.result("pack", PackResult).splits.values())
+    return sum(split.rows for split in run.result("pack", PublishResult).splits.values())
 
 
 def compare(name, data, folder, repeats, times):
@@ -77,12 +90,12 @@ def compare(name, data, folder, repeats, times):
         "in CPU time": median(theirs, "cpu_seconds") / median(ours, "cpu_seconds"),
         "all of convert, s": whole.seconds,
     }
-    time_command([sys.executable, STAGE_RUNNER, repeated(data, times, folder / "more"), folder / "larger", "pack"])
+    time_command([sys.executable, STAGE_RUNNER, repeated(data, times, folder / "more"), folder / "larger", *WRITERS])
     larger = Run(folder / "larger")
     memory = {"data": name, "Dataset.save": median(theirs, "peak_mb")}
-    for stage in ("pack", "assemble"):
-        memory[stage] = run.artifact(stage).peak_memory_mb
-        memory[f"{stage}, {times} times the data"] = larger.artifact(stage).peak_memory_mb
+    for stage in WRITERS:
+        memory[stage] = peak_mb(run, stage)
+        memory[f"{stage}, {times} times the data"] = peak_mb(larger, stage)
     return speed, memory
 
 
@@ -96,7 +109,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             results.append(compare(name, data, Path(folder), repeats=1 if quick else 3, times=2 if quick else 10))
     speeds, memories = zip(*results, strict=True)
-    show(f"Clean parquet to tf.data, whole process, on {usable_cores()} cores: median (range)", speeds)
+    show(f"Parquet to tf.data, whole process, on {usable_cores()} cores: median (range)", speeds)
     show("Peak resident memory, MiB", memories)
 
 

@@ -1,13 +1,18 @@
 """The workflow on a real SLURM cluster."""
 
 import json
+import re
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
+from builders import jpegs, write_shard
 from cluster.slurm_cluster import running_cluster, wait_for, why_unavailable
 from workflow_runner import PROJECT, QUICK, command, contents, snakemake
+
+from trainready._engine.run import Run
+from trainready._stages.convert.result import WriteResult
 
 pytestmark = pytest.mark.slurm
 
@@ -90,6 +95,27 @@ def test_the_demo_survives_a_cancelled_job_and_one_killed_for_memory(cluster, tm
     assert contents(results / "clean", results / "tfdata") == contents(
         tmp_path / "local/clean", tmp_path / "local/tfdata"
     )
+
+
+def test_both_nodes_write_shards_and_the_bytes_are_those_of_a_local_run(cluster, tmp_path):
+    # Each split is a job's share and a clean file, and a node has room for two of those jobs.
+    for number, split in enumerate(("train", "validation", "test")):
+        write_shard(tmp_path / f"data/{split}.parquet", jpegs(20, 20 * number))
+    settings = {"data": "data", "shuffle_seed": 1, "num_shards": 2}
+    earlier = {job["JobId"] for job in cluster.jobs()}
+    run = submit(cluster, tmp_path, "verify", part_mb=0.001, **settings)
+    shown = finish(run, tmp_path)
+    assert run.returncode == 0, shown
+
+    results, nodes = Run(tmp_path / "results"), set()
+    for job in (job for job in cluster.jobs() if job["JobId"] not in earlier):
+        named = re.fullmatch(r"rule_(write_\w+)_wildcards_(.+)", job["Comment"])
+        if named and results.result(named[1], WriteResult, named[2]).rewritten:
+            nodes.add(job["NodeList"])
+    assert nodes == {"plain", "graphic"}
+    snakemake(tmp_path, "verify", results="local", **settings)
+    for name in ("clean", "tfdata"):
+        assert contents(tmp_path / "results" / name) == contents(tmp_path / "local" / name) != {}
 
 
 def test_a_partition_that_the_cluster_lacks_is_refused_before_any_job(cluster, tmp_path):
