@@ -14,7 +14,7 @@ from workflow_runner import PROJECT, QUICK, jobs_in, snakemake
 
 PARQUET = ["write_parquet", "check_parquet", "assemble"]
 TFDATA = ["write_tfdata", "check_tfdata", "pack"]
-CONVERSION = ["select", *PARQUET, *TFDATA, "verify"]
+CONVERSION = ["select", *PARQUET, *TFDATA, "verify", "recheck"]
 ONE_PART = ["scan", "repair", "inspect", "audit", *CONVERSION]
 GRID = ["time_loaders", "time_tfdata", "time_training", "recommend"]
 ON_DEVICE = ["model_memory", "memory_fit", "time_device", "time_model", "time_training", "recommend"]
@@ -53,7 +53,7 @@ def test_a_second_run_from_anywhere_on_any_cores_only_prints_the_verdict(demo_re
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        ({"thresholds": {"dark": 0.1}}, ["audit"]),
+        ({"thresholds": {"dark": 0.1}}, ["audit", "recheck"]),
         ({"num_shards": 3}, [*TFDATA, "verify", "time_tfdata", "recommend"]),
         ({"formats": ["parquet"]}, ["verify", "recommend"]),
         ({"model": "resnet34"}, [stage for stage in ON_DEVICE if stage != "time_device"]),
@@ -112,7 +112,7 @@ def test_changing_one_file_rescans_only_its_part(tmp_path):
         # Each shard is a part of its own at this size.
         return jobs_in(snakemake(tmp_path, "convert", data="data", part_mb=0.05, formats=["parquet"], **settings))
 
-    whole = Counter(["inspect", "audit", "select", *PARQUET, "verify"])
+    whole = Counter(["inspect", "audit", "select", *PARQUET, "verify", "recheck"])
     one_part = whole + Counter(["scan", "repair"])
     assert rerun()["scan"] == 3
     write_shard(data / "test.parquet", jpegs(4, 100))
@@ -126,11 +126,11 @@ def test_changing_one_file_rescans_only_its_part(tmp_path):
     assert shard.stat().st_size == size
     assert rerun() == one_part
 
-    assert rerun(thresholds={"dark": 0.1}) == Counter(["audit"])
+    assert rerun(thresholds={"dark": 0.1}) == Counter(["audit", "recheck"])
     assert (
         rerun(drop="dark")
         == rerun(drop="dark", thresholds={"dark": 0.1})
-        == Counter(["audit", "select", *PARQUET, "verify"])
+        == Counter(["audit", "select", *PARQUET, "verify", "recheck"])
     )
 
 

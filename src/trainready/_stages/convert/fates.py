@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainready._errors import SettingsError
-from trainready._formats.edits import Edit
+from trainready._formats.edits import Edit, with_pictures_met
 from trainready._sources.labels import UNLABELLED
 from trainready._sources.splits import canonical, split_order
 from trainready._stages.convert.digests import row_digests
@@ -54,30 +53,26 @@ class Fates:
 
     def apply_edits(self, edits: Sequence[Edit], memory: Path) -> None:
         """`memory` holds the picture that each edit first met, for a file with no `content_hash` column."""
-        met: dict[str, str] = {}
-        with suppress(OSError, ValueError):
-            met = json.loads(memory.read_bytes())["pictures"]
         names = pa.array([edit.id for edit in edits], pa.large_string())
         rows = np.flatnonzero(pc.is_in(self.images["id"], names).to_numpy()).tolist() if edits else []
         row_of = {self.images["id"][row].as_py(): row for row in rows}
         meant = {}
-        for edit in edits:
-            key, row = json.dumps([edit.id, edit.action, edit.value]), row_of.get(edit.id)
+        for edit in with_pictures_met(edits, memory):
+            row = row_of.get(edit.id)
             found = "" if row is None else self.images["source_hash"][row].as_py().hex()
             # An image that could not be read has no hash, and is no picture to remember.
-            meant[key] = edit.content_hash or met.get(key) or (found if found.strip("0") else "")
+            meant[edit.key] = edit.content_hash or (found if found.strip("0") else "")
             if row is None:
                 fault = "there is no such image"
             elif not self.is_sound[row] and edit.action != "drop":
                 fault = f"the image is {self.images['status'][row]}"
-            elif meant[key] not in ("", found) and self.is_sound[row]:
+            elif edit.content_hash not in ("", found) and self.is_sound[row]:
                 fault = f"another picture has that id now, whose content_hash is {found}"
             elif not (fault := self._apply(edit, row)):
                 self.applied.append((edit, row))
                 continue
-            self.misfits.append(f"line {edit.line}, {edit.action} {edit.id}: {fault}")
-        if meant or met:
-            write_if_changed(memory, json.dumps({"format_version": 1, "pictures": meant}).encode())
+            self.misfits.append(f"{edit.action} {edit.id}: {fault}")
+        write_if_changed(memory, json.dumps({"format_version": 1, "pictures": meant}).encode())
 
     def _apply(self, edit: Edit, row: int) -> str:
         """Returns why the edit's value does not fit, or nothing."""

@@ -18,7 +18,7 @@ from trainready._formats.manifests import file_checksum
 from trainready._stages.convert.order import weights
 from trainready._stages.convert.result import SelectResult, WrittenFile
 from trainready._stages.convert.rows import converted_rows
-from trainready._stages.convert.shares import runs_of_parts
+from trainready._stages.convert.stages import runs_of_parts
 from trainready._stages.convert.tables import Selection
 from trainready._system.files import write_if_changed
 from trainready._writers.registry import format_of

@@ -23,8 +23,9 @@ def require_space(job: Job, needs: Mapping[str, int], in_use: int = 0) -> str:
     """
     total, free = sum(needs.values()), shutil.disk_usage(job.scratch).free
     shares = listed(f"{byte_size(size)} for {name}" for name, size in needs.items() if size)
-    message = f"Converting needs about {byte_size(total)} of disk ({shares or 'no images'}); {byte_size(free)} is free"
-    message += f", and {byte_size(in_use)} of that need is already written." if in_use else "."
+    written = f", of which {byte_size(in_use)} is written already" if in_use else ""
+    need = f"{byte_size(total)} of disk ({shares or 'no images'}){written}"
+    message = f"Converting needs about {need}; {byte_size(free)} is free."
     if total > free + in_use:
         raise TrainreadyError(
             f"{message} Free some space in {job.layout.root}, for example by deleting an earlier converted copy, "

@@ -1,8 +1,10 @@
 """The conversion's stages: `repair` and `select`, then four for each format, then `verify`."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
 from functools import partial
+from itertools import pairwise
 
 from trainready._engine.records import PlannedPart
 from trainready._engine.stage import Cost, Stage
@@ -10,10 +12,14 @@ from trainready._errors import SettingsError
 from trainready._flags import FLAGS, STATUSES
 from trainready._formats.edits import read_edits
 from trainready._settings import Settings
-from trainready._stages.convert.shares import shares
+from trainready._text.phrases import MIB
 from trainready._writers.registry import FORMATS, Format
 
 _PACKAGE = "trainready._stages.convert"
+# Copying is much quicker than decoding, so one job takes as much as several scans do.
+_PARTS_FOR_A_JOB = 8
+# Spooling makes a file for each pair of jobs.
+_MOST_JOBS = 1024
 
 
 def _converts(settings: Settings) -> bool:
@@ -43,9 +49,36 @@ def _decisions(settings: Settings) -> object:
     return sorted((e.id, e.action, e.value, e.content_hash) for e in edits), settings.seed if settings.holdout else None
 
 
+def _shares(settings: Settings, parts: Sequence[PlannedPart]) -> list[PlannedPart]:
+    """The jobs that write or check a format, each of bounded size."""
+    wanted = math.ceil(sum(part.bytes for part in parts) / (_PARTS_FOR_A_JOB * settings.part_mb * MIB))
+    runs = runs_of_parts(parts, max(min(wanted, len(parts), _MOST_JOBS), 1))
+    return [
+        PlannedPart(
+            name=f"{index + 1}-of-{len(runs)}",
+            split=run[0].split,
+            rows=sum(part.rows for part in run),
+            bytes=sum(part.bytes for part in run),
+            largest_group_bytes=max(part.largest_group_bytes for part in parts),
+        )
+        for index, run in enumerate(runs)
+    ]
+
+
+def runs_of_parts(parts: Sequence[PlannedPart], count: int) -> list[Sequence[PlannedPart]]:
+    """`count` runs of consecutive parts, of about one size. None is empty."""
+    total, done, edges = sum(part.bytes for part in parts), 0, [0]
+    for index, part in enumerate(parts):
+        is_due = done * count >= total * len(edges) or len(parts) - index <= count - len(edges)
+        if is_due and index and len(edges) < count:
+            edges.append(index)
+        done += part.bytes
+    return [parts[start:end] for start, end in pairwise([*edges, len(parts)])]
+
+
 def _spool_shares(format: Format, settings: Settings, parts: Sequence[PlannedPart]) -> list[PlannedPart]:
     """None, unless several jobs would each need rows from all over the source."""
-    jobs = shares(settings, parts)
+    jobs = _shares(settings, parts)
     is_scattered = format.interleaves or settings.shuffle_seed is not None or bool(settings.holdout)
     return jobs if is_scattered and len(jobs) > 1 else []
 
@@ -62,8 +95,8 @@ def _stages_of(format: Format) -> Iterator[Stage]:
     cost = partial(Cost, 2000, 200, 500, reads_source=True, is_parallel=format.decodes, mib_for_a_thread=64)
     spool, write, check, publish = format.stages
     yield stage(spool, f"{_PACKAGE}.spool", cost=cost(minutes_per_gib=10), shares=partial(_spool_shares, format))
-    yield stage(write, f"{_PACKAGE}.write", cost=cost(minutes_per_gib=10), shares=shares)
-    yield stage(check, f"{_PACKAGE}.check", cost=cost(minutes_per_gib=15), shares=shares)
+    yield stage(write, f"{_PACKAGE}.write", cost=cost(minutes_per_gib=10), shares=_shares)
+    yield stage(check, f"{_PACKAGE}.check", cost=cost(minutes_per_gib=15), shares=_shares)
     yield stage(
         publish,
         f"{_PACKAGE}.publish",
