@@ -38,10 +38,11 @@ MinJobAge=3600
 KillWait=2
 ReturnToService=2
 GresTypes=gpu
-NodeName=plain NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 CPUs=2 RealMemory=20000
-NodeName=graphic NodeHostname={host} NodeAddr=127.0.0.1 Port=17002 CPUs=2 RealMemory=20000 Gres=gpu:mock:2
-PartitionName=main Nodes=plain,graphic Default=YES State=UP
-PartitionName=gpus Nodes=graphic State=UP
+NodeName=plain NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 CPUs=2 RealMemory=20000 MemSpecLimit=2000
+NodeName=graphic NodeHostname={host} NodeAddr=127.0.0.1 Port=17002 CPUs=2 RealMemory=20000 MemSpecLimit=2000 \
+  Gres=gpu:mock:2,gpu:mock-80gb:2
+PartitionName=main Nodes=plain,graphic Default=YES State=UP MaxTime=30
+PartitionName=gpus Nodes=graphic State=UP MaxTime=30
 """
 
 
@@ -59,7 +60,7 @@ class Cluster:
         self.environment = {**os.environ, "SLURM_CONF": f"{root}/slurm.conf", "PATH": f"{root}/bin:{SEARCH_PATH}"}
 
     def start(self, *command, **options):
-        return subprocess.Popen([*self.enter, *map(str, command)], env=self.environment, text=True, **options)
+        return subprocess.Popen([*self.enter, *map(str, command)], text=True, **{"env": self.environment, **options})
 
     def ask(self, *command):
         return self.start(*command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).communicate()[0]
@@ -117,9 +118,11 @@ def _write_files(root):
     for folder in ("state", "spool", "bin"):
         (root / folder).mkdir()
     (root / "slurm.conf").write_text(CONFIG.format(root=root, host=socket.gethostname().partition(".")[0]))
-    for index in range(2):
-        (root / f"gpu{index}").symlink_to(("/dev/zero", "/dev/full")[index])
-    (root / "gres.conf").write_text(f"NodeName=graphic Name=gpu Type=mock File={root}/gpu[0-1]\n")
+    for index, device in enumerate(("zero", "full", "random", "urandom")):
+        (root / f"gpu{index}").symlink_to(f"/dev/{device}")
+    kinds = {"mock": "0-1", "mock-80gb": "2-3"}
+    lines = (f"NodeName=graphic Name=gpu Type={kind} File={root}/gpu[{files}]\n" for kind, files in kinds.items())
+    (root / "gres.conf").write_text("".join(lines))
     (root / "munge.key-file").write_bytes(os.urandom(128))
     (root / "munge.key-file").chmod(0o600)
     # Snakemake's job step plugin removes SLURM_CONF before it calls srun.

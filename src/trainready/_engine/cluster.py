@@ -44,10 +44,6 @@ def limits(settings: Settings, gpus: int, cpus: int = 1, memory_mb: int = 0) -> 
     return Node(max(n.cpus for n in nodes), max(n.memory_mb for n in nodes), max(n.minutes for n in nodes))
 
 
-def largest_node(partition: str | None) -> Node:
-    return limits(Settings(slurm_partition=partition), 0)
-
-
 def check_partitions(settings: Settings) -> None:
     """Raise SettingsError for a partition or a GPU type that the cluster lacks, before any job is refused for it."""
     known = [name for name in _partitions() if name != _DEFAULT]

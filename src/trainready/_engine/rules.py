@@ -21,6 +21,7 @@ from trainready._engine import cluster, guard, resources
 from trainready._engine.launch import Launch, layout_for
 from trainready._engine.records import Plan, PlannedPart, read_record
 from trainready._engine.runner import explain
+from trainready._engine.slurm_plugin import mend_plugin
 from trainready._engine.snakemake_internals import Invocation, stop
 from trainready._engine.stage import TARGETS, Stage
 from trainready._errors import TrainreadyError
@@ -121,13 +122,13 @@ class Rules:
 
         def memory_mb(wildcards: Any, attempt: int) -> int:
             parts, threads = self._parts_of(stage, wildcards), self._threads(stage, wildcards)
-            return int(
-                min(resources.memory_mb(stage, parts, threads, attempt, self.settings), self._node(stage).memory_mb)
-            )
+            wanted = resources.memory_mb(stage, parts, threads, attempt, self.settings)
+            return int(min(wanted, self._limits(stage, threads).memory_mb))
 
         def runtime(wildcards: Any, attempt: int) -> int:
             parts, threads = self._parts_of(stage, wildcards), self._threads(stage, wildcards)
-            return resources.runtime_minutes(stage, parts, threads, attempt, self.settings)
+            wanted = resources.runtime_minutes(stage, parts, threads, attempt, self.settings)
+            return int(min(wanted, self._limits(stage, threads, memory_mb(wildcards, attempt)).minutes))
 
         return {"mem_mb": memory_mb, "runtime": runtime, **resources.placement(stage, self.settings)}
 
@@ -214,14 +215,14 @@ class Rules:
     def _parts_of(self, stage: Stage, wildcards: Any) -> list[PlannedPart]:
         return [self._sizes[stage.name][0][wildcards.part]] if stage.has_many_jobs else self._plan.parts
 
-    def _node(self, stage: Stage) -> cluster.Node:
+    def _limits(self, stage: Stage, cpus: int = 1, memory_mb: int = 0) -> cluster.Node:
         if not self._snakemake.on_cluster:
             return cluster.Node()
-        return cluster.largest_node(self.settings.partition_for(resources.gpus_for(stage, self.settings)))
+        return cluster.limits(self.settings, resources.gpus_for(stage, self.settings), cpus, memory_mb)
 
     def _threads(self, stage: Stage, wildcards: Any) -> int:
         on_cluster = self._snakemake.on_cluster
-        cores = int(min(self.settings.slurm_cpus, self._node(stage).cpus)) if on_cluster else self._snakemake.cores
+        cores = int(min(self.settings.slurm_cpus, self._limits(stage).cpus)) if on_cluster else self._snakemake.cores
         parts = self._parts_of(stage, wildcards)
         total = self._sizes[stage.name][1] if stage.has_many_jobs else sum(part.bytes for part in parts)
         return resources.threads_for(stage, parts, total, cores, on_cluster)
@@ -240,6 +241,7 @@ class Rules:
     def _begin(self, launch: Launch) -> None:
         if self._snakemake.on_cluster:
             cluster.check_partitions(self.settings)
+            mend_plugin()
         else:
             self._snakemake.lift_default_job_rate()
         try:
