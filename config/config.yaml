@@ -51,6 +51,12 @@ max_image_mb: 1024
 # The most MiB of source that one `scan` job takes, unless a single row group is larger.
 part_mb: 512
 
+## Annotations.
+# The convention of a column of boxes, in place of the guess. `_relative` means shares of the image's sides.
+box_format: null
+# What columns hold, in place of the guess: `{depth: omit}`. `plain` is carried unchanged, and `omit` left out.
+column_roles: null
+
 ## The audit.
 # Where a measured number becomes a flag.
 thresholds:

@@ -15,6 +15,7 @@ LAYERS = [
     ["_stages"],
     ["_writers", "_engine"],
     ["tfdata", "torchdata", "batching", "memory", "samples", "describe", "_models"],
+    ["_annotations"],
     ["_sources", "_pixels"],
     ["_formats"],
 ]

@@ -46,10 +46,10 @@ def class_interface(title, kind):
 def workflow_interface():
     from trainready._cli.main import _parser
     from trainready._engine.stage import TARGETS
+    from trainready._flags import FLAGS
     from trainready._report.schema import Summary
     from trainready._settings import Settings
     from trainready._settings.audit import Thresholds
-    from trainready._stages.audit.flags import FLAGS
     from trainready._stages.audit.tables import IMAGES_SCHEMA, PAIRS_SCHEMA
 
     [commands] = (action for action in _parser()._actions if isinstance(action, argparse._SubParsersAction))

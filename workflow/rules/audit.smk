@@ -25,6 +25,7 @@ rule audit_images:
     """Turn the measurements into flags, duplicate groups and findings."""
     input:
         scans=plan.every(results("stages/scan/{part}.parquet")),
+        annotations=plan.every(results("stages/annotations/{part}.json")),
         key=plan.key("audit"),
     output:
         images=results("audit/images.parquet"),

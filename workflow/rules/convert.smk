@@ -37,6 +37,7 @@ rule select:
         scans=plan.every(results("stages/scan/{part}.parquet")),
         repairs=plan.every(results("stages/repair/{part}.images")) if settings.formats else [],
         flags=results("audit/images.parquet") if settings.drop or settings.holdout else [],
+        annotations=plan.every(results("stages/annotations/{part}.json")),
         key=plan.key("select"),
     output:
         table=results("stages/select/result.arrow"),

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
-from trainready._text.phrases import printable
+from trainready._text.phrases import error_text
 
 _BOOKKEEPING_EVENTS = {
     "job_info",
@@ -95,5 +95,5 @@ class Invocation:
 
 def stop(message: str) -> NoReturn:
     """End with a plain error. Snakemake would wrap any exception, SystemExit too, in a traceback."""
-    print(f"Error: {printable(message)}", file=sys.stderr, flush=True)
+    print(error_text(message), file=sys.stderr, flush=True)
     os._exit(1)

@@ -22,6 +22,7 @@ from trainready._system.files import write_if_changed
 class Source:
     dataset: Dataset
     parts: list[Part]
+    is_annotated: bool = False
 
     @cached_property
     def _stored(self) -> bytes:
@@ -36,7 +37,10 @@ class Source:
     def planned_parts(self) -> list[PlannedPart]:
         from trainready._sources.parts import work_in
 
-        return [PlannedPart(name=part.name, split=part.split, **work_in(part)._asdict()) for part in self.parts]
+        return [
+            PlannedPart(name=part.name, split=part.split, annotated=self.is_annotated, **work_in(part)._asdict())
+            for part in self.parts
+        ]
 
     def store(self, layout: Layout) -> None:
         """Write what `load_dataset` and `load_part` read, and drop the parts of earlier runs."""
@@ -77,7 +81,7 @@ def open_source(settings: Settings, may_download: bool = True) -> Source | None:
 
     dataset = open_dataset(settings.data, settings, may_download)
     check_labels(dataset)
-    return Source(dataset, split_into_parts(dataset, settings.part_mb))
+    return Source(dataset, split_into_parts(dataset, settings.part_mb), _is_annotated(dataset, settings))
 
 
 def must_replace(layout: Layout, old: Plan, source: Source | None, settings: Settings) -> bool:
@@ -121,6 +125,16 @@ def load_demo(layout: Layout, stored: Path) -> Dataset:
 
 def demo_part(dataset: Dataset, part: PlannedPart) -> Part:
     return Part(part.name, part.split, dataset.location, dataset.kind, dataset.files.of_split(part.split))
+
+
+def _is_annotated(dataset: Dataset, settings: Settings) -> bool:
+    """Also refuses settings of annotations that fit no column. The first file of each split stands for the rest."""
+    from trainready._annotations.columns import find_columns
+    from trainready._sources.reader import carried_columns
+
+    firsts = dataset.files.take([dataset.files.span(split)[0] for split in dataset.splits])
+    carried = carried_columns(replace(dataset, files=firsts))
+    return bool(find_columns(carried, settings.box_format, settings.column_roles).kinds)
 
 
 def _has_moved(layout: Layout, new: Dataset) -> bool:

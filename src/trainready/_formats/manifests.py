@@ -2,10 +2,10 @@
 
 import json
 from pathlib import Path, PurePosixPath
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import xxhash
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, field_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
 
 from trainready._errors import DataError
 
@@ -22,6 +22,10 @@ class FormatVersionError(DataError):
 
 class DamagedDatasetError(DataError):
     """A shard is missing or has lost rows, or a file that describes the shards is damaged."""
+
+
+AnnotationSummary = Annotated[dict[str, Any] | None, Field(exclude_if=lambda value: value is None)]
+"""The kinds of annotation, the boxes' format and their classes. A manifest of plain data has no such key."""
 
 
 class Entry(BaseModel):

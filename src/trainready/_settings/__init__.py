@@ -1,5 +1,6 @@
 """Every setting, as one typed model."""
 
+from trainready._settings.annotations import AnnotationSettings
 from trainready._settings.audit import AuditSettings
 from trainready._settings.batching import BatchingSettings
 from trainready._settings.cluster import ClusterSettings
@@ -11,6 +12,7 @@ from trainready._settings.source import SourceSettings
 GROUPS = (
     RunSettings,
     SourceSettings,
+    AnnotationSettings,
     AuditSettings,
     ConvertSettings,
     MemorySettings,
@@ -20,7 +22,14 @@ GROUPS = (
 
 
 class Settings(
-    ClusterSettings, BatchingSettings, MemorySettings, ConvertSettings, AuditSettings, SourceSettings, RunSettings
+    ClusterSettings,
+    BatchingSettings,
+    MemorySettings,
+    ConvertSettings,
+    AuditSettings,
+    AnnotationSettings,
+    SourceSettings,
+    RunSettings,
 ):
     """All groups side by side, so that `--config KEY=VALUE` reaches each setting."""
 

@@ -14,6 +14,11 @@ from trainready._text.yaml_text import load_yaml
 
 _UNSET = ("", "null", "None", "~")
 _MOST_LEVELS = 2
+_MAPPINGS = {
+    name
+    for name, field in Settings.model_fields.items()
+    if isinstance(field.default, BaseModel) or str(field.annotation).startswith("dict[")
+}
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
@@ -40,7 +45,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             raise SettingsError(f"{assignment!r} is not a setting. Write KEY=VALUE.")
         outer, dot, inner = key.strip().partition(".")
         value: Any = text
-        if text.startswith("{") and outer in ("splits", "thresholds"):
+        if text.startswith("{") and outer in _MAPPINGS:
             try:
                 value = load_yaml(text, yaml.BaseLoader)
             except yaml.YAMLError as error:

@@ -1,6 +1,7 @@
 """Every stage, in the order in which the report speaks of them."""
 
 from trainready._engine.stage import Cost, Stage
+from trainready._stages.annotations import stages as annotations
 from trainready._stages.audit import stages as audit
 from trainready._stages.batching import stages as batching
 from trainready._stages.convert import stages as convert
@@ -25,7 +26,6 @@ _SOURCE = (
     ),
 )
 
-STAGES = {
-    stage.name: stage
-    for stage in (*_SOURCE, *audit.STAGES, *convert.STAGES, *recheck.STAGES, *memory.STAGES, *batching.STAGES)
-}
+_PACKAGES = (audit, annotations, convert, recheck, memory, batching)
+
+STAGES: dict[str, Stage] = {stage.name: stage for each in (_SOURCE, *(p.STAGES for p in _PACKAGES)) for stage in each}

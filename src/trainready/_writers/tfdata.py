@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from trainready._formats.snapshot.protos import Spec
 from trainready._formats.snapshot.records import record
 from trainready._formats.snapshot.writer import ShardWriter, write_description
 from trainready._system.threads import map_in_threads
+from trainready._writers.tfdata_annotations import annotation_specs, annotation_tensors, to_tensor
 from trainready._writers.writer import Contents, Listing, Writer
 
 _LABEL = Spec(protos.INT64)
@@ -49,9 +50,15 @@ class SnapshotWriter(Writer):
 
     @property
     def _specs(self) -> dict[str, Spec]:
-        """An element's components are stored in the sorted order of their keys."""
+        """An element's components, in the sorted order in which they are stored. A slash stands for a dict within."""
         image = Spec(protos.UINT8, (self._side, self._side, 3)) if self._side else Spec(protos.STRING)
-        return {"id": Spec(protos.STRING), "image": image, "label": _LABEL}
+        own = {"id": Spec(protos.STRING), "image": image, "label": _LABEL}
+        return dict(sorted((own | annotation_specs(self.annotations)).items()))
+
+    @property
+    def _stored_schema(self) -> pa.Schema:
+        """An annotation is held as the bytes of its tensor."""
+        return pa.schema([*_SCHEMA, *((name, pa.large_binary()) for name in annotation_specs(self.annotations))])
 
     def row_bytes(self, images: np.ndarray, other: int) -> np.ndarray:
         return super().row_bytes(np.full_like(images, self._side**2 * 3) if self._side else images, other)
@@ -65,32 +72,35 @@ class SnapshotWriter(Writer):
 
     def stored(self, rows: pa.Table) -> pa.Table:
         images = rows["image"].flatten()[0]
+        annotations = annotation_tensors(rows, self.annotations, self._side) if self.annotations.kinds else []
         if self._side:
             images = list(map_in_threads(partial(_square_tensor, self._side), images.to_pylist(), self.threads))
-        return pa.table([rows["id"], images, rows["label"]], schema=_SCHEMA)
+        return pa.table([rows["id"], images, rows["label"], *annotations], schema=self._stored_schema)
 
     def write(self, path: Path, tables: Iterable[pa.Table]) -> None:
         image_tensor = partial(protos.tensor, self._specs["image"]) if self._side else protos.string_tensor
+        to_record: dict[str, Callable[[Any], bytes]] = dict.fromkeys(self._specs, record) | {
+            "id": lambda id: record(protos.string_tensor(id.encode())),
+            "image": lambda image: record(image_tensor(image)),
+            "label": _label,
+        }
         with open(path, "wb") as file:
             shard = ShardWriter(path.name, file, self._compression)
             for table in tables:
-                rows = zip(*(table[name].to_pylist() for name in _SCHEMA.names), strict=True)
-                shard.write(
-                    [
-                        b"".join(
-                            (record(protos.string_tensor(id.encode())), record(image_tensor(image)), _label(label))
-                        )
-                        for id, image, label in rows
-                    ]
-                )
+                columns = (map(encode, table[name].to_pylist()) for name, encode in to_record.items())
+                shard.write(list(map(b"".join, zip(*columns, strict=True))))
             shard.finish()
 
     def read(self, path: Path, rows: int) -> Iterator[pa.Table]:
         row_bytes = self._side**2 * 3 if self._side else path.stat().st_size // max(rows, 1) + 1
+        specs, schema = annotation_specs(self.annotations), self._stored_schema
+        # Annotations differ in length from row to row, so such rows are read one by one.
+        size = 1 if specs else min(max(_BATCH_BYTES // row_bytes, 1), _MOST_BATCH_ROWS)
         with self._opened(path, rows) as dataset:
-            for batch in dataset.batch(min(max(_BATCH_BYTES // row_bytes, 1), _MOST_BATCH_ROWS)).as_numpy_iterator():
+            for batch in dataset.batch(size).as_numpy_iterator():
                 images = [image.tobytes() for image in batch["image"]] if self._side else batch["image"].tolist()
-                yield pa.table([batch["id"].tolist(), images, batch["label"].tolist()], schema=_SCHEMA)
+                annotations = [[to_tensor(spec, batch[name][0])] for name, spec in specs.items()]
+                yield pa.table([batch["id"].tolist(), images, batch["label"].tolist(), *annotations], schema=schema)
 
     def decoded_sizes(self, path: Path, rows: int) -> np.ndarray | None:
         if self._side:
@@ -115,7 +125,10 @@ class SnapshotWriter(Writer):
 
         from trainready.tfdata._snapshots import PlainSnapshot
 
-        spec = {name: tf.TensorSpec(shape, tf.as_dtype(dtype)) for name, (dtype, shape) in self._specs.items()}
+        spec = {
+            name: tf.TensorSpec([None if size < 0 else size for size in shape], tf.as_dtype(dtype))
+            for name, (dtype, shape) in self._specs.items()
+        }
         # TensorFlow takes a shard's folder, and the shard is not in one yet.
         with tempfile.TemporaryDirectory() as folder:
             link = Path(folder, shard_file(RUN_ID, 0))
@@ -139,7 +152,14 @@ class SnapshotWriter(Writer):
         return f"Rows are dealt to the shards in turn, and hold {content}{compression}."
 
     def describe(self, folder: Path, contents: Contents) -> None:
-        spec, dtypes = protos.dict_spec(self._specs), [spec.dtype for spec in self._specs.values()]
+        nested: dict[str, Any] = {}
+        for name, component in self._specs.items():
+            outer, _, inner = name.partition("/")
+            nested[outer] = nested.get(outer, {}) | {inner: component} if inner else component
+        spec, dtypes = protos.dict_spec(nested), [spec.dtype for spec in self._specs.values()]
+        annotations = self.annotations.summary()
+        if annotations and annotations.get("box_format"):
+            annotations["box_format"] = "xywh"
         for name, split in contents.splits.items():
             SnapshotManifest(
                 rows=split.rows,
@@ -149,6 +169,7 @@ class SnapshotWriter(Writer):
                 classes=contents.classes,
                 unlabelled=contents.unlabelled[name],
                 source=split.source,
+                annotations=annotations,
             ).write(folder / name)
         SplitsManifest(splits={name: stored_file(folder, f"{name}/{MANIFEST}") for name in contents.splits}).write(
             folder

@@ -5,6 +5,7 @@ import json
 import math
 import tarfile
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,22 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
+from trainready._annotations.leaves import Leaf, leaves_of, values_at
 from trainready._sources.arrow_types import is_list
 from trainready._sources.signatures import image_format
 from trainready._writers.writer import ShardsManifest, Writer
 
 _SHARD_BYTES = 256 * 2**20
 _BATCH_BYTES = 4 * 2**20
-_SCHEMA = pa.schema([("id", pa.string()), ("label", pa.int64()), ("image", pa.binary()), ("json", pa.string())])
+_SCHEMA = pa.schema(
+    [
+        ("id", pa.string()),
+        ("label", pa.int64()),
+        ("image", pa.binary()),
+        ("json", pa.string()),
+        ("masks", pa.list_(pa.binary())),
+    ]
+)
 _MEMBERS = 3
 
 
@@ -31,6 +41,16 @@ class TarWriter(Writer):
     title = "WebDataset"
     suffix = ".tar"
     manifest = TarManifest
+
+    @cached_property
+    def _masks(self) -> list[Leaf]:
+        """Those that are a column's one picture, and so get a member of their own."""
+        single = {each.leaf for each in leaves_of(self.schema) if not each.lists and each.leaf[1:] in ((), ("bytes",))}
+        return [leaf for leaf in self.annotations.masks if leaf in single]
+
+    @property
+    def _mask_names(self) -> list[str]:
+        return [f"mask{number or ''}" for number in range(len(self._masks))]
 
     def row_bytes(self, images: np.ndarray, other: int) -> np.ndarray:
         # Each member has a header of one block, and is padded to whole blocks. The label and the JSON take one each.
@@ -49,21 +69,27 @@ class TarWriter(Writer):
 
     def stored(self, rows: pa.Table) -> pa.Table:
         images, paths = rows["image"].flatten()
-        other = rows.drop_columns("image")
+        masks = [values_at(rows, leaf).values.to_pylist() for leaf in self._masks]
+        other = rows.drop_columns(["image", *(leaf[0] for leaf in self._masks)])
         values = other.cast(pa.schema([(field.name, _in_json(field.type)) for field in other.schema])).to_pylist()
         texts = [
             json.dumps({"id": row["id"], "image": {"path": path}} | row, default=_base64)
             for row, path in zip(values, paths.to_pylist(), strict=True)
         ]
-        return pa.table([rows["id"], rows["label"], images, texts], schema=_SCHEMA)
+        return pa.table(
+            [rows["id"], rows["label"], images, texts, [[each[row] for each in masks] for row in range(len(rows))]],
+            schema=_SCHEMA,
+        )
 
     def write(self, path: Path, tables: Iterable[pa.Table]) -> None:
         with open(path, "wb", buffering=2**20) as file:
             for row in (row for table in tables for row in table.to_pylist()):
                 # A key ends at its first dot, so it can't be the id.
                 key = xxh3_64_hexdigest(row["id"].encode())
-                extension = (image_format(row["image"]) or "image").lower().replace("jpeg", "jpg")
-                members = {"cls": b"%d" % row["label"], extension: row["image"], "json": row["json"].encode()}
+                members = {"cls": b"%d" % row["label"], _extension(row["image"]): row["image"]}
+                masks = zip(self._mask_names, row["masks"], strict=True)
+                members |= {f"{name}.{_extension(mask)}": mask for name, mask in masks if mask is not None}
+                members["json"] = row["json"].encode()
                 for suffix, data in members.items():
                     header = tarfile.TarInfo(f"{key}.{suffix}")
                     header.size = len(data)
@@ -73,9 +99,11 @@ class TarWriter(Writer):
     def read(self, path: Path, rows: int) -> Iterator[pa.Table]:
         batch, size = [], 0
         for _, members in groupby(_members(path), lambda member: member[0].partition(".")[0]):
-            label, image, text = (data for _, data in members)
-            batch.append({"id": json.loads(text).get("id"), "label": int(label), "image": image, "json": text.decode()})
-            size += len(image) + len(text) + _MEMBERS * tarfile.BLOCKSIZE
+            (_, label), (_, image), *rest, (_, text) = members
+            masks = {name.split(".")[1]: data for name, data in rest}
+            row = {"id": json.loads(text).get("id"), "label": int(label), "image": image, "json": text.decode()}
+            batch.append(row | {"masks": [masks.get(name) for name in self._mask_names]})
+            size += len(image) + len(text) + sum(map(len, masks.values())) + _MEMBERS * tarfile.BLOCKSIZE
             if size >= _BATCH_BYTES:
                 yield pa.Table.from_pylist(batch, _SCHEMA)
                 batch, size = [], 0
@@ -83,6 +111,10 @@ class TarWriter(Writer):
 
     def note(self) -> str:
         return "Each shard is a run of consecutive samples: an image, its label in `cls`, and the rest in `json`."
+
+
+def _extension(image: bytes) -> str:
+    return (image_format(image) or "image").lower().replace("jpeg", "jpg")
 
 
 def _members(path: Path) -> Iterator[tuple[str, bytes]]:

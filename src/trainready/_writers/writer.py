@@ -11,7 +11,8 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from trainready._formats.manifests import MANIFEST, Entry, Manifest, Origin, Shard, StoredFile
+from trainready._annotations.columns import columns_in
+from trainready._formats.manifests import MANIFEST, AnnotationSummary, Entry, Manifest, Origin, Shard, StoredFile
 
 IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 OWN_SCHEMA = pa.schema([("image", IMAGE_TYPE), ("label", pa.int64()), ("id", pa.string())])
@@ -32,6 +33,7 @@ class ShardsManifest(Manifest):
     classes: list[str]
     renamed_columns: dict[str, str]
     splits: dict[str, ListedSplit]
+    annotations: AnnotationSummary = None
 
 
 @dataclass(frozen=True)
@@ -87,18 +89,20 @@ class Writer(ABC):
     suffix: ClassVar[str]
     manifest: ClassVar[type[Manifest]]
     carries_columns: ClassVar[bool] = True
-    """Whether it is given the source's other columns."""
+    """Whether it is given all of the source's other columns, or only its annotations."""
 
     def __init__(self, settings: Mapping[str, Any], schema: pa.Schema, threads: int = 1) -> None:
         self.settings = settings
         """Those that its line in the registry names."""
-        self.schema = schema if self.carries_columns else OWN_SCHEMA
+        self.annotations = columns_in(schema)
+        annotated = [schema.field(name) for name in self.annotations.names if self.annotations.kinds]
+        self.schema = schema if self.carries_columns else pa.schema([*OWN_SCHEMA, *annotated])
         """Of the rows that `stored` is given."""
         self.threads = threads
 
     def row_bytes(self, images: np.ndarray, other: int) -> np.ndarray:
         """Estimate each row's size on disk, from its image's and from the mean of the other columns'."""
-        return images + other * self.carries_columns + 160
+        return images + other * (len(self.schema) > len(OWN_SCHEMA)) + 160
 
     def divide(self, sizes: np.ndarray, blocks: np.ndarray) -> list[slice]:
         """Each file's rows, as a slice of a split in stored order; at least one, so that an empty split is there.
@@ -141,7 +145,7 @@ class Writer(ABC):
 
     def describe(self, folder: Path, contents: Contents) -> None:
         """Write the manifest, and whatever else the folder holds beside its shards."""
-        self.manifest.model_validate(vars(contents)).write(folder)
+        self.manifest.model_validate(vars(contents) | {"annotations": self.annotations.summary()}).write(folder)
 
     @classmethod
     def is_in(cls, folder: Path) -> bool:

@@ -25,6 +25,17 @@ def decode(data: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(tf.io.decode_image(data, channels=3, expand_animations=False), (None, None, 3))
 
 
+def decode_mask(data: tf.Tensor) -> tf.Tensor:
+    """Its values as int32, height by width by 1; with no rows where an image has no mask."""
+
+    def values() -> tf.Tensor:
+        # Values past 255 are stored as the three bytes of a colour.
+        channels = tf.cast(tf.io.decode_png(data), tf.int32)
+        return tf.reduce_sum(channels * tf.constant([2**16, 2**8, 1])[-tf.shape(channels)[2] :], 2, keepdims=True)
+
+    return tf.ensure_shape(tf.cond(data == b"", lambda: tf.zeros((0, 0, 1), tf.int32), values), (None, None, 1))
+
+
 def _is_image(spec: Any) -> bool:
     return isinstance(spec, tf.TensorSpec) and (spec.dtype, spec.shape.rank) in ((tf.string, 0), (tf.uint8, 3))
 

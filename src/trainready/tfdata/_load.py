@@ -15,7 +15,7 @@ from trainready._formats.snapshot.layout import rows_in_turn
 from trainready._text.phrases import counted, listed
 from trainready.tfdata import _scalarstop
 from trainready.tfdata._common import DatasetNotFoundError, ShardSelectionError, flat_specs
-from trainready.tfdata._images import as_pairs
+from trainready.tfdata._images import as_pairs, decode_mask
 from trainready.tfdata._snapshots import ListedSnapshot, Snapshot, is_snapshot, open_snapshot
 
 _SHUFFLE_BYTES = 512 * 2**20
@@ -63,7 +63,8 @@ def load(
         seed: Decides every epoch's order, whatever `tf.random.set_seed` was given.
         shuffle_buffer: Rows in the shuffle's buffer; as many as fit in about 512 MiB if unset.
         image_size: Give (uint8 HWC image, label) pairs: the centre square of each image, resized to this side.
-        batch_size: Give batches, the last of which may be smaller, and prefetch them.
+        batch_size: Give batches, the last of which may be smaller, and prefetch them. Boxes, masks, tags and
+            captions are then ragged.
 
     Raises:
         DatasetNotFoundError, SpecNotFoundError, ShardSelectionError, FormatVersionError, DamagedDatasetError.
@@ -94,8 +95,11 @@ def load(
     if image_size is not None:
         dataset = as_pairs(dataset, image_size)
         _warn_of_unlabelled(snapshot)
+    is_annotated = isinstance(snapshot, ListedSnapshot) and snapshot.manifest.annotations and image_size is None
+    if is_annotated and "mask" in dataset.element_spec:
+        dataset = dataset.map(lambda row: row | {"mask": decode_mask(row["mask"])}, tf.data.AUTOTUNE)
     if batch_size is not None:
-        dataset = dataset.batch(batch_size).prefetch(tf.data.AUTOTUNE)
+        dataset = (dataset.ragged_batch if is_annotated else dataset.batch)(batch_size).prefetch(tf.data.AUTOTUNE)
 
     options = tf.data.Options()
     policies = tf.data.experimental.AutoShardPolicy

@@ -10,6 +10,8 @@ import numpy as np
 from PIL import Image
 from torch.utils.data import Dataset, get_worker_info
 
+from trainready._settings.annotations import AnnotationSettings
+from trainready._settings.source import SourceSettings
 from trainready._sources.rows.index import RowIndex, open_rows
 
 # In a worker, glibc's heap fills with holes that are just too small for the next sample: two batches' worth within a
@@ -18,7 +20,7 @@ _trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", None)
 _TRIM_EVERY = 128
 
 
-class ParquetImageDataset(Dataset[tuple[Any, int]]):
+class ParquetImageDataset(Dataset[tuple[Any, Any]]):
     """One split as `(image, label)` pairs, any of which costs one read. The label is -1 where there is none.
 
     Args:
@@ -26,6 +28,9 @@ class ParquetImageDataset(Dataset[tuple[Any, int]]):
         split: The split's name.
         transform: Applied to each image, which is an upright RGB PIL image.
         skip: Positions in the split to leave out, such as those of unreadable images.
+        annotations: Give `(image, target)` pairs, where `target` is a dict of the image's `label` and of whichever
+            of `boxes` with their `labels`, `mask`, `tags` and `captions` the data has. Boxes and masks are
+            torchvision's `tv_tensors`, and `transform` is called with both the image and the target.
         **source: The workflow's settings for reading the data, such as `label_column` or `subset`.
     """
 
@@ -33,12 +38,22 @@ class ParquetImageDataset(Dataset[tuple[Any, int]]):
         self,
         data: str | os.PathLike[str] | RowIndex,
         split: str = "train",
-        transform: Callable[[Image.Image], Any] | None = None,
+        transform: Callable[..., Any] | None = None,
         *,
         skip: Sequence[int] | np.ndarray = (),
+        annotations: bool = False,
         **source: Any,
     ) -> None:
+        of_annotations = {name: source.pop(name) for name in AnnotationSettings.model_fields if name in source}
         self._rows = open_rows(data, split, skip, **source)
+        self._annotations = None
+        if annotations:
+            # torchvision takes seconds to import.
+            from trainready.torchdata._annotations import RowAnnotations
+
+            self._annotations = RowAnnotations(
+                self._rows, SourceSettings(**source), AnnotationSettings(**of_annotations)
+            )
         self.transform = transform
         self._reads = 0
 
@@ -46,6 +61,11 @@ class ParquetImageDataset(Dataset[tuple[Any, int]]):
     def classes(self) -> list[str]:
         """Class names by id, the same in every split."""
         return self._rows.classes
+
+    @property
+    def object_classes(self) -> list[str]:
+        """The names of the boxes' classes by id, with `annotations`."""
+        return self._annotations.object_classes if self._annotations else []
 
     @property
     def targets(self) -> np.ndarray:
@@ -59,7 +79,7 @@ class ParquetImageDataset(Dataset[tuple[Any, int]]):
     def __len__(self) -> int:
         return len(self._rows)
 
-    def __getitem__(self, index: int) -> tuple[Any, int]:
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"{position} is out of range for {len(self):,} images")
@@ -67,7 +87,11 @@ class ParquetImageDataset(Dataset[tuple[Any, int]]):
         if self._reads % _TRIM_EVERY == 0 and _trim_heap and get_worker_info():
             _trim_heap(ctypes.c_size_t(0))
         image = Image.fromarray(self._rows.pixels(position))
-        return image if self.transform is None else self.transform(image), int(self._rows.labels[position])
+        label = int(self._rows.labels[position])
+        if self._annotations is None:
+            return image if self.transform is None else self.transform(image), label
+        target = {"label": label, **self._annotations.target(position, self._rows.read(position))}
+        return (image, target) if self.transform is None else self.transform(image, target)
 
     def __repr__(self) -> str:
         return f"ParquetImageDataset({self._rows.source!r}, split={self._rows.split!r}): {len(self):,} images"

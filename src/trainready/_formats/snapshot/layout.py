@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from trainready._errors import TrainreadyError
-from trainready._formats.manifests import Manifest, Origin, Shard, StoredFile
+from trainready._formats.manifests import AnnotationSummary, Manifest, Origin, Shard, StoredFile
 
 METADATA = "snapshot.metadata"
 SPEC = "dataset_spec.pb"
@@ -34,6 +34,7 @@ class SnapshotManifest(Manifest):
     classes: list[str] = Field(default_factory=list)
     unlabelled: int = 0
     source: list[Origin] = Field(default_factory=list)
+    annotations: AnnotationSummary = None
 
 
 class SplitsManifest(Manifest):

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # tensorflow/core/framework/types.proto
-UINT8, STRING, INT64 = 4, 7, 9
+FLOAT32, UINT8, STRING, INT64 = 1, 4, 7, 9
 
 SNAPSHOT_VERSION = 2
 """TFRecord files with one TensorProto for each component of an element."""
@@ -16,6 +16,7 @@ _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 class Spec(NamedTuple):
     dtype: int
     shape: tuple[int, ...] = ()
+    """-1 for a length that differs from row to row."""
 
 
 class Metadata(NamedTuple):
@@ -36,12 +37,21 @@ def string_tensor(value: bytes) -> bytes:
     return _string_head(len(value)) + value
 
 
-def dict_spec(specs: Mapping[str, Spec]) -> bytes:
-    """dataset_spec.pb, a StructuredValue, for elements that are a dict of tensors."""
-    entries = (
-        _delimited(1, name.encode()) + _delimited(2, _delimited(33, _delimited(2, _shape(shape)) + _number(3, dtype)))
-        for name, (dtype, shape) in sorted(specs.items())
-    )
+def strings_tensor(values: Sequence[bytes]) -> bytes:
+    """A TensorProto of a list of strings."""
+    content = b"".join([*(_varint(len(value)) for value in values), *values])
+    return tensor(Spec(STRING, (len(values),)), content)
+
+
+def dict_spec(specs: Mapping[str, Any]) -> bytes:
+    """dataset_spec.pb, a StructuredValue, for elements that are a dict of tensors (each a `Spec`) and of such dicts."""
+
+    def value(spec: Any) -> bytes:
+        if isinstance(spec, Spec):
+            return _delimited(33, _delimited(2, _shape(spec.shape)) + _number(3, spec.dtype))
+        return dict_spec(spec)
+
+    entries = (_delimited(1, name.encode()) + _delimited(2, value(specs[name])) for name in sorted(specs))
     return _delimited(53, b"".join(_delimited(1, entry) for entry in entries))
 
 
@@ -84,7 +94,7 @@ def _tensor_head(spec: Spec, length: int) -> bytes:
 
 
 def _shape(dimensions: Sequence[int]) -> bytes:
-    return b"".join(_delimited(2, _number(1, size)) for size in dimensions)
+    return b"".join(_delimited(2, _number(1, size % 2**64)) for size in dimensions)
 
 
 def _number(field: int, value: int) -> bytes:

@@ -1,5 +1,6 @@
-"""The page's sections. Each is a function from the evidence and the summary to a `Section`."""
+"""The page's sections. Each is a function from the evidence and the summary to a `Section`, or to None."""
 
+from trainready._report.sections.annotations import annotations_section
 from trainready._report.sections.batch import batch_section
 from trainready._report.sections.batching import batching_section
 from trainready._report.sections.conversion import conversion_section
@@ -13,6 +14,7 @@ SECTIONS = (
     dataset_section,
     sizes_section,
     problems_section,
+    annotations_section,
     batch_section,
     conversion_section,
     memory_section,

@@ -105,7 +105,7 @@ def _nearness(photo: str, reference: str, annotation_file: str) -> tuple[int, ..
     *named, named_leaf = reference.split("/")
     around = annotation_file.split("/")[:-1]
     return (
-        len(posixpath.commonprefix([folders[::-1], named[::-1]])),  # type: ignore[list-item]
+        len(posixpath.commonprefix([folders[::-1], named[::-1]])),
         len(set(folders) & set(around)),
         sum(folder in stem(annotation_file) for folder in folders),
         split_in_words("/".join(folders)) == split_in_words(annotation_file),

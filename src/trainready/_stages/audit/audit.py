@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from trainready._engine.job import Job
 from trainready._sources.labels import read_labels
+from trainready._stages.annotations.result import annotation_flags
 from trainready._stages.audit.duplicates import NO_GROUP, Copies, find_copies, first_equal
 from trainready._stages.audit.examples import review_queues, summarize_copies, worst_cases
 from trainready._stages.audit.images import Images
@@ -30,6 +31,8 @@ def run(job: Job) -> AuditResult:
     with worker_pool(job.threads) as pool, Progress(3, "audit", "steps", job.console) as progress:
         scans = [(part.split, scan_path(job, part.name)) for part in job.plan.parts]
         images = Images(scans, job.dataset.splits, read_labels(job.dataset), job.scratch)
+        for name, rows in annotation_flags(job).items():
+            images.mark(name, rows)
         progress.advance()
         result, queues = audit_images(images, dict(job.settings.thresholds), job.settings.image_size, folder, pool)
         progress.advance()

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from trainready._sources.annotations.sheet import DECLARATION
 from trainready._sources.arrow_types import is_list
 from trainready._writers.writer import OWN_SCHEMA
 
@@ -30,9 +31,13 @@ def clean_schema(other: pa.Schema, other_features: Mapping[str, Any], classes: S
     label = {"names": _distinct(classes), "_type": "ClassLabel"} if classes else {"dtype": "int64", "_type": "Value"}
     features = {"image": {"_type": "Image"}, "label": label, "id": {"dtype": "string", "_type": "Value"}}
     features |= {renamed.get(name, name): feature for name, feature in other_features.items() if _is_carried(feature)}
-    fields = [(renamed.get(field.name, field.name), _portable(field.type)) for field in other]
+    fields = [pa.field(renamed.get(f.name, f.name), _portable(f.type), metadata=_declaration(f)) for f in other]
     metadata = {"huggingface": json.dumps({"info": {"features": features}}), "trainready_format_version": "1"}
     return pa.schema([*OWN_SCHEMA, *fields], metadata)
+
+
+def _declaration(field: pa.Field) -> dict[bytes, bytes]:
+    return {key: value for key, value in (field.metadata or {}).items() if key == DECLARATION}
 
 
 def _unused(name: str, taken: set[str], prefix: str) -> str:

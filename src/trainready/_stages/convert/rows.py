@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_128_digest
 
+from trainready._annotations.columns import AnnotationColumns
+from trainready._annotations.moving import Photos, move_annotations
 from trainready._engine.run import Run
 from trainready._errors import DataError
 from trainready._sources.arrow_types import conform
@@ -44,7 +46,7 @@ def converted_rows(
                 start += len(samples)
                 columns = [_images(samples, fates, recoded), fates["label"], fates["id"].cast(pa.string())]
                 if len(other):
-                    columns += conform(carried, other, len(samples)).columns
+                    columns += _moved(conform(carried, other, len(samples)), selection.annotations, samples, fates)
                 yield pa.Table.from_arrays(columns, schema=schema)
 
 
@@ -101,6 +103,17 @@ def _images(samples: list[Sample], fates: pa.RecordBatch, recoded: BinaryIO) -> 
         images.append(data)
         paths.append(path)
     return pa.StructArray.from_arrays([pa.array(images, pa.binary()), pa.array(paths, pa.string())], type=IMAGE_TYPE)
+
+
+def _moved(
+    other: pa.Table, annotations: AnnotationColumns, samples: list[Sample], fates: pa.RecordBatch
+) -> list[pa.ChunkedArray]:
+    """The carried columns, with the annotations among them fitted to the converted pixels."""
+    if annotations.has_geometry and set(annotations.names) <= set(other.column_names):
+        sizes = np.stack([fates["width"].to_numpy(), fates["height"].to_numpy()], axis=1)
+        photos = Photos.of([sample.data for sample in samples])
+        other = move_annotations(other, annotations, photos, sizes, [sample.id for sample in samples])
+    return list(other.columns)
 
 
 def _with_extension(path: str | None, format: str | None) -> str | None:

@@ -7,10 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
+from trainready._annotations.columns import AnnotationColumns, find_columns
+from trainready._annotations.moving import converted_columns
 from trainready._engine.job import Job
 from trainready._formats.edits import read_edits
 from trainready._sources.labels import Labels, read_labels
 from trainready._sources.reader import carried_bytes, carried_columns, carried_stamp, origins
+from trainready._stages.annotations.result import annotations_of
 from trainready._stages.audit.tables import read_scan
 from trainready._stages.convert.columns import clean_schema, renamed_columns
 from trainready._stages.convert.digests import mix, row_digests
@@ -45,7 +48,11 @@ def run(job: Job) -> SelectResult:
         fates.apply_holdout(audited, settings.holdout, job.plan.settings["seed"])
 
     other = carried_columns(dataset)
+    settled = annotations_of(job)
+    annotations = AnnotationColumns(**settled.columns) if settled else find_columns(other, roles=settings.column_roles)
+    other = converted_columns(other, annotations)
     marks = row_digests([images["id"]], len(images))
+    stamps = images["stamp"].to_numpy() ^ np.uint64(xxh3_64_intdigest(annotations.model_dump_json().encode()))
     columns = {name: images[name].combine_chunks() for name in images.column_names} | {
         **_places(fates, unedited.is_kept, marks, settings.shuffle_seed),
         "split": fates.split,
@@ -53,10 +60,11 @@ def run(job: Job) -> SelectResult:
         "relabelled": fates.is_relabelled,
         "vouched": fates.is_exempt,
         "digest": mix(
-            mix(marks, row_digests([images["hash"], images["stamp"]], len(images))), fates.label.view(np.uint64)
+            mix(marks, row_digests([images["hash"], pa.chunked_array([stamps])], len(images))),
+            fates.label.view(np.uint64),
         ),
     }
-    write_selection(job, columns, edges, clean_schema(other.schema, other.features, labels.classes))
+    write_selection(job, columns, edges, clean_schema(other.schema, other.features, labels.classes), annotations)
 
     sources = [(origins(dataset, name), carried_bytes(dataset, name)) for name in dataset.splits]
     result = SelectResult(

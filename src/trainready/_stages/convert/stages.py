@@ -121,7 +121,7 @@ STAGES = (
         "select",
         f"{_PACKAGE}.selection",
         "convert",
-        settings=("drop", "holdout", "shuffle_seed"),
+        settings=("drop", "holdout", "shuffle_seed", "column_roles"),
         state=_decisions,
         cost=Cost(mb_per_million_rows=1000, minutes_per_gib=0.05),
         publishes=("dropped.csv",),

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from trainready._annotations.columns import AnnotationColumns
 from trainready._engine.job import Job
 from trainready._engine.run import Run
 
@@ -64,9 +65,17 @@ def read_repairs(run: Run, part: str) -> pa.Table:
         return pa.ipc.open_file(file).read_all()
 
 
-def write_selection(job: Job, columns: dict[str, pa.Array | np.ndarray], edges: list[int], rows: pa.Schema) -> None:
+def write_selection(
+    job: Job,
+    columns: dict[str, pa.Array | np.ndarray],
+    edges: list[int],
+    rows: pa.Schema,
+    annotations: AnnotationColumns,
+) -> None:
     """`edges` are where the parts begin and end, and `rows` is the schema of the converted rows."""
-    schema = SELECTION_SCHEMA.with_metadata({**_VERSION, "edges": json.dumps(edges)})
+    schema = SELECTION_SCHEMA.with_metadata(
+        {**_VERSION, "edges": json.dumps(edges), "annotations": annotations.model_dump_json()}
+    )
     with pa.ipc.new_file(str(job.output(".arrow")), schema) as writer:
         writer.write(pa.record_batch([columns[name] for name in schema.names], schema=schema))
     job.output(".schema").write_bytes(rows.serialize())
@@ -83,6 +92,8 @@ class Selection:
         """Each part's rows of the table."""
         self.schema = pa.ipc.read_schema(pa.py_buffer(run.side_file("select", ".schema").read_bytes()))
         """Of the converted rows."""
+        self.annotations = AnnotationColumns.model_validate_json(reader.schema.metadata[b"annotations"])
+        """As the source has them."""
 
     def __len__(self) -> int:
         return len(self.table)

@@ -1,0 +1,308 @@
+"""Finds the annotations among a dataset's carried columns, by their names, their types and what they declare."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from trainready._annotations.leaves import Leaf, LeafType, leaves_of
+from trainready._errors import SettingsError
+from trainready._formats.manifests import Entry
+from trainready._sources.annotations.sheet import DECLARATION
+from trainready._sources.arrow_types import is_binary, is_text
+from trainready._sources.interface import Carried
+from trainready._text.phrases import listed
+
+Frame = Literal["stored", "upright"]
+"""Which pixels of a photo with an EXIF turn the annotations refer to."""
+
+BOX_ORDERS = ("xywh", "xyxy", "cxcywh")
+
+_BOX = re.compile(r"(.*_)?(b_?box(es)?|box(es)?|bounding_?box(es)?|xywh|xyxy|cxcywh)(_(xywh|xyxy|cxcywh|2d))?")
+_EDGES = {
+    ("xmin|x_min|x1|x0|left", "ymin|y_min|y1|y0|top", "xmax|x_max|x2|x1|right", "ymax|y_max|y2|y1|bottom"): ("xyxy",),
+    ("cx|xc|x_center|center_x", "cy|yc|y_center|center_y", "w|width", "h|height"): ("cxcywh",),
+    ("xmin|x_min|x_1|left", "ymin|y_min|y_1|top", "w|width", "h|height"): ("xywh",),
+    ("x", "y", "w|width", "h|height"): ("xywh", "cxcywh"),
+}
+_CATEGORIES = r"categor(y|ies)", r"(class_)?labels?", r"(category|class|label)_ids?", "class(es)?", r"(\w+_)?names?"
+_CLASS_TEXT = r"class_text|(category|class|label)_names?"
+_MASK = re.compile(r"(.*_)?(masks?|annotations?|seg|segmentation(_?map)?|labels?(_?map)?|gt|ground_truth|trimap)(_.*)?")
+_CAPTION = re.compile(r"(.*_)?captions?(_text|_\d+)?|text|txt|sentences?|prompt|alt_text")
+_TAGS = re.compile(r"labels|tags|classes|categories|label_ids|label")
+_SIZES = [(f"{prefix}width", f"{prefix}height") for prefix in ("", "image_", "img_", "size_", "image_size_")]
+_GEOMETRY = r"(.*_)?({})(_.*)?"
+_ALWAYS_GEOMETRY = re.compile(
+    _GEOMETRY.format(
+        "key_?points?|kpts?|landmarks?|b_?box(es)?|boxes|bounding_?box(es)?|polygons?|segmentations?|rle|encoded_?pixels"
+        "|[xy]_?m(in|ax)|mask_(path|file|file_name)"
+    )
+)
+_GEOMETRY_IN_BULK = re.compile(
+    _GEOMETRY.format(
+        "masks?|box|joints|points?|contours?|quads?|vertices|corners|rois?|pose|depth|disparity|flow|normals?|intrinsics"
+    )
+)
+
+
+class BoxColumns(Entry):
+    coordinates: tuple[Leaf, ...]
+    """One leaf with four numbers for each box, or four leaves with one."""
+    formats: tuple[str, ...]
+    """The conventions that they may follow: one, once that is known."""
+    unlikely_format: str | None = None
+    """Another that fits them too, but that hardly any dataset uses."""
+    category: Leaf | None = None
+    class_text: Leaf | None = None
+    """Each box's class in words, beside its number in `category`."""
+    classes: tuple[str, ...] = ()
+    polygons: Leaf | None = None
+    rle: Leaf | None = None
+    area: Leaf | None = None
+    origin: str | None = None
+    """The format of the files that they were read from. Such boxes are converted to xywh in pixels."""
+
+    @property
+    def format(self) -> str | None:
+        return self.formats[0] if len(self.formats) == 1 else None
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.coordinates[0])
+
+
+class AnnotationColumns(Entry):
+    boxes: BoxColumns | None = None
+    masks: tuple[Leaf, ...] = ()
+    """Each holds encoded images."""
+    captions: Leaf | None = None
+    tags: Leaf | None = None
+    tag_classes: tuple[str, ...] = ()
+    size: tuple[Leaf, Leaf] | None = None
+    """The width and height that each row declares for its image."""
+    not_understood: tuple[Leaf, ...] = ()
+    """They look like geometry, so they would be wrong after any change of the pixels."""
+    roles: dict[str, str] = {}
+    """The columns whose names alone would not tell a reader of the converted data what they are."""
+    frame: Frame = "upright"
+    """For the turned photos whose own row does not tell."""
+
+    @property
+    def kinds(self) -> list[str]:
+        """Those of boxes, masks, captions and tags that there are."""
+        return [kind for kind in ("boxes", "masks", "captions", "tags") if getattr(self, kind)]
+
+    @property
+    def has_geometry(self) -> bool:
+        return bool(self.boxes or self.masks or self.size or self.not_understood)
+
+    def as_converted(self) -> "AnnotationColumns":
+        """The columns of rows that `move_annotations` has given."""
+        if not (self.boxes and self.boxes.origin):
+            return self
+        return self.model_copy(update={"boxes": self.boxes.model_copy(update={"formats": ("xywh",), "origin": None})})
+
+    def summary(self) -> dict[str, Any] | None:
+        """For a manifest; None for plain classification data."""
+        boxes = {"box_format": self.boxes.format, "object_classes": list(self.boxes.classes)} if self.boxes else {}
+        tags = {"tag_classes": list(self.tag_classes)} if self.tags else {}
+        return {"kinds": self.kinds, **boxes, **tags} if self.kinds else None
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that hold any of them."""
+        boxes = self.boxes
+        parts = (
+            (*boxes.coordinates, boxes.category, boxes.class_text, boxes.polygons, boxes.rle, boxes.area)
+            if boxes
+            else ()
+        )
+        leaves = (*parts, *self.masks, self.captions, self.tags, *(self.size or ()))
+        return list(dict.fromkeys(leaf[0] for leaf in leaves if leaf))
+
+
+def columns_in(converted: pa.Schema) -> AnnotationColumns:
+    """The annotations of converted rows, whose first three columns are the image, its label and its id."""
+    features = json.loads((converted.metadata or {}).get(b"huggingface", b"{}")).get("info", {}).get("features", {})
+    return find_columns(Carried(pa.schema(list(converted)[3:]), features))
+
+
+def find_columns(
+    carried: Carried, box_format: str | None = None, roles: Mapping[str, str] | None = None
+) -> AnnotationColumns:
+    """`box_format` and `roles` are the settings `box_format` and `column_roles`. One that fits nothing is refused."""
+    roles = roles or {}
+    if absent := [name for name in roles if name not in carried.schema.names]:
+        has = f"It has {listed(carried.schema.names, 20)}" if carried.schema.names else "It has none"
+        raise SettingsError(
+            f"column_roles: the dataset has no column {absent[0]!r} besides its images and labels. {has}."
+        )
+    roles = {name: role for name in carried.schema.names if (role := _declared(carried, (name,)).get("role"))} | dict(
+        roles
+    )
+    leaves = [each for each in leaves_of(carried.schema) if each.leaf[0] not in roles]
+    boxes = _find_boxes(leaves, carried, box_format)
+    if box_format and not boxes:
+        raise SettingsError("box_format is set, but the dataset has no column of boxes. Remove the setting.")
+    taken = {*boxes.coordinates, boxes.category, boxes.class_text, boxes.polygons, boxes.rle} if boxes else set()
+    leaves = [each for each in leaves if each.leaf not in taken]
+
+    def having(role: str, fits: Callable[[LeafType], bool], is_named: Callable[[LeafType], object]) -> list[Leaf]:
+        given = [each.leaf for each in leaves_of(carried.schema) if roles.get(each.leaf[0]) == role and fits(each)]
+        if unfit := [name for name in roles if roles[name] == role and not any(leaf[0] == name for leaf in given)]:
+            kind = carried.schema.field(unfit[0]).type
+            raise SettingsError(f"column_roles: {unfit[0]} holds {kind}, which can't be read as {role}. Remove it.")
+        return given or [each.leaf for each in leaves if fits(each) and is_named(each)]
+
+    masks = having("mask", lambda e: is_binary(e.kind), lambda e: _MASK.fullmatch(_words(e.leaf)))
+    captions = having("caption", lambda e: is_text(e.kind), lambda e: _CAPTION.fullmatch(_words(e.leaf)))
+    tags = having(
+        "tags",
+        lambda each: each.lists == 1 and (is_text(each.kind) or pa.types.is_integer(each.kind)),
+        lambda each: _TAGS.fullmatch(_words(each.leaf)),
+    )
+    scalars = {_words(each.leaf): each.leaf for each in leaves if not each.lists and _is_number(each.kind)}
+    points = [
+        leaf for name, leaf in scalars.items() if re.fullmatch(r"(.*_)?x(_?\d+)?", name) and _y_of(name) in scalars
+    ]
+    others = [
+        each for each in leaves if not any(each.leaf[:-1] == mask[:-1] != () or each.leaf == mask for mask in masks)
+    ]
+    declared = _declared(carried, boxes.coordinates[0]) if boxes else {}
+    return AnnotationColumns(
+        boxes=boxes,
+        masks=tuple(masks),
+        captions=captions[0] if captions else None,
+        tags=tags[0] if tags else None,
+        tag_classes=_class_names(carried, tags[0]) if tags else (),
+        size=next(((scalars[w], scalars[h]) for w, h in _SIZES if w in scalars and h in scalars), None),
+        not_understood=(*(each.leaf for each in others if _looks_geometric(each)), *points),
+        roles=roles | ({"label": "tags"} if tags[:1] == [("label",)] else {}),
+        # `datasets` turns a photo upright as it decodes it. TensorFlow, and Pillow on a loose file, do not.
+        frame=declared.get("frame") or ("stored" if _is_stored_frame(carried, boxes, masks) else "upright"),
+    )
+
+
+def _words(leaf: Iterable[str]) -> str:
+    """`image/object/bbox/XMin` as `image_object_bbox_x_min`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", "_".join(leaf))
+    return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
+
+
+def _y_of(name: str) -> str:
+    return re.sub(r"x(?=(_?\d+)?$)", "y", name)
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def _looks_geometric(each: LeafType) -> bool:
+    name = _words(each.leaf)
+    if (
+        pa.types.is_boolean(each.kind)
+        or pa.types.is_null(each.kind)
+        or re.search(r"(^|_)(num|count|score|id)s?(_|$)", name)
+    ):
+        return name.endswith("segmentation_counts")
+    is_bulk = is_binary(each.kind) or (each.lists > 0 and _is_number(each.kind))
+    return bool(_ALWAYS_GEOMETRY.fullmatch(name) or (is_bulk and _GEOMETRY_IN_BULK.fullmatch(name)))
+
+
+def _is_stored_frame(carried: Carried, boxes: BoxColumns | None, masks: Sequence[Leaf]) -> bool:
+    """For TensorFlow's records, whose names have slashes, and for masks that were found as files."""
+    if boxes:
+        return "/" in boxes.coordinates[0][0]
+    return any(mask[0] == "mask" and "mask" not in carried.features for mask in masks)
+
+
+def _find_boxes(leaves: Sequence[LeafType], carried: Carried, box_format: str | None) -> BoxColumns | None:
+    numeric = [each for each in leaves if _is_number(each.kind)]
+    coordinates, orders = _packed_boxes(numeric) or _boxes_by_edge(numeric) or ((), ())
+    if not coordinates:
+        return None
+    declared = _declared(carried, coordinates[0].leaf)
+    formats = tuple(f"{order}{unit}" for order in orders for unit in ("", "_relative"))
+    if box_format or "format" in declared:
+        formats = (box_format or declared["format"],)
+    if "origin" in declared and formats != (declared["format"],):
+        raise SettingsError(
+            f"box_format does not apply to {declared['origin']} files, which have their own. Remove it."
+        )
+    # The fields of the same objects: in the same struct or, where names are paths, under the same beginning.
+    first = coordinates[0]
+    is_one_box = first.lists < (2 if len(coordinates) == 1 else 1) and "/" not in first.leaf[0]
+    home = _words(first.leaf[:1]).split("_")[0] if len(first.leaf) > 1 or "/" in first.leaf[0] else ""
+    beside = [e for e in leaves if _words(e.leaf).startswith(home) and (e.lists > 0 or (is_one_box and home))]
+
+    def field(pattern: str, fits: Callable[[pa.DataType], bool], most_lists: int = 1) -> Leaf | None:
+        named = (e for e in beside if e not in coordinates and re.fullmatch(f"(.*_)?({pattern})", _words(e.leaf)))
+        return next((each.leaf for each in named if fits(each.kind) and each.lists <= most_lists), None)
+
+    def is_words(kind: pa.DataType) -> bool:
+        return is_text(kind) or is_binary(kind)
+
+    options = [field(name, fits) for fits in (pa.types.is_integer, is_words) for name in _CATEGORIES]
+    text = field(_CLASS_TEXT, is_words)
+    category = next(filter(None, [*options, text]), None)
+    return BoxColumns(
+        coordinates=tuple(each.leaf for each in coordinates),
+        formats=formats,
+        category=category,
+        class_text=text if text != category else None,
+        classes=_class_names(carried, category) if category else (),
+        polygons=field("segmentations?|polygons?", _is_number, most_lists=4),
+        rle=field("rle", is_text) if "format" in declared else None,
+        area=field("areas?", _is_number),
+        origin=declared.get("origin"),
+    )
+
+
+def _packed_boxes(numeric: Sequence[LeafType]) -> tuple[tuple[LeafType, ...], tuple[str, ...]] | None:
+    for each in numeric:
+        if each.lists and _BOX.fullmatch(name := _words(each.leaf[-1:])):
+            # TensorFlow Datasets names its features as paths, and puts y first.
+            if "/" in each.leaf[0]:
+                return (each,), ("yxyx",)
+            return (each,), tuple(order for order in BOX_ORDERS if order in name.split("_")) or BOX_ORDERS
+    return None
+
+
+def _boxes_by_edge(numeric: Sequence[LeafType]) -> tuple[tuple[LeafType, ...], tuple[str, ...]] | None:
+    by_name = {_words(each.leaf): each for each in numeric}
+    for edges, orders in _EDGES.items():
+        for name, first in by_name.items():
+            if not (match := re.fullmatch(f"(.*?_)??({edges[0]})", name)):
+                continue
+            prefix, found = match[1] or "", [first]
+            for edge in edges[1:]:
+                options = (by_name.get(prefix + word) for word in edge.split("|"))
+                found += [each for each in options if each and each not in found and each.lists == first.lists][:1]
+            # A bare `width` beside a bare `x` may as well be the image's, and a third corner makes a quadrilateral.
+            is_bare = not prefix and not first.lists and name == "x" and found[-1].leaf[0].lower() == "height"
+            if len(found) == 4 and not is_bare and f"{prefix}x3" not in by_name:
+                return tuple(found), orders
+    return None
+
+
+def _declared(carried: Carried, leaf: Leaf) -> dict[str, Any]:
+    return dict(json.loads((carried.schema.field(leaf[0]).metadata or {}).get(DECLARATION, b"{}")))
+
+
+def _class_names(carried: Carried, leaf: Leaf) -> tuple[str, ...]:
+    """As the column declares them, or as `datasets` recorded them."""
+    if classes := _declared(carried, leaf).get("classes"):
+        return tuple(classes)
+    feature, fields = carried.features, list(leaf)
+    while isinstance(feature, dict | list) and feature:
+        if isinstance(feature, list):
+            feature = feature[0]
+        elif feature.get("_type") == "ClassLabel":
+            return tuple(map(str, feature.get("names") or ()))
+        elif "feature" in feature and "_type" in feature:
+            feature = feature["feature"]
+        else:
+            feature = feature.get(fields.pop(0), {}) if fields else {}
+    return ()

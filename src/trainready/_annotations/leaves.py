@@ -1,0 +1,90 @@
+"""Reads and replaces the values deep inside a nested column.
+
+A leaf is named by its column and struct fields, whatever lists lie between. So a list of structs, a struct of lists
+and a flat list all come to one run of values, with the row that each belongs to.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainready._sources.arrow_types import is_list
+
+Leaf = tuple[str, ...]
+
+
+class LeafType(NamedTuple):
+    leaf: Leaf
+    kind: pa.DataType
+    lists: int
+    """How many lists lie above its values."""
+
+
+class LeafValues(NamedTuple):
+    values: pa.Array
+    rows: np.ndarray
+    lengths: np.ndarray
+    """How many values each of the innermost lists has."""
+
+    def numbers(self) -> np.ndarray:
+        """A new array of floats, with NaN for null."""
+        return np.array(self.values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def leaves_of(schema: pa.Schema) -> Iterator[LeafType]:
+    def below(leaf: Leaf, kind: pa.DataType, lists: int) -> Iterator[LeafType]:
+        if is_list(kind):
+            yield from below(leaf, kind.value_type, lists + 1)
+        elif pa.types.is_struct(kind):
+            for field in kind:
+                yield from below((*leaf, field.name), field.type, lists)
+        else:
+            yield LeafType(leaf, kind, lists)
+
+    for field in schema:
+        yield from below((field.name,), field.type, 0)
+
+
+def values_at(table: pa.Table, leaf: Leaf) -> LeafValues:
+    array, fields = table[leaf[0]].combine_chunks(), list(leaf[1:])
+    rows, lengths = np.arange(len(array)), np.ones(len(array), np.int64)
+    while fields or is_list(array.type):
+        if is_list(array.type):
+            lengths = _lengths(array)
+            array, rows = array.flatten(), np.repeat(rows, lengths)
+        else:
+            array = pc.struct_field(array, [fields.pop(0)])
+    return LeafValues(array, rows, lengths)
+
+
+def with_values(table: pa.Table, leaf: Leaf, values: pa.Array | np.ndarray) -> pa.Table:
+    """The table with new values in the place of those that `values_at` gives. Its types stay."""
+
+    def rebuilt(array: pa.Array, fields: Leaf) -> pa.Array:
+        is_null = array.is_null() if array.null_count else None
+        if is_list(array.type):
+            offsets = pa.array(np.concatenate([[0], np.cumsum(_lengths(array))]), pa.int64())
+            return pa.LargeListArray.from_arrays(offsets, rebuilt(array.flatten(), fields), mask=is_null).cast(
+                array.type
+            )
+        if fields:
+            children = dict(zip(array.type.names, array.flatten(), strict=True))
+            children[fields[0]] = rebuilt(children[fields[0]], fields[1:])
+            return pa.StructArray.from_arrays(list(children.values()), fields=list(array.type), mask=is_null)
+        if isinstance(values, pa.Array):
+            return values.cast(array.type)
+        numbers = values
+        if pa.types.is_integer(array.type):
+            limits = np.iinfo(str(array.type))
+            numbers = np.nan_to_num(values).round().clip(limits.min, limits.max)
+        return pa.array(numbers, mask=array.is_null().to_numpy(zero_copy_only=False)).cast(array.type, safe=False)
+
+    position = table.schema.get_field_index(leaf[0])
+    return table.set_column(position, table.schema[position], rebuilt(table[position].combine_chunks(), leaf[1:]))
+
+
+def _lengths(array: pa.Array) -> np.ndarray:
+    return pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)

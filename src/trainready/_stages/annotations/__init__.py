@@ -1,0 +1,1 @@
+"""Measures boxes, masks, captions and tags part by part, and then judges them."""
