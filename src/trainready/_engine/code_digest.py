@@ -30,7 +30,7 @@ _DISTRIBUTIONS = {
     "PIL": ("pillow", "pillow-simd"),
     "cv2": ("opencv-python-headless", "opencv-python"),
     "faiss": ("faiss-cpu", "faiss", "faiss-gpu"),
-    "sklearn": ("scikit-learn",),
+    "google": ("protobuf",),
     "tensorflow": ("tensorflow", "tensorflow-cpu"),
     "yaml": ("pyyaml",),
 }
