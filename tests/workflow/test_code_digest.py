@@ -102,3 +102,14 @@ def test_scan_is_not_keyed_on_judging_guessing_or_reporting(tmp_path, monkeypatc
     monkeypatch.setattr(code_digest, "_PACKAGE_PARENT", tmp_path)
     assert code_digest.digest_of_function("trainready._stages.audit.scan", "run") == before
     assert {"pillow", "simplejpeg"} <= before.libraries.keys() and "pydantic" not in before.libraries
+
+
+def test_remembered_digests_serve_only_while_no_module_has_changed(digest, monkeypatch):
+    first = digest()
+    code_digest.remember_digests()
+    code_digest._remembered.cache_clear()
+    monkeypatch.setattr(code_digest, "_walk", lambda folder, start: ("walked again", []))
+    assert code_digest.digest_of_function("trainready._stage", "run") == first
+    (code_digest._PACKAGE_PARENT / "trainready/_late.py").write_text("")
+    code_digest._remembered.cache_clear()
+    assert code_digest.digest_of_function("trainready._stage", "run").code == "walked again"

@@ -6,6 +6,7 @@ functions can't change a result, so they change no digest.
 
 import ast
 import hashlib
+import json
 import re
 import sys
 from collections import defaultdict
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import trainready
+from trainready._system.files import cache_folder, write_if_changed
 from trainready._system.user_code import source_of
 
 _PACKAGE_PARENT = Path(trainready.__file__).parent.parent
@@ -48,7 +50,17 @@ class CodeDigest(NamedTuple):
 
 def digest_of_function(module: str, function: str) -> CodeDigest:
     """For a function of this package."""
-    return _digest(_PACKAGE_PARENT, f"{module}.{function}")
+    known, name = _remembered(_PACKAGE_PARENT).walks, f"{module}.{function}"
+    if name not in known:
+        known[name] = _walk(_PACKAGE_PARENT, name)
+    return _with_versions(*known[name])
+
+
+def remember_digests() -> None:
+    """Keep this package's in the user's cache, since parsing it would add a second to every launch."""
+    remembered = _remembered(_PACKAGE_PARENT)
+    with suppress(OSError):
+        write_if_changed(remembered.path, json.dumps([remembered.sources, remembered.walks], sort_keys=True).encode())
 
 
 def digest_of_user_code(reference: str, setting: str) -> CodeDigest | None:
@@ -59,10 +71,36 @@ def digest_of_user_code(reference: str, setting: str) -> CodeDigest | None:
     named = reference.rpartition(":")[0]
     module = source.stem if named.endswith(".py") else named
     folder = source.parents[module.count(".") + (source.name == "__init__.py")]
-    return _digest(_PACKAGE_PARENT if folder.name in ("site-packages", "dist-packages") else folder, module)
+    is_installed = folder.name in ("site-packages", "dist-packages")
+    return _with_versions(*_walk(_PACKAGE_PARENT if is_installed else folder, module))
 
 
-def _digest(folder: Path, start: str) -> CodeDigest:
+class _Remembered(NamedTuple):
+    path: Path
+    sources: str
+    """A digest of every module's bytes and of Python's version, for which alone `walks` hold."""
+    walks: dict[str, tuple[str, list[str]]]
+
+
+@cache
+def _remembered(folder: Path) -> _Remembered:
+    sources = hashlib.sha256(sys.version.encode())
+    for module in sorted((folder / "trainready").rglob("*.py")):
+        sources.update(bytes(module) + module.read_bytes())
+    path = cache_folder() / f"code-{hashlib.sha256(bytes(folder)).hexdigest()[:16]}.v1.json"
+    with suppress(OSError, ValueError):
+        stored_for, walks = json.loads(path.read_bytes())
+        if stored_for == sources.hexdigest():
+            return _Remembered(path, stored_for, walks)
+    return _Remembered(path, sources.hexdigest(), {})
+
+
+def _with_versions(code: str, libraries: list[str]) -> CodeDigest:
+    return CodeDigest(code, dict(filter(None, map(_version, libraries))))
+
+
+def _walk(folder: Path, start: str) -> tuple[str, list[str]]:
+    """The digest of all that a dotted name reaches among the modules in `folder`, and the libraries that it reaches."""
     is_ours = folder == _PACKAGE_PARENT
     texts: dict[tuple[str, str], str] = {}
     libraries: set[str] = set()
@@ -90,8 +128,8 @@ def _digest(folder: Path, start: str) -> CodeDigest:
             pending += references
             if text:
                 texts[module.name, each] = text
-    versions = map(_version, sorted(libraries - sys.stdlib_module_names - {""}))
-    return CodeDigest(hashlib.sha256(repr(sorted(texts.items())).encode()).hexdigest(), dict(filter(None, versions)))
+    code = hashlib.sha256(repr(sorted(texts.items())).encode()).hexdigest()
+    return code, sorted(libraries - sys.stdlib_module_names - {""})
 
 
 class _Module:

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from trainready._engine import guard, housekeeping
+from trainready._engine.code_digest import remember_digests
 from trainready._engine.keys import make_plan
 from trainready._engine.layout import INTERNAL, REPORT_FILES, Layout
 from trainready._engine.locks import run_lock
@@ -76,6 +77,7 @@ class Launch:
             self._source.store(layout)
         self._inventory = housekeeping.Inventory(layout, self.plan)
         measuring = [name for name, stage in self._stages.items() if stage.measures]
+        remember_digests()
         housekeeping.prepare(layout, self.plan, old, self._inventory, measuring)
 
     def end(self) -> None:

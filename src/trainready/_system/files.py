@@ -1,4 +1,4 @@
-"""File writes that leave either the whole new file or the old one."""
+"""File writes that leave either the whole new file or the old one, and the folder for cached files."""
 
 import os
 from collections.abc import Iterator
@@ -6,6 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".partial"
+CACHE_VARIABLE = "TRAINREADY_CACHE"
+
+
+def cache_folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.environ.get(CACHE_VARIABLE) or Path(base, "trainready")).expanduser().absolute()
 
 
 @contextmanager
