@@ -8,8 +8,7 @@ from difflib import get_close_matches
 from trainready._engine.ledger import Ledger
 from trainready._engine.records import StageResult
 from trainready._findings import HALF_READ, Finding
-from trainready._report.evidence import Evidence
-from trainready._report.outcomes import Outcome
+from trainready._report.evidence import Evidence, Outcome
 from trainready._report.schema import ReportedFinding
 from trainready._report.wording import clipped
 from trainready._stages.recheck.result import RecheckResult

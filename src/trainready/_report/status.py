@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from trainready._report.blocks import Notice, Section, Status
-from trainready._report.evidence import Evidence
-from trainready._report.outcomes import Outcome
+from trainready._report.evidence import Evidence, Outcome
 from trainready._report.schema import ReportedFinding, Summary
 from trainready._text.phrases import listed
 

@@ -22,7 +22,9 @@ MOST_IMAGES = 2000
 MOST_IN_A_SET = 48
 
 _SUFFIX = ".review"
-_THUMBNAIL_SIDE = 192
+_MOST_SIDE = 192
+_LEAST_SIDE = 144
+"""A JPEG is decoded at a fraction of its size, as small as this, which spares most of the decoding and the resizing."""
 _LARGE_BYTES = 64 * MIB
 _MOST_BYTES = 512 * MIB
 """An image that takes more memory than this to decode gets no thumbnail."""
@@ -130,17 +132,19 @@ def thumbnail(data: bytes) -> str | None:
         header = read_header(data)
         if decode_bytes(header) > _MOST_BYTES:
             return None
-        scale = min(1, _THUMBNAIL_SIDE / max(header.width, header.height))
-        size = [max(1, round(side * scale)) for side in (header.width, header.height)]
+        side = max(header.width, header.height)
+        reduction = next((each for each in (8, 4, 2) if side >= each * _LEAST_SIDE and header.format == "JPEG"), None)
         with _one_at_a_time if decode_bytes(header) > _LARGE_BYTES else nullcontext():
-            reduction = next((each for each in (8, 4, 2) if each * scale <= 1 and header.format == "JPEG"), None)
             reduced = decode_reduced(data, header, reduction) if reduction else None
             pixels = decode_rgb(data) if reduced is None else as_rgb(upright(reduced, header.orientation))
-            small = cv2.cvtColor(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2BGR)
+            if (scale := _MOST_SIDE / max(pixels.shape[:2])) < 1:
+                size = [max(1, round(length * scale)) for length in pixels.shape[1::-1]]
+                pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA).astype("uint8", copy=False)
     except (UnreadableImage, MemoryError):
         return None
     # A small image is shown enlarged, and JPEG's artefacts with it.
-    encoded = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 75 if scale < 1 else 92])[1]
+    quality = 75 if side > _MOST_SIDE else 92
+    encoded = cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
     return base64.b64encode(encoded.tobytes()).decode()
 
 

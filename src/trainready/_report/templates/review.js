@@ -152,6 +152,7 @@ function openFinding(chosen) {
   prose($("#remedy"), finding.remedy + (finding.images.some((image) => image.isDropped && inFile.get(image.id) !== "drop") ? " Keeping an image exempts it from `drop`." : ""));
   $("#left-out").hidden = !finding.leftOut;
   prose($("#left-out"), `The page leaves out ${counted(finding.leftOut, "more image")} with this flag, and no choice here touches them.`);
+  nearView.disconnect();
   const sets = finding.sets.map((picks) => {
     const set = element("div", "", { className: "set" });
     set.append(...picks.map((pick) => makeCard(pick, picks)));

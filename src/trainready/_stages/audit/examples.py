@@ -15,6 +15,9 @@ from trainready._stages.review import MOST_IMAGES, MOST_IN_A_SET, Pick, Queues
 _WORST_CASES = 8
 _GROUPS_OF_A_KIND = 6
 _MEMBERS = 4
+_PLAIN_COPIES = ("exact_duplicate", "near_duplicate")
+_PLAIN_GROUPS, _PLAIN_PIXELS = 50, 20_000_000
+"""Such copies come in thousands, which `drop` settles and nobody reads through. Past both, no more are shown."""
 _COPY_FLAGS = ("leak", "label_conflict", "exact_duplicate", "near_duplicate")
 
 
@@ -25,7 +28,7 @@ def worst_cases(audit: Audit) -> dict[str, list[Example]]:
         if len(rows := np.flatnonzero(images.having(status))[:_WORST_CASES]):
             cases[status] = [_example(images, row, "{reason}") for row in rows]
     for name, flag in FLAGS.items():
-        if not flag.group and name not in audit.normal and len(rows := audit.worst_first(name)):
+        if flag.predicate and not flag.group and name not in audit.normal and len(rows := audit.worst_first(name)):
             # One placeholder must not fill the gallery.
             first = np.unique(images["original"][rows], return_index=True)[1]
             cases[name] = [_example(images, row, flag.note) for row in rows[np.sort(first)[:_WORST_CASES]]]
@@ -93,8 +96,12 @@ def _groups(audit: Audit, copies: Copies, name: str) -> Iterator[list[Pick]]:
     numbers = list(dict.fromkeys(group[audit.worst_first(name)].tolist()))[:MOST_IMAGES]
     rows = np.flatnonzero(np.isin(group, numbers))
     pairs = copies.near_pairs.take(np.flatnonzero(np.isin(copies.near_pairs.first, rows)))
-    for number in numbers:
+    pixels = 0
+    for count, number in enumerate(numbers):
+        if name in _PLAIN_COPIES and count >= _PLAIN_GROUPS and pixels >= _PLAIN_PIXELS:
+            return
         members = rows[group[rows] == number]
+        pixels += (audit.images["width"][members] * audit.images["height"][members])[:MOST_IN_A_SET].sum()
         shown = _members(audit.images, copies, pairs, members, MOST_IN_A_SET)
         first = f"one of {len(members):,} copies" if len(shown) < len(members) else ""
         suggestions = _outvoted(audit.images, members) if name == "label_conflict" else {}
