@@ -29,8 +29,6 @@ AUDITED += [name for name in CASES if "band" in name and name not in AUDITED]
 @pytest.mark.parametrize("name", [name for name in CASES if name not in AUDITED] or ["absent"])
 def test_a_layout_is_read_as_expected(shared, name):
     expected = CASES[name]
-    if any(word in name for word in ("delta", "webdataset", "still-zipped", "saved-to-disk", "tfrecord")):
-        pytest.xfail("This container is not read yet.")
     try:
         dataset = open_dataset(shared / name / expected.get("data", ""))
     except DataError as error:

@@ -13,9 +13,11 @@ from urllib.parse import unquote, urlsplit
 
 import huggingface_hub.file_download
 import pytest
-from builders import jpegs, write_shard
+from builders import jpegs, write_shard, write_table
+from container_builders import samples_of, write_tar, write_zip
 
 from trainready import DataError
+from trainready._settings.source import SourceSettings
 from trainready._sources.model import NotDownloaded
 from trainready._sources.opening import open_dataset
 
@@ -171,3 +173,20 @@ def test_a_dry_run_uses_a_complete_cache_and_fetches_nothing(hub, birds, tmp_pat
     (tmp_path / f"hub/datasets--lab--birds/snapshots/{COMMIT}/train-1.parquet").unlink()
     with pytest.raises(NotDownloaded):
         birds(may_download=False)
+
+
+def test_shards_of_the_chosen_subset_are_fetched_with_what_describes_them(hub, birds, tmp_path):
+    shard = write_tar(tmp_path / "tar", samples_of(jpegs(3))).read_bytes()
+    hub.files = {"small/train-00.tar": shard, "large/train-00.tar": shard, "classnames.txt": b"ant\nbee\ncat\n"}
+    assert birds(settings=SourceSettings(subset="small")) == 3
+    assert hub.fetched == {"small/train-00.tar", "classnames.txt"}
+
+
+@pytest.mark.parametrize("holds_images", [False, True])
+def test_a_zip_is_fetched_unless_parquet_holds_the_images(hub, birds, tmp_path, holds_images):
+    images = dict(zip(("a.jpg", "b.jpg", "c.jpg"), jpegs(3), strict=True))
+    table = write_table(tmp_path / "table", {"file_name": list(images), "label": ["ant", "bee", "ant"]})
+    hub.files = hub.files if holds_images else {"metadata.parquet": table.read_bytes()}
+    hub.files["images.zip"] = write_zip(tmp_path / "zip", images).read_bytes()
+    assert birds() == birds(may_download=False) == (8 if holds_images else 3)
+    assert ("images.zip" in hub.fetched) != holds_images

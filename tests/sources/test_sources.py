@@ -217,7 +217,7 @@ def test_img2dataset_files_are_read_without_taking_shards_for_classes(tmp_path):
 )
 def test_data_that_is_not_there_says_what_to_do(tmp_path, monkeypatch, data, words):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "images.zip").touch()
+    (tmp_path / "images.7z").touch()
     with pytest.raises(DataError, match=words):
         open_dataset(data)
 

@@ -27,7 +27,7 @@ _OTHER_PICTURES = frozenset(
     | {".mp4", ".avi", ".mov", ".mkv", ".webm"}
 )
 _KINDS = (
-    (_ARCHIVES, "archives", "Unpack them or, if they are unpacked already, move them out of the data's folder."),
+    (_ARCHIVES, "archives", "Point data at them alone, or unpack them, or move them out of the data's folder."),
     (_ARRAYS, "arrays or records, which may hold images", "Point data at them alone, or export their images as files."),
     (_OTHER_PICTURES, "pictures or videos that training loaders can't read", "Convert them to JPEG or PNG."),
 )

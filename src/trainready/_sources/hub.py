@@ -14,16 +14,30 @@ from urllib.parse import unquote
 from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
-from trainready._sources.card import read_card
-from trainready._sources.listing import PARQUET_EXTENSIONS, Listing, extension, list_files, natural_key
-from trainready._sources.model import NotDownloaded
+from trainready._sources.card import Card, read_card
+from trainready._sources.containers import delta
+from trainready._sources.containers.file_names import ARROW, BARE_SHARD, TAR, TFRECORD, ZIP, is_numbered
+from trainready._sources.containers.recognition import shard_tables
+from trainready._sources.listing import (
+    IMAGE_EXTENSIONS,
+    PARQUET_EXTENSIONS,
+    Listing,
+    extension,
+    list_files,
+    natural_key,
+)
+from trainready._sources.model import Location, NotDownloaded
+from trainready._sources.parquet.image_column import NoImageColumn
 from trainready._sources.parquet.selection import select_files
+from trainready._sources.parquet.shards import open_shards
+from trainready._sources.splits import match_globs
 from trainready._system.files import write_if_changed
-from trainready._text.phrases import counted, listed
+from trainready._text.phrases import MIB, counted, listed
 
 _ADDRESS = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>.+?))?/?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _CONVERTED = "refs/convert/parquet"
+_SHARD_FORMS = (TAR, TFRECORD, BARE_SHARD, ARROW)
 _CARD = "README.md"
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.EFBIG)
 
@@ -80,8 +94,52 @@ def fetch(address: str, settings: SourceSettings, may_download: bool = True) -> 
 
 def _chosen_files(names: list[str], snapshot: Path, settings: SourceSettings) -> list[str]:
     """Those of a repository's files that reading it takes. Its card is in `snapshot` already."""
-    parquet = sorted((name for name in names if extension(name) in PARQUET_EXTENSIONS), key=natural_key)
-    return list(select_files(parquet, read_card(snapshot), settings, "").splits) if parquet else []
+    names = sorted((name for name in names if name != ".gitattributes"), key=natural_key)
+    card = read_card(snapshot)
+    if any(f"/{delta.LOG}/" in f"/{name}" for name in names):
+        return names
+    shards = next(filter(None, (_shards(names, form) for form in _SHARD_FORMS)), [])
+    own_tables = shard_tables(shards)
+    parquet = [name for name in names if extension(name) in PARQUET_EXTENSIONS and name not in own_tables]
+    has_other_forms = shards or any(extension(n) in IMAGE_EXTENSIONS or TAR.search(n) or ZIP.search(n) for n in names)
+    if parquet and not (has_other_forms and _is_card_of_others(card, parquet)):
+        parquet = list(select_files(parquet, card, settings, "").splits)
+        # Whether they hold the images or only describe them shows once they are here.
+        if (
+            not has_other_forms
+            or not all((snapshot / n).exists() for n in parquet)
+            or _holds_images(snapshot, settings)
+        ):
+            return parquet
+    if not has_other_forms:
+        return []
+    if not shards:
+        return names
+    chosen = select_files(shards, card, settings, "").splits
+    # The rest is fetched too: it may label the shards, and has to be there to be reported as unread.
+    left_out = {*shards, *own_tables}
+    return [*chosen, *(name for name in names if name not in left_out)]
+
+
+def _shards(names: list[str], form: re.Pattern[str]) -> list[str]:
+    """A tar counts if it is numbered. Any other may be one folder of the dataset, which needs the rest."""
+    found = [name for name in names if form.search(name)]
+    return found if form is not TAR or all(map(is_numbered, found)) else []
+
+
+def _is_card_of_others(card: Card, parquet: list[str]) -> bool:
+    """Whether the card says which files are the data, and names none of these."""
+    return bool(card.subsets) and not any(match_globs(parquet, globs) for globs in card.subsets.values())
+
+
+def _holds_images(snapshot: Path, settings: SourceSettings) -> bool:
+    """Whether the parquet files in the cache hold the images themselves, and no paths to them."""
+    location = Location(str(snapshot), None, int(settings.max_image_mb * MIB))
+    try:
+        found = open_shards(list_files(str(snapshot)), location, settings)
+    except NoImageColumn:
+        return False
+    return found is not None and not all(file.image and file.image.storage == "path" for file in found.files)
 
 
 class _Unreachable(Exception):
@@ -130,10 +188,11 @@ class _Repository:
         self._download(commit, [name for name in names if name == _CARD])
         if not (chosen := _chosen_files(names, self.snapshot(commit), settings)):
             raise DataError(
-                f"{self.name} has no parquet files at {self.revision}. "
+                f"{self.name} has no parquet files, shards, archives or images at {self.revision}. "
                 f"Try the Hub's conversion: hf://datasets/{self.name}@{_CONVERTED}"
             )
         self._download(commit, chosen)
+        self._download(commit, _chosen_files(names, self.snapshot(commit), settings))
         if self.revision != commit:
             # Downloading by commit leaves no note of the branch, which an offline run needs.
             with suppress(OSError):

@@ -19,9 +19,8 @@ from trainready._sources.splits import canonical
 from trainready._text.phrases import MIB, listed
 
 _HINTS = {
-    ".arrow": "Export Arrow files with Dataset.to_parquet.",
-    ".tar": "Unpack the archives, or run img2dataset with --output_format parquet.",
-    **dict.fromkeys((".zip", ".gz", ".tgz", ".7z"), "Unpack the archives first."),
+    **dict.fromkeys((".gz", ".7z", ".rar"), "Unpack the archives first: only zip and tar are read as they are."),
+    ".snapshot": "A tf.data snapshot is not read. Point data at the parquet in clean/, if trainready wrote it.",
 }
 
 
@@ -97,5 +96,8 @@ def _nothing_found(listing: Listing) -> str:
     counts = [f"{count:,} {kind}" for kind, count in kinds.most_common()]
     counts += [f"{name} ({why})" for name, why in listing.unopenable.items()]
     holds = f"It holds {listed(counts)}." if counts else "It is empty."
-    hint = next((hint for kind, hint in _HINTS.items() if kind in kinds), "Point data at parquet files or at images.")
+    hint = next(
+        (hint for kind, hint in _HINTS.items() if kind in kinds),
+        "Point data at images, or at parquet, archives or shards of them.",
+    )
     return f"{listing.root} has no parquet files and no images. {holds} {hint}"

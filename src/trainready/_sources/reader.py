@@ -10,6 +10,10 @@ import numpy as np
 import xxhash
 
 from trainready._formats.manifests import Origin, new_checksum
+from trainready._sources.containers.archive_reader import ArchiveReader
+from trainready._sources.containers.arrow_reader import ArrowReader
+from trainready._sources.containers.tar_samples import WebDatasetReader
+from trainready._sources.containers.tf_examples import TFRecordReader
 from trainready._sources.file_table import CARRIED, FileTable
 from trainready._sources.folders.folder_reader import FolderReader
 from trainready._sources.interface import Batch, Carried, Reader, Rows
@@ -17,7 +21,17 @@ from trainready._sources.interface import in_batches as in_batches
 from trainready._sources.model import Dataset, Part, Sample, parse_image_id
 from trainready._sources.parquet.parquet_reader import ParquetReader
 
+
+class DeltaReader(ParquetReader):
+    opener = "trainready._sources.containers.delta:open_delta"
+
+
 READERS: dict[str, Reader] = {
+    "delta": DeltaReader(),
+    "webdataset": WebDatasetReader(),
+    "tfrecord": TFRecordReader(),
+    "arrow": ArrowReader(),
+    "archive": ArchiveReader(),
     "parquet": ParquetReader(),
     "folder": FolderReader(),
 }

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from google_crc32c import value as crc32c
 
-_HEADER_BYTES, _FOOTER_BYTES = 12, 4
+HEADER_BYTES, _FOOTER_BYTES = 12, 4
 
 _uint32 = struct.Struct("<I").pack
 
 
 def record(data: bytes) -> bytes:
-    return b"".join((_header(len(data)), data, _masked_crc(data)))
+    return b"".join((_header(len(data)), data, masked_crc(data)))
 
 
 def count_records(path: Path) -> int | None:
@@ -22,10 +22,10 @@ def count_records(path: Path) -> int | None:
     with open(path, "rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size
         while offset < size:
-            header = os.pread(file.fileno(), _HEADER_BYTES, offset)
-            if not _is_header(header):
+            header = os.pread(file.fileno(), HEADER_BYTES, offset)
+            if not is_header(header):
                 return None
-            offset += _HEADER_BYTES + int.from_bytes(header[:8], "little") + _FOOTER_BYTES
+            offset += HEADER_BYTES + int.from_bytes(header[:8], "little") + _FOOTER_BYTES
             count += 1
     return count if offset == size else None
 
@@ -33,8 +33,8 @@ def count_records(path: Path) -> int | None:
 def compression_of(path: Path) -> str | None:
     """TensorFlow's name for a file's compression, which a snapshot does not record."""
     with open(path, "rb") as file:
-        start = file.read(_HEADER_BYTES)
-    if len(start) < _HEADER_BYTES or _is_header(start):
+        start = file.read(HEADER_BYTES)
+    if len(start) < HEADER_BYTES or is_header(start):
         return None
     if start.startswith(b"\x1f\x8b"):
         return "GZIP"
@@ -42,16 +42,16 @@ def compression_of(path: Path) -> str | None:
     return "ZLIB" if start.startswith(b"\x78") else "SNAPPY"
 
 
-def _is_header(data: bytes) -> bool:
-    return data[8:] == _masked_crc(data[:8])
+def is_header(data: bytes) -> bool:
+    return data[8:] == masked_crc(data[:8])
 
 
 @lru_cache(maxsize=4096)
 def _header(length: int) -> bytes:
     encoded = length.to_bytes(8, "little")
-    return encoded + _masked_crc(encoded)
+    return encoded + masked_crc(encoded)
 
 
-def _masked_crc(data: bytes) -> bytes:
+def masked_crc(data: bytes) -> bytes:
     crc = crc32c(data)
     return _uint32(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -15,6 +15,7 @@ import xxhash
 from trainready._errors import DataError, SettingsError
 from trainready._pixels.decode import MAX_PIXELS, UnreadableImage, decode_rgb
 from trainready._settings.source import SourceSettings
+from trainready._sources.containers.archive_reader import ARCHIVE, Members
 from trainready._sources.labels import read_labels
 from trainready._sources.model import Dataset, Sample, image_id
 from trainready._sources.opening import open_dataset, resolve_split
@@ -60,6 +61,7 @@ class RowIndex:
         """Changes with any of them."""
         self._names = pa.concat_arrays(files.table["name"].chunks)
         self._is_folder = files.are_images
+        self._members = Members(dataset.location, files) if ARCHIVE in files.table.column_names else None
         self._copies: dict[int, str] = {}
         self._states = np.stack([files.numbers("size"), files.numbers("mtime_ns") // 10**9], axis=1)
         self._open: dict[str, int] = {}
@@ -105,7 +107,10 @@ class RowIndex:
     @property
     def files(self) -> list[str]:
         """The files that an epoch reads, but for the images that rows point to."""
-        return [self._copies.get(number) or self._path(number) for number in np.unique(self._file_of).tolist()]
+        numbers = np.unique(self._file_of).tolist()
+        if self._members:
+            return list(dict.fromkeys(self._members.path(number, self._name(number)) for number in numbers))
+        return [self._copies.get(number) or self._path(number) for number in numbers]
 
     @property
     def data_bytes(self) -> int:
@@ -120,7 +125,9 @@ class RowIndex:
         """The encoded image. Raises DataError, naming the row, if there is none."""
         offset, size, row, item, kind = self._entries[position].item()
         number = int(self._file_of[position])
-        if self._is_folder:
+        if self._members:
+            sample = self._members.read(number, self._name(number))
+        elif self._is_folder:
             name = self._name(number)
             sample = read_image_file(self._location, self._path(number), Sample(name, row, item, None, name))
         elif kind == Kind.IN_PLACE and not 0 < size <= self._location.max_image_bytes:

@@ -1,0 +1,1 @@
+"""Archives, files of records and Delta tables as sources. All are read where they lie."""
