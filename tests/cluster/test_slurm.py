@@ -3,12 +3,10 @@
 import json
 import re
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 from builders import jpegs, write_shard
-from cluster.slurm_cluster import running_cluster, wait_for, why_unavailable
+from cluster.slurm_cluster import wait_for
 from workflow_runner import PROJECT, QUICK, command, contents, snakemake
 
 from trainready._engine.run import Run
@@ -28,15 +26,6 @@ def build():
         time.sleep(120)
     return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, 6))
 """
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    if reason := why_unavailable():
-        pytest.skip(reason)
-    # A socket's path must be short, which pytest's own folders are not.
-    with tempfile.TemporaryDirectory(prefix="slurm") as root, running_cluster(Path(root)) as running:
-        yield running
 
 
 def submit(cluster, folder, *arguments, **settings):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from builders import encode, jpegs, picture, write_shard, write_table
 from convert.converting import convert, identities, row_numbers, stored
-from workflow_runner import contents
+from workflow_runner import PROJECT, contents
 
 from trainready import TrainreadyError
 from trainready._stages.convert import rows, selection
@@ -261,3 +261,11 @@ def test_a_row_with_a_list_of_images_can_lose_one_of_them(tmp_path):
     convert(tmp_path / "data", tmp_path / "results")
     found = [(row["id"].partition("#")[2], row["caption"]) for row in stored(tmp_path / "results")]
     assert found == [("0.0", "three"), ("0.2", "three"), ("1.0", "one")]
+
+
+def test_a_released_results_folder_keeps_its_list_of_dropped_images_when_converted_again(tmp_path):
+    shutil.unpack_archive(PROJECT / "tests/released/format-1/results-folder.tar.gz", tmp_path, filter="data")
+    for path in tmp_path.glob("results/.trainready/**/*.json"):
+        path.write_text(path.read_text().replace("/tmp/example", str(tmp_path)))
+    convert(tmp_path / "data", tmp_path / "results", drop="exact_duplicate")
+    assert "exact_duplicate" in (tmp_path / "results/dropped.csv").read_text()

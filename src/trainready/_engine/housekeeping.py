@@ -67,6 +67,8 @@ def prepare(layout: Layout, plan: Plan, old: Plan | None, inventory: Inventory, 
         _forget_jobs(layout, stage, set(old.job_names(stage)) - set(jobs))
         if old.format_version == 1:
             _remove(layout.stage_folder(stage), _OF_FORMAT_1.fullmatch)
+    if old and old.format_version == 1:
+        Ledger(layout, "assemble").hand_over("dropped.csv", Ledger(layout, "select"))
     for stage, part in inventory.spoilt:
         layout.artifact(stage, part).unlink()
     for stage in inventory.provisional.intersection(measuring):

@@ -80,6 +80,12 @@ class Ledger:
         self.files = {}
         self._path.unlink(missing_ok=True)
 
+    def hand_over(self, name: str, heir: "Ledger") -> None:
+        """Make one of its files another stage's."""
+        if name in self.files:
+            heir._enter({name: self.files.pop(name)})
+            self._enter({})
+
     def withdrawn_card(self, path: Path) -> str | None:
         """The text that the card at `path` had when it was last withdrawn."""
         kept = self._cards / self._name(path)
