@@ -54,11 +54,13 @@ class FileTable:
 
     def to_bytes(self) -> bytes:
         """Parquet, whose bytes depend on the values alone."""
-        sink = pa.BufferOutputStream()
+        # Arrow's own allocator would keep tens of MB for the rest of the launch.
+        pool = pa.system_memory_pool()
+        sink = pa.BufferOutputStream(pool)
         options: dict[str, Any] = {"compression": "zstd", "use_dictionary": ["split", LABEL], "write_statistics": False}
-        with pq.ParquetWriter(sink, self.table.schema, **options) as writer:
-            for start in range(0, len(self), 4 * _BATCH_ROWS):
-                writer.write_table(self.table.slice(start, 4 * _BATCH_ROWS).combine_chunks())
+        with pq.ParquetWriter(sink, self.table.schema, memory_pool=pool, **options) as writer:
+            for start in range(0, len(self), _BATCH_ROWS):
+                writer.write_table(self.table.slice(start, _BATCH_ROWS).combine_chunks(pool))
         return bytes(sink.getvalue().to_pybytes())
 
     def __len__(self) -> int:

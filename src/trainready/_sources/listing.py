@@ -122,7 +122,9 @@ class Listing:
 
 
 def extension(name: str) -> str:
-    return os.path.splitext(name)[1].lower()
+    """As `os.path.splitext` gives it, but in lower case, and faster."""
+    stem, dot, kind = name.rpartition("/")[2].lstrip(".").rpartition(".")
+    return (dot + kind).lower() if stem else ""
 
 
 def natural_key(name: str) -> bytes:

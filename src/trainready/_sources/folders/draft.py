@@ -90,8 +90,9 @@ class Draft:
         codes = np.fromiter((rank[split or "train"] for split in self.splits), np.int32, len(self))
         order = codes.argsort(kind="stable")
         names, batches = self.images.names, np.array_split(order, len(order) // 8192 + 1)
+        pool = pa.system_memory_pool()
         columns = {
-            "name": pa.chunked_array([pa.array([names[p] for p in batch.tolist()], pa.string()) for batch in batches]),
+            "name": pa.chunked_array([pa.array([names[p] for p in batch.tolist()], pa.string(), memory_pool=pool) for batch in batches]),
             "split": pa.DictionaryArray.from_arrays(codes[order], splits),
             "size": np.frombuffer(self.images.sizes, np.int64)[order],
             "mtime_ns": np.frombuffer(self.images.times, np.int64)[order],
