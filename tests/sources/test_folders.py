@@ -42,6 +42,7 @@ BOTH = {"train": "ant bee", "test": "ant bee"}
         (["{with,without}_mask/1.jpg"], {"train": "with_mask without_mask"}),
         (["a/{ant,ape}/1.jpg", "b/{bat,bee}/1.jpg"], {"train": "ant ape bat bee"}),
         (["train/{ant,bee}/clip{1,2}/0.jpg", "test/{ant,bee}/clip3/0.jpg"], BOTH | {"train": "ant ant bee bee"}),
+        (["train/patient{1,2}/{0,1}/a.jpg", "test/patient{3,4}/{0,1}/a.jpg"], dict.fromkeys(BOTH, "0 1 0 1")),
         (["batch_1/{ant,bee}/1.jpg", "batch_2/{ant,bee}/1.jpg"], {"train": "ant bee ant bee"}),
         (["images_001/images/1.png", "images_002/images/2.png"], {"train": "- -"}),
         (["img_align_faces/img_align_faces/1.jpg"], {"train": "-"}),
@@ -167,6 +168,15 @@ def test_a_second_set_of_masks_gets_a_column_of_its_own(tmp_path):
 def test_masks_that_no_name_marks_are_found_by_content_and_doubted(tmp_path):
     reading = read(tree(tmp_path, "x/{1,2}.jpg", files={"y/{1,2}.png": MASK}))
     assert (list(reading.places), reading.warnings) == (["x/1.jpg", "x/2.jpg"], ["layout_uncertain"])
+
+
+def test_drawings_are_no_masks_though_a_class_is_called_alpha(tmp_path):
+    assert read(tree(tmp_path, files={"{alpha,beta}/{1,2}.png": MASK})).classes == ["alpha", "beta"]
+
+
+def test_classes_that_differ_only_in_letter_case_are_named(tmp_path):
+    tree(tmp_path, "{a,b,c}.jpg", files={"labels.csv": "id,label\na,Ant\nb,ant\nc,bee\n"})
+    assert "'Ant' and 'ant'" in read(tmp_path).text
 
 
 def test_numbered_and_empty_class_folders_are_named(tmp_path):

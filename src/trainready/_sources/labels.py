@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -95,7 +96,7 @@ def read_labels(dataset: Dataset) -> Labels:
     starts = np.arange(len(dataset.files) + 1) if dataset.files.are_images else np.cumsum([0, *map(len, numbered)])
     labels = Labels(classes, np.concatenate(numbered), notes, dataset, starts)
     if not dataset.class_lists:
-        notes += _doubt_unique(labels, column)
+        notes += _doubt_unique(labels, column) + _note_misspellings(classes)
         if has_missing and dataset.missing_label == "-1":
             notes += _doubt_minus_one(labels, set(found))
     return labels
@@ -149,6 +150,17 @@ def _doubt_unique(labels: Labels, column: str | None) -> list[Finding]:
         f"{labels.classes[valid[0]][:80]!r} (from {origin}). They may be captions or ids."
     )
     return [uncertain(message, "Set label_column to a column of classes, or to none; for folders, set layout.")]
+
+
+def _note_misspellings(classes: list[str]) -> list[Finding]:
+    """Names that differ only in case, width, or the spaces and dots around them. `a` and `A` may be two letters."""
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[unicodedata.normalize("NFKC", name).casefold().strip(" .")].append(name)
+    pairs = [" and ".join(map(repr, names)) for plain, names in spellings.items() if len(names) > 1 and len(plain) > 1]
+    message = f"Some classes may be one class spelled in two ways: {'; '.join(pairs[:3])}."
+    remedy = "If so, spell them alike in the source. Until then they are different classes."
+    return [Finding("classes_spelled_alike", "warn", len(pairs), message, remedy, tuple(pairs[:10]))] if pairs else []
 
 
 def _doubt_minus_one(labels: Labels, values: set[Value]) -> list[Finding]:

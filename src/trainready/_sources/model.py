@@ -1,7 +1,7 @@
 """A dataset as the readers understand it. The Snakefile imports this, so it imports no pyarrow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -166,6 +166,21 @@ class Part:
     @property
     def pieces(self) -> list[Piece]:
         return [Piece(file, self.first_group, self.end_group) for file in self.files]
+
+
+@dataclass(frozen=True)
+class ColumnSummary:
+    """One column of one split."""
+
+    name: str
+    kind: Literal["categories", "boolean", "other"]
+    """`other` has too many values, or values too large, to count."""
+    rows: int
+    nulls: int = 0
+    counts: dict[str, int] = field(default_factory=dict)
+    """For `categories`: rows for each value, the most common first."""
+    true_ratio: float | None = None
+    """For `boolean`: the share of true among the values that are not null."""
 
 
 class Sample(NamedTuple):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainready._sources.arrow_types import is_countable, plain_type
-from trainready._sources.column_summary import ColumnSummary
+from trainready._sources.model import ColumnSummary
 
 _FEW_VALUES = 100
 _LONGEST_TEXT = 80

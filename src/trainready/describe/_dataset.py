@@ -9,7 +9,7 @@ from trainready._text.phrases import counted, listed
 from trainready._text.tables import text_table
 
 if TYPE_CHECKING:
-    from trainready._sources.column_summary import ColumnSummary
+    from trainready._sources.model import ColumnSummary
 
 _SHOWN_VALUES = 20
 _USUAL_LABELS = ("label", "labels", "target", "class", "fine_label")

@@ -8,7 +8,7 @@ from trainready._report.evidence import Evidence
 from trainready._report.schema import Summary
 from trainready._report.status import DATASET_FINDINGS, absent_section, status_of_findings
 from trainready._report.wording import clipped, percent
-from trainready._sources.column_summary import ColumnSummary
+from trainready._sources.model import ColumnSummary
 from trainready._stages.inspect.result import InspectResult
 from trainready._text.phrases import byte_size, counted, listed
 

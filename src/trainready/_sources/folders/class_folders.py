@@ -128,10 +128,15 @@ def _choose_level(draft: Draft, paths: Mapping[str, Parts], places: Mapping[str,
     }
     if all(len(top) == 1 and top.isalpha() for top in inside) and all(p[1][0].lower() == p[0].lower() for p in nested):
         return inner
-    has_splits = len(set().union(*splits_of.values())) > 1
-    # A class is in every split, while a video or a patient is in one.
-    if has_splits and all(len(splits_of[path]) == 1 for path in nested):
+    # A class is in several splits, while a video or a patient is in one.
+    is_outer_shared, is_inner_shared = (
+        len({(path[level], split) for path in nested for split in splits_of[path]}) > len({p[level] for p in nested})
+        for level in (0, -1)
+    )
+    if is_outer_shared and all(len(splits_of[path]) == 1 for path in nested):
         return outer
+    if is_inner_shared and not is_outer_shared:
+        return {folder: path[-1] if path else None for folder, path in paths.items()}
     if is_crossed:
         is_inner = len(leaves) > len(inside)
     else:

@@ -92,7 +92,9 @@ class Draft:
         names, batches = self.images.names, np.array_split(order, len(order) // 8192 + 1)
         pool = pa.system_memory_pool()
         columns = {
-            "name": pa.chunked_array([pa.array([names[p] for p in batch.tolist()], pa.string(), memory_pool=pool) for batch in batches]),
+            "name": pa.chunked_array(
+                [pa.array([names[p] for p in batch.tolist()], pa.string(), memory_pool=pool) for batch in batches]
+            ),
             "split": pa.DictionaryArray.from_arrays(codes[order], splits),
             "size": np.frombuffer(self.images.sizes, np.int64)[order],
             "mtime_ns": np.frombuffer(self.images.times, np.int64)[order],

@@ -27,6 +27,8 @@ _MASK_IN_STEM = re.compile(
 _PHOTO_IN_STEM = re.compile(
     r"[-_. ](?:image|img|sat|rgb|raw|training|test|leftimg8bit)$|^(?:image|img)(?![a-z])[-_. ]?", re.IGNORECASE
 )
+# These are also the names of classes.
+_WEAK_WORDS = frozenset({"alpha", "ground", "manual", "ann"})
 _SECOND_SETS = frozenset({"object", "instance", "instances", "panoptic", "color", "colour"})
 _LOSSLESS = frozenset({".png", ".gif", ".bmp", ".tif", ".tiff", ".pgm", ".pbm"})
 _MOST_UNNAMED_SETS = 50
@@ -43,6 +45,8 @@ def set_aside_masks(draft: Draft, among: np.ndarray | None = None) -> None:
         for name, positions in (named | unnamed).items()
         if (among is None or among[positions].all()) and _look_like_masks(draft, positions)
     }
+    # Beside masks that are named so, plain drawings are what the masks belong to.
+    sets = {name: positions for name, positions in sets.items() if name in named} or sets
     is_candidate = np.zeros(len(draft), bool)
     for positions in sets.values():
         is_candidate[positions] = True
@@ -53,7 +57,7 @@ def set_aside_masks(draft: Draft, among: np.ndarray | None = None) -> None:
     for name, positions in sets.items():
         partners = [photos.partner_of(draft.images.names[position]) for position in positions]
         paired = [partner for partner in partners if partner is not None]
-        if name in named:
+        if name in named and not _WEAK_WORDS.issuperset(MASK_WORDS.intersection(words_in(name)) or [""]):
             are_masks = 2 * len(paired) >= len(positions) or (name == "masks" and photos.have_own_folders)
         else:
             are_masks = len(set(paired)) >= 0.9 * len(positions) and _are_photos_of(draft, partners, positions)

@@ -19,6 +19,7 @@ _DECORATION = frozenset(
     | {"overview", "readme", "montage", "visualization", "visualizations"}
 )
 _MOST_FIGURES = 10
+_DEEPEST_FIGURES = 2
 
 
 def set_aside_strays(draft: Draft) -> None:
@@ -97,7 +98,8 @@ def _set_aside_decoration(draft: Draft) -> None:
             aside |= chosen & (2 * chosen.sum() < draft.under(*inside).sum())
     readme = _readme(draft)
     for number, folder in enumerate(draft.folders):
-        if children[folder] and counts[number] <= _MOST_FIGURES:
+        is_few = children[folder] and counts[number] <= _MOST_FIGURES and folder.count("/") < _DEEPEST_FIGURES
+        if is_few and 2 * draft.under(*children[folder]).sum() > len(draft):
             for position in np.flatnonzero(draft.folder_of == number).tolist():
                 name = draft.images.names[position]
                 aside[position] |= name in readme or not _DECORATION.isdisjoint(words_in(posixpath.basename(name)))

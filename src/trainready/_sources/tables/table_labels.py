@@ -15,7 +15,7 @@ from trainready._sources.accounting import uncertain
 from trainready._sources.arrow_types import distinct_values, is_countable, is_text
 from trainready._sources.folders.draft import Draft
 from trainready._sources.label_column import is_likely_label, label_candidates, match_name, may_be_classes, offer
-from trainready._sources.tables.joining import table_stem
+from trainready._sources.tables.joining import split_of_table, table_stem
 from trainready._sources.tables.merging import Column
 from trainready._sources.tables.tags import binary_columns, carry_tags, holds_tags, marks
 from trainready._sources.words import words_in
@@ -92,7 +92,11 @@ def _guess(draft: Draft, columns: dict[str, Column], single: dict[str, Column], 
     is_called_labels = any(not _LABEL_FILE_WORDS.isdisjoint(words_in(table_stem(t))) for t in single[likely[0]].tables)
     if len(classes) > 1 and not (is_chosen or is_called_labels or draft.label_doubts):
         return None
-    if rivals := [name for name in few if name != likely[0]]:
+    is_of_a_split = any(map(split_of_table, single[likely[0]].tables))
+    if not (is_likely_label(likely[0]) or is_chosen or is_called_labels or is_of_a_split):
+        message = f"Labels are read from {likely[0]}, only because {single[likely[0]].tables[0]} has no other column."
+        draft.notes.append(uncertain(message, f"Set label_column={likely[0]} if that is right, or label_column=none."))
+    elif rivals := [name for name in few if name != likely[0]]:
         message = f"Labels are read from {likely[0]}, by its name; {listed(rivals)} could be labels too."
         draft.notes.append(uncertain(message, f"Set label_column={likely[0]} if that is right, or to another of them."))
     return _use(draft, columns, likely[0])

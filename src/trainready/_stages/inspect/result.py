@@ -3,7 +3,7 @@
 from typing import Literal
 
 from trainready._engine.records import Record, StageResult
-from trainready._sources.column_summary import ColumnSummary
+from trainready._sources.model import ColumnSummary
 
 
 class SchemaColumn(Record):
