@@ -137,6 +137,8 @@ class _Level:
         along = (np.arange(side, dtype=np.float32) + 0.5) * 2 / side - 1
         x, y = (grid.ravel() for grid in np.meshgrid(along, along))
         self._points = np.stack([x, y, np.ones_like(x)])
+        # Near a crop's edge, the source's detail takes in what lies beyond it, and would pull the map aside.
+        self._weights = ((1 - np.maximum(np.abs(x), np.abs(y))) * 4).clip(max=1)
         self._products = np.ascontiguousarray((self._points[:, None] * self._points).reshape(9, -1).T)
         self._slope = np.array(np.gradient(np.eye(side), 2 / side, axis=0), np.float32)
 
@@ -167,6 +169,7 @@ class _Level:
         wanted = copies.reshape(len(maps), -1)
         for number, needed in enumerate((*self._steps, np.inf)):
             seen, inside = self.warped(sources, live, maps)
+            inside *= self._weights
             seen *= inside
             target = np.multiply(wanted, inside, out=inside)
             shared, theirs = _dot(seen, target), _dot(target, target) + 1
@@ -194,8 +197,8 @@ class _Level:
 
     def _linearised(self, copies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each point's slopes across and down, and the inverse of the normal equations for a map's six numbers."""
-        across = (copies.reshape(-1, self._side) @ self._slope.T).reshape(len(copies), -1)
-        down = (self._slope @ copies).reshape(len(copies), -1)
+        across = (copies.reshape(-1, self._side) @ self._slope.T).reshape(len(copies), -1) * self._weights
+        down = (self._slope @ copies).reshape(len(copies), -1) * self._weights
         xx, xy, yy = ((each @ self._products).reshape(-1, 3, 3) for each in (across**2, across * down, down**2))
         normal = np.block([[xx, xy], [xy, yy]])
         damping = 1e-3 * np.einsum("nii->n", normal)[:, None, None] + 1
