@@ -3,6 +3,9 @@
 A few hundred pairs at a time take Gauss-Newton steps on an affine map, coarse and then fine. OpenCV's findTransformECC
 aligns one pair at a time, which is too slow for a few candidates for every image. Positions run from -1 to 1 across a
 picture, and a map takes a position in the copy to the one in its source.
+
+Matrices are multiplied in stacks, one for each pair. A single large product would start BLAS's own threads, which
+spin while the caller's threads need the cores.
 """
 
 from typing import NamedTuple
@@ -120,8 +123,7 @@ class _Filter:
     def __call__(self, squares: np.ndarray, maps: np.ndarray | None = None) -> np.ndarray:
         """With `maps`, the squares are copies, and are blurred at their sources' scale."""
         if maps is None:
-            across = squares.reshape(-1, SKETCH_SIDE) @ self._across[len(_SCALES) // 2]
-            return self._down[len(_SCALES) // 2] @ across.reshape(-1, SKETCH_SIDE, across.shape[1])
+            return self._down[len(_SCALES) // 2] @ (squares @ self._across[len(_SCALES) // 2])
         across, down = np.searchsorted((_SCALES[1:] + _SCALES[:-1]) / 2, np.linalg.norm(maps[:, :2, :2], axis=1).T)
         return self._down[down] @ (squares @ self._across[across])
 
@@ -141,6 +143,7 @@ class _Level:
         self._weights = ((1 - np.maximum(np.abs(x), np.abs(y))) * 4).clip(max=1)
         self._products = np.ascontiguousarray((self._points[:, None] * self._points).reshape(9, -1).T)
         self._slope = np.array(np.gradient(np.eye(side), 2 / side, axis=0), np.float32)
+        self._slope_across = np.ascontiguousarray(self._slope.T)
 
     def band(self, grey: np.ndarray, maps: np.ndarray | None = None) -> np.ndarray:
         fine, broad = (blur(grey, maps) for blur in self._blurs)
@@ -153,7 +156,8 @@ class _Level:
         side = self._side
         in_pixels = maps[:, :2] * np.float32(side / 2)
         in_pixels[:, :, 2] += (side - 1) / 2
-        x, y = (in_pixels[:, axis] @ self._points for axis in (0, 1))
+        x, y = both = np.empty((2, len(maps), side**2), np.float32)
+        np.matmul(in_pixels, self._points, out=both.transpose(1, 0, 2))
         inside = cv2.inRange(x, -0.25, side - 0.75) & cv2.inRange(y, -0.25, side - 0.75) & 1
         # The squares stand one above the other, as one tall image.
         y.clip(0, side - 1, out=y)
@@ -189,7 +193,7 @@ class _Level:
                 slopes, inverse = self._linearised(copies[live])
             else:
                 slopes, inverse = slopes[going], inverse[going]
-            pull = (slopes * seen[going, None]).reshape(-1, self._side**2) @ self._points.T
+            pull = (slopes * seen[going, None]) @ self._points.T
             step = np.tile(np.eye(3, dtype=np.float32), (len(live), 1, 1))
             step[:, :2] -= (inverse @ pull.reshape(-1, 6, 1)).reshape(-1, 2, 3).clip(-_LONGEST_STEP, _LONGEST_STEP)
             maps = maps @ step
@@ -197,9 +201,10 @@ class _Level:
 
     def _linearised(self, copies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each point's slopes across and down, and the inverse of the normal equations for a map's six numbers."""
-        across = (copies.reshape(-1, self._side) @ self._slope.T).reshape(len(copies), -1) * self._weights
+        across = (copies @ self._slope_across).reshape(len(copies), -1) * self._weights
         down = (self._slope @ copies).reshape(len(copies), -1) * self._weights
-        xx, xy, yy = ((each @ self._products).reshape(-1, 3, 3) for each in (across**2, across * down, down**2))
+        sums = np.stack([across**2, across * down, down**2], axis=1) @ self._products
+        xx, xy, yy = sums.reshape(-1, 3, 3, 3).transpose(1, 0, 2, 3)
         normal = np.block([[xx, xy], [xy, yy]])
         damping = 1e-3 * np.einsum("nii->n", normal)[:, None, None] + 1
         return np.stack([across, down], axis=1), np.linalg.inv(normal + damping * np.eye(6, dtype=np.float32))
@@ -242,7 +247,7 @@ def _judge(
     # Contrast is evened out, so that one strong outline does not decide: all shirts share that.
     ours, theirs = seen / contrasts[0] * _TAPER, wanted / contrasts[1] * _TAPER
     lengths = np.sqrt((_dot(ours, ours) + 1) * (_dot(theirs, theirs) + 1))
-    detailed = lengths / (inside.reshape(len(maps), -1) @ _TAPER.ravel() ** 2 + 1)
+    detailed = lengths / (np.einsum("nij,ij->n", inside, _TAPER**2) + 1)
     # Any two small shapes in an empty sky can be made to fit, so there the shortfall counts for more.
     shortfall = (1 - _dot(ours, theirs) / lengths) * (_ENOUGH_DETAIL / detailed).clip(1, 3)
     # A plain shape in another colour is another picture, but detail all over does not recur by chance.

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import cv2
 import faiss
 import numpy as np
 
@@ -30,7 +31,8 @@ Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 def worker_pool(threads: int) -> ThreadPoolExecutor:
-    """Threads in which faiss uses one core each: how work is cut up then never depends on the number of cores."""
+    """Threads in which faiss and OpenCV use one core each: results then never depend on the number of cores."""
+    cv2.setNumThreads(0)
     # By default faiss multiplies matrices only for thousands of queries, but it already pays for a cell's few.
     faiss.cvar.distance_compute_blas_threshold = 20
     return ThreadPoolExecutor(threads, initializer=faiss.omp_set_num_threads, initargs=(1,))

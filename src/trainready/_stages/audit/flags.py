@@ -1,5 +1,0 @@
-"""The earlier address of `trainready._flags`."""
-
-from trainready._flags import FLAGS, STATUSES
-
-__all__ = ["FLAGS", "STATUSES"]
