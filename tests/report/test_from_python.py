@@ -5,10 +5,10 @@ import shutil
 import subprocess
 import sys
 
-import pyarrow.parquet as pq
 import pytest
 from builders import jpegs, write_shard
 from stage_runner import run_stages
+from workflow_runner import PROJECT
 
 import trainready
 from trainready._cli.main import main
@@ -67,13 +67,17 @@ def test_the_gallery_shows_copies_side_by_side_and_names_as_text(faulty):
         results.show(ids="nope")
 
 
-def test_a_table_of_the_first_release_gains_classes_and_hashes(faulty):
-    write_summary(faulty)
-    table = faulty / "audit" / "images.parquet"
-    expected = trainready.open_results(faulty).images
-    pq.write_table(pq.read_table(table).drop_columns(["class", "path", "content_hash"]), table)
-    images = trainready.open_results(faulty).images
-    assert all(images[name].tolist() == expected[name].tolist() for name in ("class", "content_hash"))
+def test_a_results_folder_of_the_first_release_opens_shows_and_compares(tmp_path, capsys):
+    shutil.unpack_archive(PROJECT / "tests/released/format-1/results-folder.tar.gz", tmp_path, filter="data")
+    for path in (tmp_path / "results/.trainready").rglob("*.json"):
+        path.write_text(path.read_text().replace("/tmp/example", str(tmp_path)))
+    results = trainready.open_results(tmp_path / "results")
+    assert set(results.images["class"]) == set(results.summary["classes"]) and not results.findings["resolved"].any()
+    assert results.show("exact_duplicate")._repr_html_().count("<img ") == 2
+    run_stages(tmp_path / "data", tmp_path / "later", "audit")
+    write_summary(tmp_path / "later")
+    main(["diff", str(results.folder), str(tmp_path / "later"), "--json"])
+    assert json.loads(capsys.readouterr().out)["unchanged"] == len(results.images)
 
 
 def test_a_folder_without_results_or_without_the_audit_is_named(tmp_path):

@@ -1,19 +1,23 @@
 """review.html in a real browser, through to the converted data."""
 
+import base64
 import csv
+import io
 import json
 import shutil
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from builders import encode, jpegs, picture, write_shard
+from PIL import Image
 from report.browsing import opened
 from stage_runner import run_stages
 
 from trainready._engine.run import Run
 from trainready._formats.edits import read_edits
 from trainready._report.finish import write_summary
-from trainready._stages.review import Pick, StoredReview, fair_share
+from trainready._stages.review import Pick, StoredReview, fair_share, stored_reviews
 
 SETTINGS = {"formats": ["parquet"], "image_size": 32}
 
@@ -139,6 +143,27 @@ def test_two_thousand_images_are_shown_with_their_suggestions_and_the_rest_are_c
         page.click("#whole button")
         actions = [action for _, action, _ in downloaded(page, results.parent / "edits.csv")]
         assert actions == ["relabel"] * 1999 + ["drop"]
+
+
+def test_boxes_are_drawn_and_a_bad_one_counts_only_while_its_image_is_kept(tmp_path):
+    grey = encode(Image.new("RGB", (64, 48), "grey"))
+    objects = [{"bbox": [[8.0, 8.0, 20.0, 20.0]], "category": [0]} for _ in range(6)]
+    objects[0] = objects[1] = {"bbox": [[8.0, 8.0, 20.0, 20.0], [30.0, 10.0, 0.0, 20.0]], "category": [0, 0]}
+    write_shard(tmp_path / "data" / "train.parquet", [grey, *jpegs(5)], other={"objects": objects})
+    (tmp_path / "edits.csv").write_text(f"id,action,value\n{train(1)},drop,\n")
+    settings = {**SETTINGS, "box_format": "xywh", "edits": str(tmp_path / "edits.csv")}
+    run = run_stages(tmp_path / "data", tmp_path / "results", "verify", "recheck", **settings)
+    [review] = stored_reviews(run)
+    drawn = np.asarray(Image.open(io.BytesIO(base64.b64decode(review.images[0].thumbnail)))).astype(int)
+    assert [picks[0].row for picks in review.queues["bad_box"]] == [0, 1] and (
+        drawn[..., 0] - drawn[..., 1]
+    ).max() > 150
+    summary = write_summary(tmp_path / "results")
+    assert (summary.annotations, summary.splits["train"].boxes) == (["boxes"], 8)
+    assert [f.in_repaired for f in summary.findings if f.id == "bad_box"] == [
+        "1 of the 2 images with `bad_box` is left."
+    ]
+    assert "images_timed_alone" not in [finding.id for finding in summary.findings]
 
 
 def test_a_large_finding_crowds_out_no_other_and_an_image_counts_once():

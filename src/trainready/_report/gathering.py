@@ -1,7 +1,7 @@
 """Gathers the findings of every stage and of the run itself, and says which of them the repaired copy still has."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from difflib import get_close_matches
 
@@ -32,15 +32,27 @@ def gather_findings(evidence: Evidence) -> tuple[list[ReportedFinding], list[Rep
     found += [("summary", finding) for finding in (*_unaudited(evidence), *_leftovers(evidence))]
     found += [(outcome.stage.name, finding) for outcome in outcomes for finding in _own_findings(outcome)]
     found += [("summary", finding) for finding in _misspelt_ignores(evidence, {finding.id for _, finding in found})]
+    if not any(outcome.stage.measures and outcome.state == "done" for outcome in outcomes):
+        found = [(stage, finding) for stage, finding in found if finding.id != "images_timed_alone"]
     recheck = evidence.outcomes["recheck"].result(RecheckResult)
     if recheck is None or evidence.outcomes["verify"].state != "done":
         return _reported(evidence, found, is_converted=False), None
     stage_of = {finding.id: stage for stage, finding in found}
-    left = [(stage, finding) for stage, finding in found if finding.id not in recheck.judged]
+    others = ((stage, _shrunk(f, recheck.flags_left)) for stage, f in found if f.id not in recheck.judged)
+    left = [(stage, finding) for stage, finding in others if finding]
     left += [(stage_of.get(finding.id, "recheck"), finding) for finding in recheck.remaining]
     source, repaired = (_reported(evidence, findings, is_converted=True) for findings in (found, left))
     _mark_resolved(source, repaired)
     return source, repaired
+
+
+def _shrunk(finding: Finding, flags_left: Mapping[str, int]) -> Finding | None:
+    """What is left of a finding about a flag, given how many kept images have each."""
+    count = flags_left.get(finding.id)
+    if count is None or count >= finding.count:
+        return finding
+    message = f"{count:,} of the {finding.count:,} images with `{finding.id}` {'is' if count == 1 else 'are'} left."
+    return replace(finding, count=count, message=message, examples=()) if count else None
 
 
 def _reported(evidence: Evidence, found: Iterable[tuple[str, Finding]], is_converted: bool) -> list[ReportedFinding]:

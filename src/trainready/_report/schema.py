@@ -42,6 +42,7 @@ class SplitCounts(Record):
     images: int
     kept: int | None = None
     dropped: int | None = None
+    boxes: int | None = None
 
     @model_serializer(mode="wrap")
     def _only_what_is_known(self, serialize: SerializerFunctionWrapHandler) -> dict[str, int]:
@@ -105,6 +106,9 @@ class Summary(Record):
     repaired_findings: list[ReportedFinding] = []
     """All that holds of the repaired copy."""
     classes: list[str]
+    annotations: list[str] = []
+    """Any of `boxes`, `masks`, `captions` and `tags`."""
+    object_classes: list[str] = []
     splits: dict[str, SplitCounts]
     converted: list[str] = []
     """The folders, beside the report, that hold this run's repaired copy."""

@@ -7,12 +7,17 @@ from trainready._report.gathering import gather_findings
 from trainready._report.schema import InputFile, Inputs, Provenance, SplitCounts, StageRecord, Summary
 from trainready._report.verdict import judge_repaired, judge_source
 from trainready._sources.model import Dataset
+from trainready._stages.annotations.result import annotations_of
 
 
 def summarize(evidence: Evidence) -> Summary:
+    splits, annotated = _splits(evidence), annotations_of(evidence.run)
+    if annotated and "boxes" in annotated.kinds:
+        for name in splits.keys() & annotated.splits.keys():
+            splits[name].boxes = annotated.splits[name].boxes
     findings, left = gather_findings(evidence)
     judgement = judge_source(evidence, findings)
-    repaired = None if left is None else judge_repaired(evidence, findings, left, _splits(evidence))
+    repaired = None if left is None else judge_repaired(evidence, findings, left, splits)
     audit, plan = evidence.audit, evidence.run.plan
     return Summary(
         verdict=judgement.verdict,
@@ -27,7 +32,9 @@ def summarize(evidence: Evidence) -> Summary:
         synthetic=plan.synthetic,
         findings=findings,
         classes=evidence.classes,
-        splits=_splits(evidence),
+        annotations=annotated.kinds if annotated else [],
+        object_classes=annotated.object_classes if annotated else [],
+        splits=splits,
         converted=list(evidence.published),
         pixel_mean=audit.pixel_mean if audit else None,
         pixel_std=audit.pixel_std if audit else None,

@@ -16,6 +16,7 @@ from trainready._engine.job import Job
 from trainready._engine.records import Record
 from trainready._engine.run import Run
 from trainready._sources.model import Dataset
+from trainready._stages.annotations.result import annotations_of
 from trainready._text.phrases import MIB
 
 MOST_IMAGES = 2000
@@ -25,6 +26,7 @@ _SUFFIX = ".review"
 _MOST_SIDE = 192
 _LEAST_SIDE = 144
 """A JPEG is decoded at a fraction of its size, as small as this, which spares most of the decoding and the resizing."""
+_OVERLAY_SIDE = 256
 _LARGE_BYTES = 64 * MIB
 _MOST_BYTES = 512 * MIB
 """An image that takes more memory than this to decode gets no thumbnail."""
@@ -58,7 +60,9 @@ class ReviewedImage(Record):
     width: int | None
     height: int | None
     thumbnail: str | None
-    """A JPEG in base64."""
+    """A JPEG in base64, with any boxes and masks drawn on it."""
+    annotations: str = ""
+    """Its objects, tags or caption, in a few words."""
 
 
 class StoredReview(Record):
@@ -72,9 +76,14 @@ def store_review(job: Job, queues: Queues, also: Iterable[str] = ()) -> dict[str
     """Store the worst images of each finding beside the job's result. Gives their thumbnails by id, and `also`'s."""
     chosen = fair_share(queues)
     rows = _read_rows(job.layout.images_table, {pick.row for sets in chosen.values() for s in sets for pick in s})
-    pictures = thumbnails(job.dataset, [*also, *(row["id"] for row in rows.values())], job.threads)
+    ids = [*also, *(row["id"] for row in rows.values())]
+    drawn = list(_overlays(job, ids))
+    pictures, words = ({image: each[part] for image, *each in drawn} for part in (0, 1))
+    pictures |= thumbnails(job.dataset, [image for image in ids if image not in pictures], job.threads)
     images = {
-        number: ReviewedImage(**row, class_name=row["class"], thumbnail=pictures.get(row["id"]))
+        number: ReviewedImage(
+            **row, class_name=row["class"], thumbnail=pictures.get(row["id"]), annotations=words.get(row["id"], "")
+        )
         for number, row in rows.items()
     }
     job.output(_SUFFIX).write_text(StoredReview(queues=chosen, images=images).model_dump_json(), encoding="utf-8")
@@ -146,6 +155,16 @@ def thumbnail(data: bytes) -> str | None:
     quality = 75 if side > _MOST_SIDE else 92
     encoded = cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
     return base64.b64encode(encoded.tobytes()).decode()
+
+
+def _overlays(run: Run, ids: list[str]) -> Iterable[tuple[str, str, str]]:
+    """The id, the picture and the words of each that can be drawn. Nothing, for a dataset without annotations."""
+    if not ids or (annotated := annotations_of(run)) is None:
+        return ()
+    from trainready._annotations.columns import AnnotationColumns
+    from trainready._stages.annotations.overlays import draw_overlays
+
+    return draw_overlays(run.dataset, AnnotationColumns(**annotated.columns), ids, _OVERLAY_SIDE, annotated.image_size)
 
 
 def _read_rows(images_table: Path, numbers: set[int]) -> dict[int, dict[str, Any]]:

@@ -4,6 +4,10 @@ const $ = (selector, within = document) => within.querySelector(selector);
 const data = JSON.parse($("#data").textContent);
 const images = new Map(Object.values(data.images).map((image) => [image.id, image]));
 const MOST_CLASSES = 200;
+// Without classes, an image's objects or its caption take its label's place.
+for (const image of data.classes.length ? [] : images.values()) {
+  Object.assign(image, { label: image.annotations || image.label, annotations: "" });
+}
 
 function element(tag, text = "", properties = {}) {
   return Object.assign(document.createElement(tag), { textContent: text }, properties);
@@ -183,13 +187,13 @@ function makeCard(pick, set) {
   const card = Object.assign($("#card").content.firstElementChild.cloneNode(true), pick, { set });
   const { image, note, suggestion } = pick;
   const sizeTells = !note || set.some((other) => other.image.size !== image.size);
-  card.title = [image.label, note, image.name, image.id].filter(Boolean).join("\n");
+  card.title = [image.label, image.annotations, note, image.name, image.id].filter(Boolean).join("\n");
   $("img", card).alt = image.label;
   if (image.jpeg) nearView.observe(card);
   else $("img", card).remove();
   $(".label strong", card).textContent = image.label;
   Object.assign($(".label span", card), { textContent: image.split, className: image.split === data.train ? "" : "held-out" });
-  $(".about", card).textContent = [sizeTells && image.size, note].filter(Boolean).join(" · ");
+  $(".about", card).textContent = [image.annotations, sizeTells && image.size, note].filter(Boolean).join(" · ");
   $(".id", card).append(element("bdi", image.name || image.id));
   Object.assign($(".suggestion", card), { textContent: `→ ${suggestion}`, hidden: suggestion === null });
   $("[data-action=relabel]", card).disabled = !data.classes.length;
@@ -295,7 +299,7 @@ function enlarge() {
   const { set } = cards[position];
   const figures = set.filter((pick) => pick.image.jpeg).map(({ image, note }) => {
     const [figure, caption] = [element("figure"), element("figcaption")];
-    const about = [image.split, note, image.size, image.name].filter(Boolean).join(" · ");
+    const about = [image.split, image.annotations, note, image.size, image.name].filter(Boolean).join(" · ");
     caption.append(element("strong", image.label), element("span", about), element("code", image.id));
     figure.append(element("img", "", { src: source(image), alt: image.label }), caption);
     return figure;

@@ -67,7 +67,11 @@ def run(job: Job) -> RecheckResult:
     limits = dict(job.settings.thresholds)
     source = Audit(images, limits, job.settings.image_size, flags, audited.normal_flags, audited.splits)
     repaired = _as_converted(source, Selection(job), job.result("select", SelectResult))
-    return RecheckResult(judged=sorted({finding.id for finding in findings(source)}), remaining=findings(repaired))
+    return RecheckResult(
+        judged=sorted({finding.id for finding in findings(source)}),
+        remaining=findings(repaired),
+        flags_left={name: int(repaired.flags[name].sum()) for name, flag in FLAGS.items() if not flag.predicate},
+    )
 
 
 def _read_audit(table: Path, images: Images) -> dict[str, np.ndarray]:
