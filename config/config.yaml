@@ -34,6 +34,8 @@ split_column: null
 layout: null
 # The tables that label loose images, in place of the guess; `none` to read no table.
 label_table: []
+# Globs of files and folders to leave out, relative to `data`. One without a slash matches at any depth.
+exclude: []
 # The column of images, or of their file names in a table, in place of the guess.
 image_column: null
 # The column of labels, in place of the guess; `none` for no labels.

@@ -95,6 +95,7 @@ def test_layout_overrides_every_guess_and_names_what_it_leaves_out(tmp_path):
         ({"split_column": "fold"}, "split_column: .*no column 'fold'"),
         ({"image_column": "x"}, "image_column"),
         ({"image_root": "/"}, "image_root"),
+        ({"exclude": "*.mat"}, "exclude: no file matches"),
         ({"subset": "x"}, "no subsets"),
         ({"label_table": "labels.csv"}, "there is no labels.csv"),
         ({"missing_label": "unknown"}, "no image has the label 'unknown'"),
@@ -194,6 +195,12 @@ def test_what_may_hold_images_or_labels_is_named_and_litter_is_not(tmp_path):
         ("unread_files", "warn", "ant/2.dcm"),
         ("unread_files", "warn", "license_plates.xlsx", "lists.mat"),
     ]
+
+
+def test_exclude_leaves_files_out_on_purpose(tmp_path):
+    files = {"x/lists.mat": "x", "labels.csv": "id,label\na,ant\nb,bee\nc,cat\n"}
+    reading = read(tree(tmp_path, "new/{a,b}.jpg", "old/c.jpg", files=files), exclude=["*.mat", "old/"])
+    assert (reading.summary, reading.warnings) == ({"train": "ant bee"}, []) and "old/c.jpg" in reading.text
 
 
 def test_a_link_to_itself_a_pipe_and_a_name_that_is_not_utf8_stop_nothing(tmp_path):

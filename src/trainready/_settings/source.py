@@ -19,6 +19,8 @@ class SourceSettings(Group):
     """A pattern for the paths of loose images, in place of every guess: `"{split}/*/{label}/*"`."""
     label_table: Many[PathText] = ()
     """The tables that label loose images, in place of the guess; `none` to read no table."""
+    exclude: Many[str] = ()
+    """Globs of files and folders to leave out, relative to `data`. One without a slash matches at any depth."""
     image_column: str | None = None
     """The column of images, or of their file names in a table, in place of the guess."""
     label_column: str | None = None

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 
 from trainready._findings import Finding, Severity
 from trainready._sources.interface import Found
-from trainready._sources.listing import Entry, Listing, extension
+from trainready._sources.listing import Entries, Entry, Listing, extension
+from trainready._sources.splits import match_globs
 from trainready._text.phrases import byte_size, counted, listed
+
+EXCLUDED = "they match exclude"
 
 _LITTER_EXTENSIONS = frozenset(
     {".md", ".rst", ".pdf", ".html", ".htm", ".bib", ".cff", ".doc", ".docx", ".rtf", ".tex", ".url", ".log", ".lock"}
@@ -27,7 +30,7 @@ _OTHER_PICTURES = frozenset(
     | {".mp4", ".avi", ".mov", ".mkv", ".webm"}
 )
 _KINDS = (
-    (_ARCHIVES, "archives", "Point data at them alone, or unpack them, or move them out of the data's folder."),
+    (_ARCHIVES, "archives", "Point data at them alone, or unpack them."),
     (_ARRAYS, "arrays or records, which may hold images", "Point data at them alone, or export their images as files."),
     (_OTHER_PICTURES, "pictures or videos that training loaders can't read", "Convert them to JPEG or PNG."),
 )
@@ -41,12 +44,26 @@ def ignored(names: Sequence[str], why: str, remedy: str, severity: Severity = "w
     """The finding that keeps files from being left out in silence. It is `info` where they can't matter."""
     message = f"{counted(len(names), 'file')} left out ({why}): {listed(names, 3)}."
     kind = "files_ignored" if severity == "info" else "unread_files"
+    remedy += "" if severity == "info" else " To leave files out on purpose, name them in exclude."
     return [Finding(kind, severity, len(names), message, remedy, tuple(names[:10]))] if names else []
 
 
 def uncertain(message: str, remedy: str, examples: Sequence[str] = ()) -> Finding:
     """The finding for a guess that has a plausible rival. The remedy names the setting that settles it."""
     return Finding("layout_uncertain", "warn", max(len(examples), 1), message, remedy, tuple(examples[:10]))
+
+
+def apply_exclude(listing: Listing, patterns: Sequence[str]) -> list[Finding]:
+    """Take the files that match out of the listing. A pattern without a slash matches a name at any depth."""
+    globs = {"": [pattern if "/" in pattern.rstrip("/") else f"**/{pattern}" for pattern in patterns]}
+    names = match_globs([*listing.images.names, *listing.others.names], globs) if patterns else {}
+    if names:
+        listing.images, listing.others = (
+            Entries(entry for entry in entries if entry.name not in names)
+            for entries in (listing.images, listing.others)
+        )
+        listing.excluded += names
+    return ignored(list(names), EXCLUDED, "Nothing: the setting asks for it.", "info")
 
 
 def is_litter(name: str) -> bool:

@@ -91,6 +91,8 @@ class Listing:
     empty_folders: list[str] = field(default_factory=list)
     unopenable: dict[str, str] = field(default_factory=dict)
     """Why each of these is in neither list."""
+    excluded: list[str] = field(default_factory=list)
+    """What the `exclude` setting took out."""
     notes: list[Finding] = field(default_factory=list)
 
     def add(self, entry: Entry) -> None:

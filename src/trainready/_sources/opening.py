@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from trainready._errors import DataError
 from trainready._settings.source import SourceSettings
 from trainready._sources import hub
-from trainready._sources.accounting import account_for_rest
+from trainready._sources.accounting import EXCLUDED, account_for_rest, apply_exclude
 from trainready._sources.interface import Found
 from trainready._sources.listing import Listing, extension, list_files, split_glob
 from trainready._sources.model import Dataset, Location
@@ -34,6 +34,7 @@ def open_dataset(data: str | Path, settings: SourceSettings | None = None, may_d
     location = Location(str(listing.root), image_root, int(settings.max_image_mb * MIB), settings.skip_damaged)
     if settings.splits and settings.split_column not in (None, "none"):
         raise DataError("split_column: splits gives the splits already. Set only one of them.")
+    listing.notes += apply_exclude(listing, settings.exclude)
     for kind, reader in READERS.items():
         if found := resolve_name(reader.opener)(listing, location, settings):
             for name in ("layout", "label_table"):
@@ -42,6 +43,8 @@ def open_dataset(data: str | Path, settings: SourceSettings | None = None, may_d
                         f"{name} applies to loose images, and {listing.root} holds {reader.noun}s. Leave it unset."
                     )
             found.notes += listing.notes + account_for_rest(listing, found, bool(settings.label_table))
+            if settings.exclude and not any(EXCLUDED in note.message for note in found.notes):
+                raise DataError(f"exclude: no file matches {listed(settings.exclude)}. Patterns are relative to data.")
             missing = str(settings.missing_label)
             dataset = _dataset(data, location, kind, found)
             return replace(dataset, missing_label=None if missing.lower() == "none" else missing)

@@ -8,7 +8,7 @@ import numpy as np
 
 from trainready._errors import DataError
 from trainready._settings.source import SourceSettings
-from trainready._sources.accounting import is_litter
+from trainready._sources.accounting import apply_exclude, is_litter
 from trainready._sources.annotations.beside import read_annotations
 from trainready._sources.folders.class_folders import label_by_folders, note_class_folders
 from trainready._sources.folders.draft import Draft
@@ -32,11 +32,14 @@ _TIFF_INSIDE = frozenset({".svs", ".ndpi", ".dng", ".cr2", ".nef", ".arw", ".dcm
 
 
 def open_loose_images(listing: Listing, location: Location, settings: SourceSettings) -> Found | None:
+    # The members of archives are listed only now.
+    excluded = apply_exclude(listing, settings.exclude)
     unnamed = [entry for entry in listing.others if _is_unnamed_image(listing, entry)]
     if not listing.images and not unnamed:
         return None
     draft = Draft(listing, Entries([*listing.images, *unnamed]).sorted() if unnamed else listing.images)
     draft.accounted.update(entry.name for entry in unnamed)
+    draft.notes += excluded
     _check_settings(listing, settings)
     if settings.layout:
         apply_layout(draft, settings.layout)

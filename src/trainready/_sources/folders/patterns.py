@@ -28,7 +28,7 @@ def apply_layout(draft: Draft, layout: str) -> None:
         raise DataError(f"layout: no image matches {layout}. It describes whole paths below data, such as {examples}.")
     if is_other.any():
         set_aside_masks(draft, among=is_other)
-        remedy = "Add a pattern to layout, after a |, or set data to a glob that does not take them."
+        remedy = "Add a pattern for them to layout, after a |."
         draft.leave_out(~_matching(draft, patterns), "they do not match layout", remedy, "warn")
     for position, name in enumerate(draft.images.names):
         match, roles = next((match, roles) for pattern, roles in patterns if (match := pattern.fullmatch(name)))

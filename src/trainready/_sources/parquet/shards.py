@@ -243,7 +243,7 @@ def _unread_images(listing: Listing, location: Location, files: FileTable) -> li
                 pointed.add(resolve(location, file, path))
         names = [name for name in names if os.path.realpath(listing.root / name) not in pointed]
     are_figures = len(names) <= 10 and not any(split_in_name(name.rpartition("/")[0]) for name in names)
-    remedy = "To read the image files, with the parquet as their table, set label_table to it. Or move them away."
+    remedy = "To read the image files, with the parquet as their table, set label_table to it."
     return ignored(names, "images that no row of the parquet points to", remedy, "info" if are_figures else "warn")
 
 

@@ -89,7 +89,8 @@ class Joiner:
         self._keys: dict[tuple[int, int], pa.Array] = {}
         self._scopes: dict[tuple[str, str | None], NDArray[np.int64]] = {}
         kept = set(draft.images.names) if len(draft) != len(draft.listing.images) else None
-        self._left_out = pa.array([n for n in draft.listing.images.names if kept and n not in kept], pa.string())
+        left_out = [name for name in draft.listing.images.names if kept and name not in kept]
+        self._left_out = pa.array(left_out + draft.listing.excluded, pa.string())
         self.is_ambiguous = False
         """Whether the last table failed to join since several images have each of its names."""
         self.used_key_column = False
