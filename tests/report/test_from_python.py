@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from builders import jpegs, write_shard
+from builders import jpegs, write_dataset, write_shard
 from stage_runner import run_stages
 from workflow_runner import PROJECT
 
@@ -87,6 +87,14 @@ def test_a_folder_without_results_or_without_the_audit_is_named(tmp_path):
     write_summary(tmp_path)
     with pytest.raises(trainready.TrainreadyError, match="Run the audit target"):
         _ = trainready.open_results(tmp_path).images
+
+
+def test_run_gives_the_results_of_its_target_with_its_settings(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    results = trainready.run(write_dataset(tmp_path / "007"), "inspect", "out", cores=1, thresholds={"dark": 0.1})
+    assert (results.folder, results.verdict, results.findings["id"][0]) == (tmp_path / "out", "warn", "not_audited")
+    assert results.summary["provenance"]["settings"]["thresholds"]["dark"] == 0.1
+    assert "inspect: done" in capsys.readouterr().err
 
 
 def test_run_raises_for_a_bad_setting_and_for_data_that_is_refused(tmp_path, monkeypatch):

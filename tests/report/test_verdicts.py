@@ -86,7 +86,9 @@ def test_gate_chooses_the_verdict_that_fail_on_judges_and_needs_a_verified_copy(
     assert not leak.resolved and leak.remedy.startswith("`drop` has leak already. It takes effect when")
 
 
-def test_edits_that_bring_a_fault_about_or_change_an_evaluation_split_are_on_the_first_screen(results):
+def test_edits_that_bring_a_fault_about_or_change_an_evaluation_split_are_on_the_first_screen(
+    results, converted, capsys
+):
     edits = results.parent / "edits.csv"
     rows = ["train.parquet#0,keep,", "validation.parquet#0,relabel,bee", "validation.parquet#4,drop,"]
     edits.write_text("\n".join(["id,action,value", *rows]))
@@ -100,6 +102,12 @@ def test_edits_that_bring_a_fault_about_or_change_an_evaluation_split_are_on_the
     assert "Only in the repaired copy:" in findings
     first_screen = (results / "report.html").read_text().partition('class="figures"')[0]
     assert summary.caveats[0][:30] in first_screen
+
+    write_summary(before := shutil.copytree(converted, results.parent / "before"))
+    for options, expected in (([], [0, 0, 0]), (["--repaired"], [1, 1, 1])):
+        main(["diff", str(before), str(results), "--json", *options])
+        found = json.loads(capsys.readouterr().out)
+        assert [len(found[kind]) for kind in ("added", "removed", "relabelled")] == expected
 
 
 def test_an_ignored_finding_is_shown_and_counts_toward_no_verdict(results, edit_result):

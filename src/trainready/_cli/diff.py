@@ -26,6 +26,9 @@ _SHOWN = 10
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", metavar="OLD_RESULTS", help="the earlier results folder")
     parser.add_argument("new", metavar="NEW_RESULTS", help="the later one")
+    parser.add_argument(
+        "--repaired", action="store_true", help="compare the repaired copies, after edits, drop and holdout"
+    )
     parser.add_argument("--json", action="store_true", help="print every id, as JSON")
 
 
@@ -34,14 +37,18 @@ def run(arguments: argparse.Namespace) -> int:
     from trainready._report.stored import StoredResults
 
     old, new = StoredResults(Path(arguments.old)), StoredResults(Path(arguments.new))
-    comparison = compare(old, new)
+    comparison = compare(old, new, arguments.repaired)
     if arguments.json:
         ids = {kind: getattr(comparison, kind)["id"].tolist() for kind in _KINDS}
         findings = {kind: [f.id for f in getattr(comparison, kind)] for kind in ("findings_came", "findings_went")}
         print(json.dumps({**ids, "unchanged": comparison.unchanged, **findings}, indent=2))
     else:
-        verdicts = " → ".join(dict.fromkeys(side.summary.verdict.upper() for side in (old, new)))
-        print(*(printable(line, keep="") for line in [*_lines(comparison), "", f"Verdict: {verdicts}"]), sep="\n")
+        summaries = old.summary, new.summary
+        verdicts = [str(each.repaired_verdict if arguments.repaired else each.verdict).upper() for each in summaries]
+        lines = [*_lines(comparison), "", f"Verdict: {' → '.join(dict.fromkeys(verdicts))}"]
+        if not arguments.repaired and all(each.repaired_verdict for each in summaries):
+            lines.append("These are the sources. --repaired compares the converted copies.")
+        print(*(printable(line, keep="") for line in lines), sep="\n")
     return 0
 
 

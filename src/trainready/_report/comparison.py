@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from trainready._errors import TrainreadyError
-from trainready._report.schema import ReportedFinding, Summary
+from trainready._report.schema import ReportedFinding
 from trainready._report.stored import StoredResults
 
 _BY_CONTENT = (
@@ -37,8 +37,9 @@ class Comparison:
     findings_went: list[ReportedFinding]
 
 
-def compare(old: StoredResults, new: StoredResults) -> Comparison:
-    before, after = _images(old), _images(new)
+def compare(old: StoredResults, new: StoredResults, repaired: bool = False) -> Comparison:
+    """Compares the sources, or the repaired copies. An image's content is its source's bytes in both."""
+    before, after = _images(old, repaired), _images(new, repaired)
     partner = _match(before, after)
     former = before.iloc[partner[partner >= 0]].set_axis(after.index[partner >= 0])
     both = after[partner >= 0].join(former.add_suffix("_old"))
@@ -50,13 +51,13 @@ def compare(old: StoredResults, new: StoredResults) -> Comparison:
         relabelled=both[differs["class"]],
         moved=both[differs["split"]],
         unchanged=int((~(differs["content_hash"] | differs["class"] | differs["split"])).sum()),
-        findings_came=_only_in(new.summary, old),
-        findings_went=_only_in(old.summary, new),
+        findings_came=_only_in(new, old, repaired),
+        findings_went=_only_in(old, new, repaired),
     )
 
 
-def _images(results: StoredResults) -> pd.DataFrame:
-    images = results.images
+def _images(results: StoredResults, repaired: bool) -> pd.DataFrame:
+    images = results.repaired_images() if repaired else results.images
     if images["content_hash"].isna()[images["status"] == "ok"].any():
         raise TrainreadyError(f"{results.folder} no longer has its images' hashes. Run the audit target in it again.")
     # By name, since one new class renumbers those after it.
@@ -90,7 +91,8 @@ def _match(before: pd.DataFrame, after: pd.DataFrame) -> np.ndarray:
     return partner
 
 
-def _only_in(summary: Summary, other: StoredResults) -> list[ReportedFinding]:
+def _only_in(results: StoredResults, other: StoredResults, repaired: bool) -> list[ReportedFinding]:
     """A finding has not gone merely because the other run left its stage out."""
-    known = {finding.id for finding in other.summary.findings}
-    return [finding for finding in summary.findings if finding.id not in known and other.has_run(finding.stage)]
+    ours, theirs = (side.summary.repaired_findings if repaired else side.summary.findings for side in (results, other))
+    known = {finding.id for finding in theirs}
+    return [finding for finding in ours if finding.id not in known and other.has_run(finding.stage)]

@@ -3,7 +3,9 @@
 import json
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +15,8 @@ from trainready._engine.run import Run
 from trainready._errors import TrainreadyError
 from trainready._report.schema import ReportedFinding, Summary
 from trainready._stages.audit.tables import read_scan
+from trainready._stages.convert.result import SelectResult
+from trainready._stages.convert.tables import Selection
 
 _SEMANTIC_COLUMNS = ["label_score", "suggested_label", "copy_of"]
 
@@ -50,6 +54,18 @@ class StoredResults:
             images[_SEMANTIC_COLUMNS] = semantic[_SEMANTIC_COLUMNS]
         return images
 
+    def repaired_images(self) -> pd.DataFrame:
+        """Those of `images` that the conversion keeps, with the splits and labels that it gives them."""
+        images = self.images
+        if not (self.run and self.summary.repaired_verdict):
+            raise TrainreadyError(f"{self.folder} has no record of a repaired copy. Run the convert target in it.")
+        selection, splits = Selection(self.run), list(self.run.result("select", SelectResult).splits)
+        images = images.assign(split=np.array(splits, object)[selection["split"]], label=selection["label"])
+        return images.assign(**{"class": self._class_names(images)})[selection["place"] >= 0]
+
+    def _class_names(self, images: pd.DataFrame) -> "pd.Series[Any]":
+        return images["label"].map(dict(enumerate(self.summary.classes)))
+
     def _table(self, stage: str) -> pd.DataFrame:
         path = self.folder / stage / "images.parquet"
         if not (self.has_run(stage) and path.is_file()):
@@ -72,7 +88,7 @@ class StoredResults:
             scans = (read_scan(self.run, part.name, ["byte_hash"])["byte_hash"] for part in self.run.plan.parts)
             hashes = [value.hex() if any(value) else None for scan in scans for value in scan.to_pylist()]
         return {
-            "class": images["label"].map(dict(enumerate(self.summary.classes))),
+            "class": self._class_names(images),
             "path": None,
             "content_hash": hashes,
         }
