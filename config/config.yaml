@@ -87,6 +87,14 @@ thresholds:
 # Seconds after which a decoder that is still on one image is stopped, and the image is `corrupt`.
 decode_timeout: 120
 
+## Labels, outliers and overlap.
+# What `semantic` embeds with: `auto`, `none`, a transformers or timm name, a folder, or `module:function`.
+encoder: auto
+# The side of the square that the encoder sees, in pixels; if unset, 112 for DINOv2 and any other's own.
+encoder_size: null
+# Other datasets, such as a benchmark's test set, that train must not overlap. Each is named as `data` is.
+reference: []
+
 ## The conversion.
 # The copies to write: `parquet`, `tfdata` or `webdataset`. With `[]`, the source itself is measured.
 formats: [parquet, tfdata]

@@ -349,6 +349,12 @@ FLAGS = {
         warn_share=0.001,
         group="duplicate_group",
     ),
+    "in_reference": Flag(
+        "Is in train, and has a copy in a `reference` dataset.",
+        "in train and also in a `reference` dataset",
+        "Scores on that dataset would be too good. `drop: [{name}]` takes such images out of train.",
+        warn_share=0,
+    ),
     "leak": Flag(
         "Is outside train, and has a copy in another split.",
         "also in another split",

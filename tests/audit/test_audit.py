@@ -113,7 +113,7 @@ def test_each_fault_gets_its_flags_and_no_others(faulty):
 
 def test_every_flag_has_a_finding_with_its_count_examples_and_a_remedy(faulty):
     counts = Counter(flag for row in faulty.rows for flag in row["flags"])
-    assert counts.keys() == {name for name, flag in FLAGS.items() if flag.predicate}
+    assert counts.keys() == {name for name, flag in FLAGS.items() if flag.predicate} - {"in_reference"}
     for flag, count in counts.items():
         finding = faulty.findings[flag]
         assert finding.count == count == sum(split.flags.get(flag, 0) for split in faulty.result.splits)

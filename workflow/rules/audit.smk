@@ -26,6 +26,7 @@ rule audit_images:
     input:
         scans=plan.every(results("stages/scan/{part}.parquet")),
         annotations=plan.every(results("stages/annotations/{part}.json")),
+        matches=results("stages/reference/result.parquet") if settings.reference else [],
         key=plan.key("audit"),
     output:
         images=results("audit/images.parquet"),

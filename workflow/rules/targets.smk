@@ -1,6 +1,6 @@
 # Whichever target or file is asked for, the run ends by bringing the report up to date and applying fail_on.
 rule all:
-    """Run every stage, and make the report."""
+    """Run every stage, and make the report. `semantic` is left out where it would take long or has no encoder."""
     default_target: True
     input:
         page=results("report.html"),
@@ -17,6 +17,12 @@ rule audit:
     """Check every image, and find copies and leaks."""
     input:
         plan.target("inspect", "audit"),
+
+
+rule semantic:
+    """Audit, then embed the images to find suspect labels, outliers and other shots of one scene."""
+    input:
+        plan.target("inspect", "audit", "semantic"),
 
 
 rule convert:
@@ -40,7 +46,7 @@ rule batching:
 rule write_report:
     """Gather the results of all stages in one page, and in one file for programs."""
     input:
-        stages=plan.target("inspect", "audit", "convert", "memory", "batching"),
+        stages=plan.all_targets,
         key=plan.report_key,
     output:
         page=results("report.html"),

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -22,6 +22,7 @@ def make_plan(
     source: Source | None,
     parts: list[PlannedPart],
     environment: str = "",
+    references: Sequence[Source] = (),
 ) -> Plan:
     """`needs` gives the stages that each one reads. `environment` stands for the jobs' libraries, if not ours."""
     values = settings.model_dump(mode="json")
@@ -33,6 +34,8 @@ def make_plan(
     packages: dict[str, str] = {}
     order = list(TopologicalSorter(on).static_order())
     shares = {name: list(divide(settings, parts)) for name in order if (divide := stages[name].shares)}
+    reference_parts = [part for each in references for part in each.planned_parts()]
+    shares |= {name: reference_parts for name in order if stages[name].of_reference}
     for name in order:
         stage = stages[name]
         assert name in on, f"A rule takes input from {name}, which is off."
@@ -43,6 +46,7 @@ def make_plan(
         libraries = libraries | {library: version for other in others for library, version in other.libraries.items()}
         packages |= libraries
         codes[name] = _digest(code, [other.code for other in others], environment or libraries)
+        compares = not stage.per_part and any(stages[need].of_reference for need in on[name])
         lineages[name] = _digest(
             name,
             codes[name],
@@ -50,6 +54,7 @@ def make_plan(
             _hardware(stage, settings),
             None if stage.per_part else data,
             [keys[need] for need in on[name] if shares.get(need) != []],
+            *(each.digest() for each in references if compares),
         )
         own = {setting: values[setting] for setting in stage.settings}
         keys[name] = _digest(lineages[name], own, stage.state and stage.state(settings))

@@ -10,13 +10,30 @@ from trainready._engine.keys import make_plan
 from trainready._engine.layout import INTERNAL, REPORT_FILES, Layout
 from trainready._engine.locks import run_lock
 from trainready._engine.records import Plan, PlannedPart, read_record
+from trainready._engine.references import open_references, store_references
 from trainready._engine.source import NotDownloaded, must_replace, open_source
 from trainready._engine.stage import Stage
+from trainready._errors import SettingsError, TrainreadyError
 from trainready._settings import Settings
+from trainready._system.files import write_if_changed
+from trainready._text.phrases import counted, duration
+
+_MODEST_SECONDS = 120
 
 
 def layout_for(settings: Settings) -> Layout:
     return Layout(Path(settings.results).resolve())
+
+
+def why_left_out(layout: Layout, plan: Plan, target: str) -> str | None:
+    """Why `all` left this target out, if it did so for the plan's data and settings."""
+    path = _note_on(layout, target)
+    key, _, reason = path.read_text(encoding="utf-8").partition("\n") if path.is_file() else ("", "", "")
+    return reason if key == plan.keys.get(target) else None
+
+
+def _note_on(layout: Layout, target: str) -> Path:
+    return layout.stage_folder(target) / "left-out.txt"
 
 
 class Launch:
@@ -40,17 +57,22 @@ class Launch:
         self._stages = stages
         published = [*REPORT_FILES, *(name for stage in stages.values() for name in stage.publishes)]
         guard.check_folder(self.layout, published)
+        ours = [self.layout.root / name for name in (*published, *INTERNAL)]
         try:
             self._source = open_source(settings, may_download)
         except NotDownloaded:
             self._source, parts = None, [PlannedPart(name="not-downloaded", split="train", rows=0, bytes=0)]
         else:
             if self._source:
-                ours = [self.layout.root / name for name in (*published, *INTERNAL)]
                 self._source.check_apart_from(self.layout, ours)
             parts = self._source.planned_parts() if self._source else demo_parts
             self._must_replace(self.stored_plan())
-        self.plan = make_plan(settings, stages, needs, self._source, parts, environment)
+        self._references = open_references(settings, may_download)
+        for reference in self._references:
+            reference.check_apart_from(self.layout, ours)
+        self.plan = make_plan(settings, stages, needs, self._source, parts, environment, self._references)
+        self._may_download = may_download
+        self._downloaded: set[str] = set()
         self.plan.forced = self.plan.with_dependents(forced)
         self._inventory: housekeeping.Inventory | None = None
         self._locks = ExitStack()
@@ -62,6 +84,44 @@ class Launch:
         """Whether the folder held this job's result when the run began."""
         self._inventory = self._inventory or housekeeping.Inventory(self.layout, self.plan)
         return (stage, part) in self._inventory.current and stage not in self.plan.forced
+
+    def download_for(self, stage: str) -> None:
+        """Fetch what the stage's jobs need, unless this is a dry run."""
+        if (download := self._stages[stage].download) and self._may_download and stage not in self._downloaded:
+            download(self.settings)
+            self._downloaded.add(stage)
+
+    def leave_out(self, target: str, cores: int) -> str | None:
+        """Why `all` is to do without this target, if it is: its jobs would take long, or lack what they need.
+
+        Only jobs that have no result count, so a target that has been made stays. The reason is kept for the report.
+        """
+        plan = self.plan
+        own = [name for name in plan.keys if self._stages[name].target == target]
+        if not set(own).isdisjoint(plan.with_needs(plan.keys.keys() - own)):
+            return None
+        due = {name: [part for part in plan.jobs.get(name, ()) if not self.is_current(name, part.name)] for name in own}
+        due = {name: parts for name, parts in due.items() if parts}
+        estimates = ((self._stages[name].estimate, parts) for name, parts in due.items())
+        seconds = sum(estimate(self.settings, parts, cores) for estimate, parts in estimates if estimate)
+        images = counted(sum(part.rows for parts in due.values() for part in parts), "image")
+        cost = f"would take an estimated {duration(seconds)} for {images}"
+        reason = None
+        if seconds > _MODEST_SECONDS:
+            reason = f"`all` left out `{target}`, which {cost}. To run it, ask for the `{target}` target."
+        else:
+            try:
+                for name in due:
+                    self.download_for(name)
+            except SettingsError:
+                raise
+            except TrainreadyError as error:
+                reason = f"`all` left out `{target}`. {error} The `{target}` target {cost}."
+        if self._may_download and reason:
+            write_if_changed(_note_on(self.layout, target), f"{plan.keys[target]}\n{reason}".encode())
+        elif self._may_download:
+            _note_on(self.layout, target).unlink(missing_ok=True)
+        return reason
 
     def begin(self) -> None:
         """Take the lock, until `end` or the end of the process, and make the folder ready for the jobs."""
@@ -75,6 +135,7 @@ class Launch:
             layout.key_file("any").parent.mkdir()
         if self._source:
             self._source.store(layout)
+        store_references(layout, self._references)
         self._inventory = housekeeping.Inventory(layout, self.plan)
         measuring = [name for name, stage in self._stages.items() if stage.measures]
         remember_digests()

@@ -7,7 +7,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,6 +26,8 @@ from trainready._engine.snakemake_internals import Invocation, stop
 from trainready._engine.stage import TARGETS, Stage
 from trainready._errors import TrainreadyError
 from trainready._settings.loading import load_settings, merge, read_config_file
+from trainready._system.machine import usable_cores
+from trainready._text.phrases import printable
 
 _LONG_AGO = 10**9
 
@@ -84,17 +86,23 @@ class Rules:
         """The input that is this output, with `{part}` in its name, of each of a stage's jobs."""
         stage = Path(pattern).parent.name
         return _InputFunction(
-            lambda _: [local(pattern.format(part=part.name)) for part in self._plan.jobs[stage]], pattern=pattern
+            lambda _: [local(pattern.format(part=part.name)) for part in self._plan.jobs.get(stage, ())],
+            pattern=pattern,
         )
 
     def target(self, *names: str) -> _InputFunction:
         """The input that is the artifact of each stage of these targets. The last is the rule's own."""
 
         def artifacts(wildcards: Any) -> list[str]:
-            stages = [name for name in self._plan.keys if self._stages[name].target in names]
-            return [self._spelt(self.layout.artifact(name)) for name in stages if name not in self._plan.jobs]
+            if not self._artifacts(names[-1:]):
+                stop(f"The {names[-1]} target is off with these settings. docs/settings.md says what turns it on.")
+            return self._artifacts(names)
 
-        return _InputFunction(artifacts, target=names[-1] if len(names) < len(TARGETS) - 1 else None)
+        return _InputFunction(artifacts, target=names[-1])
+
+    def all_targets(self, wildcards: Any) -> list[str]:
+        """The input that is the artifact of every stage, but for those of a target that `all` leaves out."""
+        return self._artifacts([name for name in TARGETS if name not in self._left_out])
 
     def key(self, stage: str) -> _InputFunction:
         """The input through which Snakemake learns that a job's settings, code or data have changed."""
@@ -104,6 +112,9 @@ class Rules:
             if stage not in self._plan.keys:
                 stop(f"The {stage} stage is off with these settings. Name one of the targets: {', '.join(TARGETS)}.")
             self._wanted.add((stage, part))
+            if self._launch and not self._launch.is_current(stage, part):
+                with _stopping_plainly():
+                    self._launch.download_for(stage)
             return self._key_file(stage, part, lambda launch: launch.is_current(stage, part))
 
         return _InputFunction(key_file)
@@ -180,12 +191,29 @@ class Rules:
         return self._launch.plan if self._launch else read_record(self.layout.plan, Plan)
 
     @cached_property
+    def _left_out(self) -> dict[str, str]:
+        """The targets that `all` does without, each with the reason."""
+        if not (launch := self._launch):
+            return {}
+        optional = {self._stages[name].target for name in launch.plan.keys if self._stages[name].estimate}
+        cores = self.settings.slurm_cpus if self._snakemake.on_cluster else min(self._snakemake.cores, usable_cores())
+        with _stopping_plainly():
+            reasons = {target: why for target in sorted(optional) if (why := launch.leave_out(target, cores))}
+        for reason in reasons.values():
+            print(printable(reason), file=sys.stderr, flush=True)
+        return {str(target): reason for target, reason in reasons.items()}
+
+    @cached_property
     def _sizes(self) -> dict[str, tuple[dict[str, PlannedPart], int]]:
         """The jobs of each stage that has many, by name, and the bytes of them all."""
         return {
             stage: ({part.name: part for part in parts}, sum(part.bytes for part in parts))
             for stage, parts in self._plan.jobs.items()
         }
+
+    def _artifacts(self, targets: Collection[str]) -> list[str]:
+        stages = [name for name in self._plan.keys if self._stages[name].target in targets]
+        return [self._spelt(self.layout.artifact(name)) for name in stages if name not in self._plan.jobs]
 
     def _spelt(self, path: Path) -> str:
         return self.results(path.relative_to(self.layout.root))

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from trainready._engine.records import PlannedPart
     from trainready._settings import Settings
 
-Target = Literal["inspect", "audit", "convert", "memory", "batching"]
+Target = Literal["inspect", "audit", "semantic", "convert", "memory", "batching"]
 TARGETS: tuple[str, ...] = (*get_args(Target), "all")
 
 
@@ -45,6 +45,8 @@ class Stage:
     is_on: Callable[["Settings"], bool] = lambda settings: True
     per_part: bool = False
     """One job for each part of the source, which must depend on that part alone."""
+    of_reference: bool = False
+    """With `per_part`: the parts are those of the `reference` datasets."""
     shares: Callable[["Settings", Sequence["PlannedPart"]], Sequence["PlannedPart"]] | None = None
     """Divides its work into jobs, given the source's parts. Each job's key covers the whole dataset."""
     measures: bool = False
@@ -63,6 +65,10 @@ class Stage:
     """Gives a JSON value for the key, such as the digest of a file that a setting names."""
     check: Callable[["Settings"], None] | None = None
     """A quick test before any job, which raises SettingsError. It imports nothing heavy."""
+    download: Callable[["Settings"], None] | None = None
+    """Fetches what its jobs need, or raises. It is called where Snakemake runs, and only if a job is about to."""
+    estimate: Callable[["Settings", Sequence["PlannedPart"], int], float] | None = None
+    """The seconds that these jobs would take on so many cores. `all` leaves out a target whose estimate is long."""
 
     @property
     def has_many_jobs(self) -> bool:

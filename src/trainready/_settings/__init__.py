@@ -7,6 +7,7 @@ from trainready._settings.cluster import ClusterSettings
 from trainready._settings.convert import ConvertSettings
 from trainready._settings.memory import MemorySettings
 from trainready._settings.run import RunSettings
+from trainready._settings.semantic import SemanticSettings
 from trainready._settings.source import SourceSettings
 
 GROUPS = (
@@ -14,6 +15,7 @@ GROUPS = (
     SourceSettings,
     AnnotationSettings,
     AuditSettings,
+    SemanticSettings,
     ConvertSettings,
     MemorySettings,
     BatchingSettings,
@@ -26,6 +28,7 @@ class Settings(
     BatchingSettings,
     MemorySettings,
     ConvertSettings,
+    SemanticSettings,
     AuditSettings,
     AnnotationSettings,
     SourceSettings,

@@ -7,6 +7,8 @@ from trainready._stages.batching import stages as batching
 from trainready._stages.convert import stages as convert
 from trainready._stages.memory import stages as memory
 from trainready._stages.recheck import stages as recheck
+from trainready._stages.reference import stages as reference
+from trainready._stages.semantic import stages as semantic
 
 _SOURCE = (
     Stage(
@@ -26,6 +28,6 @@ _SOURCE = (
     ),
 )
 
-_PACKAGES = (audit, annotations, convert, recheck, memory, batching)
+_PACKAGES = (audit, annotations, reference, semantic, convert, recheck, memory, batching)
 
 STAGES: dict[str, Stage] = {stage.name: stage for each in (_SOURCE, *(p.STAGES for p in _PACKAGES)) for stage in each}

@@ -7,7 +7,9 @@ from trainready._report.sections.conversion import conversion_section
 from trainready._report.sections.dataset import dataset_section
 from trainready._report.sections.memory import memory_section
 from trainready._report.sections.problems import problems_section
+from trainready._report.sections.reference import reference_section
 from trainready._report.sections.run import run_section
+from trainready._report.sections.semantic import semantic_section
 from trainready._report.sections.sizes import sizes_section
 
 SECTIONS = (
@@ -15,6 +17,8 @@ SECTIONS = (
     sizes_section,
     problems_section,
     annotations_section,
+    reference_section,
+    semantic_section,
     batch_section,
     conversion_section,
     memory_section,

@@ -33,6 +33,9 @@ def run(job: Job) -> AuditResult:
         images = Images(scans, job.dataset.splits, read_labels(job.dataset), job.scratch)
         for name, rows in annotation_flags(job).items():
             images.mark(name, rows)
+        if job.is_on("reference"):
+            matches = pq.ParquetFile(job.side_file("reference", ".parquet")).read(["position"])
+            images.mark("in_reference", to_numpy(matches["position"]))
         progress.advance()
         result, queues = audit_images(images, dict(job.settings.thresholds), job.settings.image_size, folder, pool)
         progress.advance()

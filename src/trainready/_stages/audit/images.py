@@ -65,7 +65,8 @@ class Images:
                     self._add(split, file.read_row_group(index, use_threads=False), labels)
                     self._row_groups.append(_RowGroup(path, index))
         self.columns["sound"] = self["status"] == STATUSES.index("ok")
-        self.columns |= {name: np.zeros(len(self), bool) for name, flag in FLAGS.items() if not flag.predicate}
+        marked = [name for name, flag in FLAGS.items() if not flag.rule and name not in self.columns]
+        self.columns |= {name: np.zeros(len(self), bool) for name in marked}
 
     def __len__(self) -> int:
         return self._starts[-1]

@@ -1,0 +1,1 @@
+"""Finds train images that have a copy in a `reference` dataset."""

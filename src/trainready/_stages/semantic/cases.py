@@ -1,0 +1,217 @@
+"""Puts each suspicion into words, and ranks the images that bear it out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from trainready._findings import Finding, Severity
+from trainready._stages.review import MOST_IMAGES, Pick
+from trainready._stages.semantic.result import PRECISION, WARN_SHARES
+from trainready._stages.semantic.space import NOBODY, sample_of
+from trainready._stages.semantic.suspicions import Suspicions
+from trainready._text.phrases import counted, listed
+
+_EXAMPLES = 5
+_EACH_SIDE = 4
+_MOST_SETS = 4
+_FAR_DRIFTED = 0.95
+
+
+class Case(NamedTuple):
+    finding: Finding
+    pictures: Sequence[Sequence[Pick]] = ()
+    """Worst first, in sets that belong side by side."""
+
+
+def make_cases(found: Suspicions, encoder: str) -> list[Case]:
+    """In order of harm."""
+    flags = found.flags()
+    cases = [
+        *_leaks(found, flags["likely_leak"]),
+        *_in_reference(found, flags["in_reference"]),
+        *_labels(found, flags["suspect_label"], encoder),
+        *_shortcuts(found),
+        *_confusions(found),
+        *_drifts(found),
+        *_outliers(found, flags["outlier"]),
+        *_copies(found),
+    ]
+    examples = [list(islice((p.row for s in case.pictures for p in s if p.is_flagged), _EXAMPLES)) for case in cases]
+    rows = np.unique(np.array([row for some in examples for row in some], np.int64))
+    ids = dict(zip(rows.tolist(), found.images.ids(rows).to_pylist(), strict=True))
+    return [
+        case._replace(finding=replace(case.finding, examples=case.finding.examples or tuple(ids[row] for row in some)))
+        for case, some in zip(cases, examples, strict=True)
+    ]
+
+
+def _severity(flag: str, share: float) -> Severity:
+    return "warn" if share >= WARN_SHARES[flag] else "info"
+
+
+def _worst(has: np.ndarray, scores: np.ndarray) -> list[int]:
+    rows = np.flatnonzero(has)
+    return rows[np.argsort(scores[rows], kind="stable")[:MOST_IMAGES]].tolist()
+
+
+def _leaks(found: Suspicions, is_leak: np.ndarray) -> Iterator[Case]:
+    images, scenes = found.images, found.scenes
+    is_new = is_leak & ~images.flags["leak"]
+    if count := int(is_new.sum()):
+        counts = np.bincount(images.splits[is_new], minlength=len(images.split_names))
+        where = listed(f"{n:,} in {name}" for name, n in zip(images.split_names, counts, strict=True) if n)
+        known = ", beyond the audit's leaks" * bool(images.flags["leak"].any())
+        worth = "".join(
+            f" A frozen encoder scores {s.accuracy:.1%} on {s.split}, "
+            f"and {s.accuracy_without_leaked:.1%} without its leaks."
+            for s in found.scores
+            if s.leaked and s.accuracy_without_leaked is not None
+        )
+        finding = Finding(
+            "likely_leak",
+            _severity("likely_leak", (counts / np.bincount(images.splits, minlength=len(counts)).clip(1)).max()),
+            count,
+            f"{counted(count, 'image')} may show the same scene as an image of another split{known} ({where}).{worth}",
+            f"Look at the pairs. `drop: [likely_leak]` takes their partners out of train. {PRECISION['likely_leak']}",
+        )
+        rows = _worst(is_new, scenes.distance)
+        yield Case(finding, [[Pick(row), Pick(int(scenes.partner[row]), is_flagged=False)] for row in rows])
+
+
+def _copies(found: Suspicions) -> Iterator[Case]:
+    pairs, splits = found.pairs, found.images.splits
+    within = np.flatnonzero(splits[pairs.first] == splits[pairs.second])
+    if len(within):
+        count = len(np.union1d(pairs.first[within], pairs.second[within]))
+        finding = Finding(
+            "likely_copy",
+            "info",
+            count,
+            f"{count:,} images may be other shots or edits of a scene in their own split, beyond the audit's copies.",
+            "`drop: [likely_copy]` keeps the first of each group in train. If you split the data yourself, keep each "
+            f"`copy_group` on one side. {PRECISION['likely_copy']}",
+        )
+        closest = within[np.argsort(pairs.distance[within], kind="stable")[:MOST_IMAGES]]
+        yield Case(
+            finding, [[Pick(int(pairs.second[at])), Pick(int(pairs.first[at]), is_flagged=False)] for at in closest]
+        )
+
+
+def _in_reference(found: Suspicions, has: np.ndarray) -> Iterator[Case]:
+    if rows := np.flatnonzero(has & ~found.images.flags["in_reference"]).tolist():
+        finding = Finding(
+            "likely_in_reference",
+            "warn",
+            len(rows),
+            f"{counted(len(rows), 'train image')} may show the same scene as an image of a `reference` dataset, "
+            "beyond those that the audit found.",
+            f"`drop: [in_reference]` takes the audit's out of train, and these too if it also names a flag of the "
+            f"semantic check. {PRECISION['likely_leak']}",
+        )
+        yield Case(finding, [[Pick(row)] for row in rows[:MOST_IMAGES]])
+
+
+def _labels(found: Suspicions, is_suspect: np.ndarray, encoder: str) -> Iterator[Case]:
+    labels, classes = found.labels, found.images.classes
+    if labels is None:
+        return
+    judged = int((labels.guess != NOBODY).sum())
+    if not labels.is_reliable:
+        finding = Finding(
+            "encoder_too_weak",
+            "info",
+            judged,
+            f"No label was checked, since {encoder} can't tell these classes apart well enough: on images that it has "
+            f"not seen, a classifier on its embeddings agrees with {labels.agreement:.0%} of the labels.",
+            "Raise `encoder_size`, or set `encoder` to a model that knows this kind of image. If the classes are easy "
+            "to see, check that the labels have not been shuffled.",
+        )
+        yield Case(finding)
+    elif count := int(is_suspect.sum()):
+        finding = Finding(
+            "suspect_label",
+            _severity("suspect_label", count / judged),
+            count,
+            f"{count:,} of {judged:,} labels ({count / judged:.1%}) may be wrong: the image looks like another class.",
+            "Judge them in `review.html`, which suggests a label for each. `drop: [suspect_label]` takes them out of "
+            f"train. {PRECISION['suspect_label']}",
+        )
+        rows = _worst(is_suspect, labels.score)
+        picks = [Pick(row, f"score {labels.score[row]:.2f}", classes[labels.suggestion[row]]) for row in rows]
+        yield Case(finding, [[pick] for pick in picks])
+
+
+def _outliers(found: Suspicions, is_outlier: np.ndarray) -> Iterator[Case]:
+    if count := int(is_outlier.sum()):
+        finding = Finding(
+            "outlier",
+            _severity("outlier", count / found.images.count),
+            count,
+            f"{counted(count, 'image')} may not belong, being unlike the rest of the dataset.",
+            f"Look at them. `drop: [outlier]` takes them out of train. {PRECISION['outlier']}",
+        )
+        scores = found.outlier_scores
+        yield Case(finding, [[Pick(row, f"score {scores[row]:.1f}")] for row in _worst(is_outlier, -scores)])
+
+
+def _confusions(found: Suspicions) -> Iterator[Case]:
+    labels, classes = found.labels, found.images.classes
+    # Where the encoder is weak all round, the pairs say nothing of the data.
+    if labels and labels.is_reliable and (pairs := labels.confusions):
+        names = [f"{classes[pair.first]} / {classes[pair.second]}" for pair in pairs]
+        finding = Finding(
+            "confusable_classes",
+            "info",
+            len(pairs),
+            f"The encoder can hardly tell apart the classes of {counted(len(pairs), 'pair')}: {listed(names, 3)}.",
+            "Merge a pair that means the same thing. Labels were not checked within a pair.",
+            tuple(names[:_EXAMPLES]),
+        )
+        yield Case(finding, [_of_class(found, p.first) + _of_class(found, p.second) for p in pairs[:_MOST_SETS]])
+
+
+def _drifts(found: Suspicions) -> Iterator[Case]:
+    if drifts := {name: drift for name, drift in found.drifts.items() if drift.is_clear}:
+        areas = listed(f"{drift.area:.2f} for {name}" for name, drift in drifts.items())
+        finding = Finding(
+            "split_drift",
+            "warn" if max(drift.area for drift in drifts.values()) >= _FAR_DRIFTED else "info",
+            len(drifts),
+            f"The images of {listed(drifts)} can be told from {found.images.split_names[0]}'s by their looks alone "
+            f"(AUC {areas}, where 0.5 is no difference).",
+            "That is right if the split stands for where the model will be used. Otherwise, split the data again.",
+            tuple(drifts),
+        )
+        sets = [np.r_[drift.most_typical[:_EACH_SIDE], drift.of_train[:_EACH_SIDE]] for drift in drifts.values()]
+        yield Case(finding, [[Pick(row) for row in rows.tolist()] for rows in sets])
+
+
+def _shortcuts(found: Suspicions) -> Iterator[Case]:
+    if found.shortcuts:
+        classes = found.images.classes
+        clauses = [
+            f"{name} alone gives away {listed((classes[label] for label in each.classes), 3)} "
+            f"({each.accuracy:.0%} right over all classes, where chance is {each.chance:.0%})"
+            for name, each in found.shortcuts.items()
+        ]
+        finding = Finding(
+            "shortcut",
+            "warn",
+            len(clauses),
+            f"A model could learn a shortcut: an image's {'; its '.join(clauses)}.",
+            "Unless that is what sets the classes apart, collect or store all classes in the same way.",
+            tuple(found.shortcuts),
+        )
+        sets = []
+        for name, each in found.shortcuts.items():
+            others = np.flatnonzero(~np.isin(found.images.labels, [NOBODY, each.classes[0]]))
+            rows = [pick.row for pick in _of_class(found, each.classes[0])] + sample_of(others, _EACH_SIDE).tolist()
+            sets.append([Pick(row, found.images.describe(name, row)) for row in rows])
+        yield Case(finding, sets)
+
+
+def _of_class(found: Suspicions, label: int) -> list[Pick]:
+    return [Pick(row) for row in sample_of(np.flatnonzero(found.images.labels == label), _EACH_SIDE).tolist()]

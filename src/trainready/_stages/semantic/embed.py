@@ -1,0 +1,187 @@
+"""The `embed` stage: a vector for each sound image of one part, cached by the image's bytes and the weights."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
+from itertools import compress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import xxhash
+from PIL import Image
+
+from trainready._engine.code_digest import digest_of_user_code
+from trainready._engine.job import Job
+from trainready._errors import DataError, TrainreadyError
+from trainready._pixels.decode import UnreadableImage, decode_rgb
+from trainready._sources.model import Sample
+from trainready._sources.reader import read_samples
+from trainready._stages.audit.tables import to_numpy
+from trainready._stages.semantic import weights
+from trainready._stages.semantic.result import EmbedResult
+from trainready._system.files import atomic_path
+from trainready.progress import Progress
+
+if TYPE_CHECKING:
+    from trainready._stages.semantic.encoder import Encoder
+
+_RECIPE = 1
+"""Raise it with any change to how bytes become a vector, since cached vectors outlive the stage's key."""
+_SAVE_EVERY = 4096
+_BYTES_IN_FLIGHT = 256 << 20
+
+
+def run(job: Job) -> EmbedResult:
+    [scan] = (name for name in job.plan.needs[job.stage.name] if name.startswith("scan"))
+    scanned = pq.read_table(job.side_file(scan, ".parquet", job.part_name), columns=["status", "byte_hash"])
+    is_sound, hashes = to_numpy(pc.equal(scanned["status"], "ok")), to_numpy(scanned["byte_hash"])
+    distinct, first, inverse = np.unique(hashes[is_sound], return_index=True, return_inverse=True)
+    model = _Model(job)
+    cache = VectorCache(job.layout.cache("embed") / model.identity, distinct)
+    if not job.is_forced:
+        cache.read()
+    # Of images with the same bytes, only the first is embedded.
+    due = np.flatnonzero(~cache.has)
+    due = due[np.argsort(first[due])]
+    if len(due):
+        is_due = np.zeros(len(hashes), bool)
+        is_due[np.flatnonzero(is_sound)[first[due]]] = True
+        _embed(job, model.encoder, compress(read_samples(job.part), is_due), due, cache)
+    with atomic_path(job.output(".npy")) as path, path.open("wb") as file:
+        np.save(file, cache.vectors[inverse])
+    return EmbedResult(images=len(inverse), embedded=len(due), identity=model.identity)
+
+
+class VectorCache:
+    """The vectors of the images with these sorted hashes. Each piece on disk is a file of hashes and one of vectors."""
+
+    def __init__(self, folder: Path, hashes: np.ndarray) -> None:
+        self._folder, self._hashes = folder, hashes
+        self.has = np.zeros(len(hashes), bool)
+        self.vectors = np.empty((0, 0), np.float16)
+        self._unsaved: list[int] = []
+
+    def read(self) -> None:
+        for path in sorted(self._folder.glob("*.hashes.npy")) if len(self._hashes) else ():
+            try:
+                stored = np.load(path)
+                places = np.searchsorted(self._hashes, stored).clip(max=len(self._hashes) - 1)
+                if (is_wanted := (self._hashes[places] == stored) & ~self.has[places]).any():
+                    self._hold(
+                        places[is_wanted], np.load(path.with_name(path.name.replace("hashes", "vectors")))[is_wanted]
+                    )
+            except (OSError, ValueError, EOFError) as error:
+                print(f"{path.name} in the cache is damaged ({error}), so its images are embedded again.")
+
+    def add(self, places: np.ndarray, vectors: np.ndarray) -> None:
+        """Pieces are saved as they fill, so a job that is killed loses little."""
+        self._hold(places, vectors)
+        self._unsaved += places.tolist()
+        if len(self._unsaved) >= _SAVE_EVERY or self.has.all():
+            hashes = self._hashes[self._unsaved]
+            name = xxhash.xxh3_128_hexdigest(hashes.tobytes())
+            for kind, values in (("vectors", self.vectors[self._unsaved]), ("hashes", hashes)):
+                with atomic_path(self._folder / f"{name}.{kind}.npy") as path, path.open("wb") as file:
+                    np.save(file, values)
+            self._unsaved = []
+
+    def _hold(self, places: np.ndarray, vectors: np.ndarray) -> None:
+        if not self.vectors.size:
+            self.vectors = np.empty((len(self._hashes), vectors.shape[1]), np.float16)
+        self.vectors[places], self.has[places] = vectors, True
+
+
+class _Model:
+    """The job's encoder, loaded only when needed: a part that is all in the cache never imports PyTorch."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._name, self._side = job, job.settings.encoder, job.settings.encoder_size
+
+    @cached_property
+    def identity(self) -> str:
+        """A digest of all that decides an image's vector."""
+        digest = xxhash.xxh3_64(repr((_RECIPE, self._side)).encode())
+        if weights.is_function(self._name):
+            code = digest_of_user_code(self._name, "encoder")
+            digest.update(repr((self._name, code, self.encoder.digest_of_weights())).encode())
+        else:
+            for path in weights.model_files(self._folder):
+                with path.open("rb") as file:
+                    while block := file.read(1 << 22):
+                        digest.update(block)
+        return digest.hexdigest()
+
+    @cached_property
+    def encoder(self) -> "Encoder":
+        import torch
+
+        from trainready._stages.semantic.encoder import from_folder, from_function
+
+        torch.set_num_threads(self._job.threads)
+        # Weights that a function leaves at random are then the same in every job.
+        torch.manual_seed(0)
+        if weights.is_function(self._name):
+            encoder = from_function(self._name, self._side)
+        else:
+            encoder = from_folder(weights.encoder_title(self._name), self._folder, self._side)
+        encoder.place(self._job.settings.device)
+        print(f"{encoder.name} at {encoder.side} px, on {encoder.device} in {encoder.dtype}.")
+        return encoder
+
+    @cached_property
+    def _folder(self) -> Path:
+        if not (folder := weights.local_folder(self._name)):
+            raise TrainreadyError(
+                f"The encoder {weights.encoder_title(self._name)} is not in this machine's Hub cache, and a job "
+                "downloads nothing. Set HF_HOME to a folder that all nodes share, or `encoder` to such a folder."
+            )
+        return folder
+
+
+def squashed(data: bytes, side: int, max_pixels: int) -> np.ndarray:
+    """The whole picture as a square. A crop would hide what lies at the ends of a long one."""
+    image = Image.fromarray(decode_rgb(data, max_pixels))
+    return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC, reducing_gap=3))
+
+
+def _embed(job: Job, encoder: "Encoder", samples: Iterable[Sample], places: np.ndarray, cache: VectorCache) -> None:
+    """Put the vector of each sample in its place in the cache."""
+    size = encoder.batch_size
+    with (
+        ThreadPoolExecutor(job.threads) as pool,
+        Progress(len(places), f"{job.stage.name} {job.part_name}", "images", job.console) as progress,
+    ):
+        squares = _decoded(samples, encoder.side, job.settings.max_image_pixels, 2 * size, pool)
+        for batch in np.split(places, range(size, len(places), size)):
+            cache.add(batch, encoder(np.stack([next(squares) for _ in batch])))
+            progress.advance(len(batch))
+
+
+def _decoded(
+    samples: Iterable[Sample], side: int, max_pixels: int, ahead: int, pool: ThreadPoolExecutor
+) -> Iterator[np.ndarray]:
+    """Each sample's square, in order. The next ones are decoded while the encoder works."""
+
+    def decode(sample: Sample) -> np.ndarray:
+        try:
+            return squashed(sample.data or b"", side, max_pixels)
+        except UnreadableImage as error:
+            raise DataError(
+                f"{sample.id} was sound when it was scanned, and now {error}. Run again once the data is at rest."
+            ) from error
+
+    pending: deque[tuple[Future[np.ndarray], int]] = deque()
+    held = 0
+    for sample in samples:
+        pending.append((pool.submit(decode, sample), len(sample.data or b"")))
+        held += pending[-1][1]
+        while len(pending) > ahead or held > _BYTES_IN_FLIGHT:
+            future, size = pending.popleft()
+            held -= size
+            yield future.result()
+    for future, _ in pending:
+        yield future.result()

@@ -1,0 +1,103 @@
+"""What `embed` and `semantic` store, and the flags of semantic/images.parquet."""
+
+from trainready._engine.records import Record, StageResult
+
+SEMANTIC_FLAGS = {
+    "suspect_label": "Looks more like another class than like its own.",
+    "outlier": "Looks like nothing else in the dataset.",
+    "likely_copy": "Another image seems to be a shot or an edit of the same scene.",
+    "likely_leak": "Is outside train, and seems to show the same scene as an image of another split.",
+}
+"""With their meanings. The table also has the audit's `in_reference`."""
+
+WARN_SHARES = {"suspect_label": 0.02, "outlier": 0.01, "likely_leak": 0.01}
+"""The share from which a flag's finding is a warning: of the judged labels, of all images, and of any one split."""
+
+_PAIRS = "Of such pairs between CIFAR-10's splits, people had listed 8 in 10 as the same shot or very similar."
+PRECISION = {
+    "suspect_label": (
+        "Among people's labels for CIFAR-10, 9 in 10 such flags were right. Of right labels, up to 1% are flagged."
+    ),
+    "outlier": "With 1% of foreign images added to four datasets, over 9 in 10 such flags were on those.",
+    "likely_copy": _PAIRS,
+    "likely_leak": _PAIRS,
+}
+"""How often each flag was right, as benchmarks/semantic_accuracy.py measured it with the default encoder."""
+
+
+class EmbedResult(StageResult):
+    """One part's totals. Its side file holds a float16 row for each sound image, in source order."""
+
+    images: int
+    embedded: int
+    """How many were not in the cache."""
+    identity: str
+    """A digest of the weights and the input size."""
+
+
+class Shown(Record):
+    """An image that the report shows."""
+
+    id: str
+    split: str
+    class_name: str | None
+    note: str = ""
+    thumbnail: str | None = None
+    """A JPEG in base64."""
+
+
+class LabelCheck(Record):
+    judged: int
+    """Labelled images of the classes that have enough others to compare with."""
+    agreement: float
+    """The share of them whose label is the best guess of a model that did not see them."""
+    is_reliable: bool
+    """Whether the encoder tells the classes apart well enough for any label to be flagged."""
+
+
+class ClassPair(Record):
+    first: str
+    second: str
+    images: int
+    mixed_up: float
+    """How often one is taken for the other; 0.5 is a coin's toss."""
+
+
+class SplitScore(Record):
+    """How a split outside train fares under a classifier fitted to train's frozen embeddings."""
+
+    split: str
+    images: int
+    """Those with a label."""
+    accuracy: float
+    leaked: int
+    accuracy_on_leaked: float | None
+    accuracy_without_leaked: float | None
+
+
+class Shortcut(Record):
+    feature: str
+    """`size`, `format` or `brightness`."""
+    accuracy: float
+    """Averaged over the classes, on images that the rule was not fitted to."""
+    chance: float
+    classes: list[str]
+    """Those that it gives away."""
+
+
+class SemanticResult(StageResult):
+    encoder: str
+    images: int
+    """Those that were embedded: all the sound ones."""
+    labelled: int
+    flags: dict[str, int]
+    """Images with each flag; those that none has are left out."""
+    labels: LabelCheck | None
+    """None where fewer than two classes have enough images."""
+    confusable: list[ClassPair]
+    scores: list[SplitScore]
+    drift: dict[str, float]
+    """For each split that is large enough, the area under the ROC curve of telling it from train; 0.5 is no drift."""
+    shortcuts: list[Shortcut]
+    examples: dict[str, list[list[Shown]]]
+    """For each finding's id, its worst images, in sets that belong side by side."""

@@ -1,0 +1,124 @@
+"""Finds images of one scene: embeddings propose the pairs, and the audit's alignment confirms or refutes them.
+
+Nothing is judged by a fixed cosine. A pair is compared with its controls, which are the same image's neighbours a few
+places further down, and so show how alike merely similar pictures are in that part of the dataset.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from trainready._stages.audit.alignment import compare_pairs
+from trainready._stages.audit.sketches import Sketches
+from trainready._stages.semantic.space import NOBODY, Nearest, Space, sample_of
+
+_PROPOSED = 4
+_CONTROLS = slice(8, 13)
+_FEWEST = 4 * _CONTROLS.stop
+"""Among fewer images, the controls are of other kinds altogether, and only alignment counts."""
+_STANDS_OUT, _IS_CLOSER = 0.25, 0.9
+"""A pair's distance over that of its controls."""
+_ALIGNED, _LOOKS_ALIGNED = 0.87, 0.7
+_MOST_CROWDED = 0.1
+_SAMPLE = 256
+_BATCH = 1024
+
+
+class ScenePairs(NamedTuple):
+    first: np.ndarray
+    second: np.ndarray
+    distance: np.ndarray
+    """One minus the cosine."""
+
+
+class SceneSearch:
+    """A search among `rows`, which rise, and of which no two are known to be copies."""
+
+    def __init__(self, space: Space, sketches: Sketches, rows: np.ndarray, pool: ThreadPoolExecutor) -> None:
+        self._space, self._sketches, self._rows, self._pool = space, sketches, rows, pool
+        self._near = space.nearest(rows, rows, _CONTROLS.stop)
+        self._usual = np.full(len(sketches), np.inf, np.float32)
+        self._usual[rows] = self._near.distances[:, _CONTROLS].mean(axis=1, dtype=np.float32).clip(1e-3, 2)
+        # Among shirts or digits, any two neighbours may align.
+        self._alignment_tells = self._is_crowded(sample_of(rows, _SAMPLE)).mean() <= _MOST_CROWDED
+
+    def pairs(self) -> ScenePairs:
+        """Each pair once."""
+        return self._confirmed(self._rows, Nearest(*(each[:, :_PROPOSED] for each in self._near)))
+
+    def pairs_with(self, rows: np.ndarray, others: np.ndarray) -> ScenePairs:
+        """Pairs of one of the search's `rows`, which is the first, and one of `others`, which all come after them."""
+        return self._confirmed(rows, self._space.nearest(rows, others, _PROPOSED))
+
+    def _confirmed(self, rows: np.ndarray, near: Nearest) -> ScenePairs:
+        usual = np.minimum(self._usual[rows, None], self._usual[near.rows])
+        at, place = np.nonzero((near.rows != rows[:, None]) & (near.distances < _IS_CLOSER * usual))
+        first, second = np.sort([rows[at], near.rows[at, place]], axis=0)
+        distinct = np.unique(first.astype(np.int64) << 32 | second, return_index=True)[1]
+        first, second, at, place = (column[distinct] for column in (first, second, at, place))
+        distance = near.distances[at, place].astype(np.float32)
+
+        similarity, differs = self._aligned(first, second)
+        stands_out = (distance < _STANDS_OUT * usual[at, place]) & (len(self._rows) >= _FEWEST)
+        aligns = (similarity >= _ALIGNED) & self._alignment_tells & (~differs | (len(self._rows) >= _FEWEST))
+        kept = np.flatnonzero(stands_out | aligns)
+        # A spot that differs is an edit between two pictures, but another thing in view where many share the scene.
+        is_surely = stands_out[kept] & ~(differs[kept] & (similarity[kept] >= _LOOKS_ALIGNED))
+        kept = np.concatenate([kept[is_surely], kept[~is_surely][~self._is_crowded(first[kept[~is_surely]])]])
+        return ScenePairs(first[kept], second[kept], distance[kept])
+
+    def _is_crowded(self, rows: np.ndarray) -> np.ndarray:
+        """Whether each image aligns with any of its controls."""
+        controls = self._near.rows[np.searchsorted(self._rows, rows), _CONTROLS]
+        at, place = np.nonzero(controls != NOBODY)
+        similarity = self._aligned(rows[at], controls[at, place])[0]
+        return np.bincount(at[similarity >= _LOOKS_ALIGNED], minlength=len(rows)) > 0
+
+    def _aligned(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each pair's similarity once aligned, and whether one spot of it differs."""
+        similarity, differs = np.empty(len(first), np.float32), np.empty(len(first), bool)
+
+        def compare(start: int) -> None:
+            some = slice(start, start + _BATCH)
+            found = compare_pairs(self._sketches[first[some]], self._sketches[second[some]])
+            similarity[some], differs[some] = found.similarity, found.differs
+
+        list(self._pool.map(compare, range(0, len(first), _BATCH)))
+        return similarity, differs
+
+
+class Scenes(NamedTuple):
+    """Arrays with an entry for each image."""
+
+    group: np.ndarray
+    """The first row among it and its likely copies."""
+    partner: np.ndarray
+    """Its closest likely copy, in another split if it has one there; or NOBODY."""
+    distance: np.ndarray
+    is_leak: np.ndarray
+
+
+def gather_scenes(leaders: np.ndarray, pairs: ScenePairs, splits: np.ndarray) -> Scenes:
+    """Join the audit's groups, given as each row's first copy, by the pairs. `splits` rise, and train is 0."""
+
+    count = len(leaders)
+    followers = np.flatnonzero(leaders != np.arange(count))
+    first, second = np.concatenate([pairs.first, followers]), np.concatenate([pairs.second, leaders[followers]])
+    distances = np.tile(np.concatenate([pairs.distance, np.zeros(len(followers), np.float32)]), 2)
+    component = connected_components(coo_array((np.ones(len(first), bool), (first, second)), (count, count)), False)[1]
+    firsts = np.unique(component, return_index=True)[1].astype(np.int32)
+    lasts = (count - 1 - np.unique(component[::-1], return_index=True)[1]).astype(np.int32)
+    group, last = firsts[component], lasts[component]
+
+    ours, theirs = np.concatenate([first, second]), np.concatenate([second, first])
+    order = np.lexsort((distances, splits[ours] == splits[theirs], ours))
+    best = order[np.flatnonzero(np.diff(ours[order], prepend=-1))]
+    partner, distance = np.full(count, NOBODY, np.int32), np.zeros(count, np.float32)
+    partner[ours[best]], distance[ours[best]] = theirs[best], distances[best]
+    is_leak = (splits != 0) & (splits[group] != splits[last])
+    indirect = is_leak & (splits[partner] == splits)
+    partner[indirect] = np.where(splits[group] != splits, group, last)[indirect]
+    return Scenes(group, partner, distance, is_leak)

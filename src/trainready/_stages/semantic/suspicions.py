@@ -1,0 +1,138 @@
+"""Runs each of the semantic checks on an embedded dataset, and writes semantic/images.parquet."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from trainready._stages.semantic.biases import Drift, Giveaway, find_shortcut, measure_drift
+from trainready._stages.semantic.classifier import predict
+from trainready._stages.semantic.embedded import Embedded
+from trainready._stages.semantic.label_noise import LabelScores, score_labels
+from trainready._stages.semantic.outliers import OUTLIER_ABOVE, score_outliers
+from trainready._stages.semantic.result import SplitScore
+from trainready._stages.semantic.scenes import ScenePairs, Scenes, SceneSearch, gather_scenes
+from trainready._stages.semantic.space import NOBODY, Space
+
+SEMANTIC_SCHEMA = pa.schema(
+    [
+        ("id", pa.string()),
+        ("split", pa.string()),
+        ("flags", pa.list_(pa.string())),
+        ("label_score", pa.float32()),
+        ("suggested_label", pa.string()),
+        ("copy_of", pa.string()),
+        ("copy_group", pa.int64()),
+        ("outlier_score", pa.float32()),
+    ],
+    metadata={"trainready_format_version": "1"},
+)
+"""semantic/images.parquet: a row for each row of the audit's table, in its order."""
+
+_NO_PAIRS = ScenePairs(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))
+
+
+@dataclass
+class Suspicions:
+    images: Embedded
+    scenes: Scenes
+    outlier_scores: np.ndarray
+    pairs: ScenePairs = _NO_PAIRS
+    """The likely copies that the audit did not find."""
+    reference_pairs: ScenePairs = _NO_PAIRS
+    labels: LabelScores | None = None
+    scores: list[SplitScore] = field(default_factory=list)
+    drifts: dict[str, Drift] = field(default_factory=dict)
+    shortcuts: dict[str, Giveaway] = field(default_factory=dict)
+
+    def flags(self) -> dict[str, np.ndarray]:
+        """Which images have each flag."""
+        images, is_outlier = self.images, self.outlier_scores > OUTLIER_ABOVE
+        in_reference = np.isin(images.leaders, self.reference_pairs.first) & (images.splits == 0)
+        is_suspect = self.labels.suggestion != NOBODY if self.labels else np.zeros(images.count, bool)
+        return {
+            # An image that belongs to no class has no better label to be given.
+            "suspect_label": is_suspect & ~is_outlier,
+            "outlier": is_outlier,
+            "likely_copy": self.scenes.partner != NOBODY,
+            "likely_leak": self.scenes.is_leak,
+            "in_reference": in_reference | images.flags["in_reference"],
+        }
+
+
+def find_suspicions(images: Embedded, pool: ThreadPoolExecutor) -> Suspicions:
+    everything = np.arange(images.count, dtype=np.int32)
+    leaders = everything[images.is_sound[: images.count] & (images.leaders == everything)]
+    if not len(leaders):
+        return Suspicions(
+            images, gather_scenes(images.leaders, _NO_PAIRS, images.splits), np.full(images.count, np.nan)
+        )
+    outlier_scores = score_outliers(images.blocks, leaders, images.labels)
+    space = Space(images.count_with_references, images.blocks, partial(images.blocks, with_references=True))
+    search = SceneSearch(space, images.sketches, leaders, pool)
+    pairs, references = search.pairs(), images.count + np.flatnonzero(images.is_sound[images.count :])
+    reference_pairs = (
+        search.pairs_with(leaders[images.splits[leaders] == 0], references) if len(references) else _NO_PAIRS
+    )
+    del search
+    scenes = gather_scenes(images.leaders, pairs, images.splits)
+    found = Suspicions(images, scenes, outlier_scores, pairs, reference_pairs)
+
+    found.labels = score_labels(space, images.labels, scenes.group)
+    leaders = leaders[scenes.group[leaders] == leaders]
+    train = np.flatnonzero((images.splits == 0) & (images.labels != NOBODY))
+    for number, name in enumerate(images.split_names[1:], 1):
+        sides = (leaders[images.splits[leaders] == side] for side in (0, number))
+        if drift := measure_drift(space, next(sides), next(sides), images.labels):
+            found.drifts[name] = drift
+        rows = np.flatnonzero((images.splits == number) & (images.labels != NOBODY))
+        if found.labels and len(train) and len(rows):
+            is_right = predict(space, images.labels, train, rows, found.labels.weights) == images.labels[rows]
+            found.scores.append(_split_score(name, is_right, images.splits[scenes.group[rows]] == 0))
+    rows = leaders[images.labels[leaders] != NOBODY]
+    for name, values in images.features.items():
+        if giveaway := find_shortcut(values[rows], images.labels[rows]):
+            found.shortcuts[name] = giveaway
+    return found
+
+
+def write_table(found: Suspicions, path: Path) -> None:
+    images, scenes, flags = found.images, found.scenes, found.flags()
+    has_partner = flags["likely_copy"]
+    partners = np.unique(scenes.partner[has_partner])
+    partner_ids, groups = images.ids(partners), np.unique(scenes.group[has_partner])
+    names, classes = pa.array(list(flags)), pa.array(images.classes, pa.string())
+    labels = found.labels
+    # A score from an encoder that can't tell the classes apart would only mislead.
+    scores = labels.score if labels and labels.is_reliable else np.full(images.count, np.nan, np.float32)
+    suggestions = labels.suggestion if labels else np.full(images.count, NOBODY)
+    with pq.ParquetWriter(path, SEMANTIC_SCHEMA, compression="zstd") as writer:
+        for rows, batch in images.stream(["id", "split"]):
+            applies = np.stack([has[rows] for has in flags.values()], axis=1)
+            offsets = np.concatenate([[0], applies.sum(axis=1).cumsum()]).astype(np.int32)
+            arrays = [
+                *batch.columns,
+                pa.ListArray.from_arrays(offsets, names.take(np.nonzero(applies)[1])),
+                pa.array(scores[rows], from_pandas=True),
+                classes.take(pa.array(suggestions[rows], mask=~flags["suspect_label"][rows])),
+                partner_ids.take(pa.array(np.searchsorted(partners, scenes.partner[rows]), mask=~has_partner[rows])),
+                pa.array(np.searchsorted(groups, scenes.group[rows]), mask=~has_partner[rows]),
+                pa.array(found.outlier_scores[rows].astype(np.float32), from_pandas=True),
+            ]
+            writer.write_table(pa.Table.from_arrays(arrays, schema=SEMANTIC_SCHEMA))
+
+
+def _split_score(split: str, is_right: np.ndarray, is_leaked: np.ndarray) -> SplitScore:
+    on_leaked, without = (float(is_right[some].mean()) if some.any() else None for some in (is_leaked, ~is_leaked))
+    return SplitScore(
+        split=split,
+        images=len(is_right),
+        accuracy=float(is_right.mean()),
+        leaked=int(is_leaked.sum()),
+        accuracy_on_leaked=on_leaked,
+        accuracy_without_leaked=without,
+    )

@@ -1,0 +1,120 @@
+"""The checks themselves, on vectors whose classes are known."""
+
+import numpy as np
+import pytest
+
+from trainready._stages.semantic import space as spaces
+from trainready._stages.semantic.biases import find_shortcut, measure_drift
+from trainready._stages.semantic.label_noise import score_labels
+from trainready._stages.semantic.outliers import OUTLIER_ABOVE, score_outliers
+from trainready._stages.semantic.scenes import ScenePairs, gather_scenes
+from trainready._stages.semantic.space import NOBODY, Space
+
+
+def clusters(classes, each, spread=0.6, dimensions=32, seed=0):
+    random = np.random.default_rng(seed)
+    labels = np.tile(np.arange(classes, dtype=np.int32), each)
+    centres = random.normal(size=(classes, dimensions))
+    return (centres[labels] + spread * random.normal(size=(len(labels), dimensions))).astype(np.float16), labels
+
+
+def blocks_of(vectors):
+    return lambda: [(np.arange(len(vectors)), vectors)]
+
+
+def scored(vectors, labels, groups=None):
+    groups = np.arange(len(labels)) if groups is None else groups
+    return score_labels(Space(len(vectors), blocks_of(vectors)), labels, groups)
+
+
+@pytest.mark.parametrize(("classes", "each"), [(2, 100), (5, 40), (150, 10)])
+def test_wrong_labels_score_lowest_and_get_the_right_suggestion(classes, each):
+    vectors, truth = clusters(classes, each)
+    labels, wrong = truth.copy(), np.arange(3, len(truth), 23)
+    labels[wrong] = (truth[wrong] + 1) % classes
+    found = scored(vectors, labels)
+    assert np.flatnonzero(found.suggestion != NOBODY).tolist() == wrong.tolist()
+    assert (found.suggestion[wrong] == truth[wrong]).all()
+    assert set(np.argsort(found.score)[: len(wrong)]) == set(wrong)
+
+
+def test_overlapping_classes_with_right_labels_raise_few_alarms():
+    found = scored(*clusters(6, 200, spread=2.2))
+    assert found.is_reliable and found.agreement < 0.93
+    assert (found.suggestion != NOBODY).mean() < 0.02
+
+
+def test_a_crowd_of_copies_does_not_vouch_for_its_own_wrong_label():
+    vectors, labels = clusters(3, 30)
+    vectors = np.concatenate([vectors, np.repeat(vectors[:1], 60, axis=0)])
+    labels, groups = np.r_[1, labels[1:], [1] * 60].astype(np.int32), np.r_[np.arange(90), [0] * 60]
+    assert (scored(vectors, labels, groups).suggestion[groups == 0] == 0).all()
+
+
+@pytest.mark.parametrize("classes", [2, 10])
+def test_an_encoder_that_can_not_tell_the_classes_apart_flags_nothing(classes):
+    found = scored(*clusters(classes, 400 // classes, spread=12))
+    assert not found.is_reliable
+    assert (found.suggestion == NOBODY).all()
+
+
+def test_unlabelled_images_and_tiny_classes_are_not_judged():
+    vectors, labels = clusters(3, 20)
+    labels[:3], labels[3:5] = NOBODY, 3
+    assert np.isnan(scored(vectors, labels).score).tolist() == [True] * 5 + [False] * 55
+    assert scored(vectors, np.full(60, NOBODY)) is None
+    assert scored(vectors, np.zeros(60, np.int32)) is None
+
+
+def test_one_class_under_two_names_is_a_confusable_pair_and_no_heap_of_suspects():
+    vectors, labels = clusters(8, 60)
+    labels[(labels == 2) & (np.random.default_rng(1).random(len(labels)) < 0.5)] = 8
+    found = scored(vectors, labels)
+    assert [{pair.first, pair.second} for pair in found.confusions] == [{2, 8}]
+    assert found.is_reliable and (found.suggestion == NOBODY).all()
+
+
+def test_foreign_images_are_outliers_but_a_small_class_of_its_own_is_not():
+    vectors, labels = clusters(4, 100)
+    foreign = 4 * np.random.default_rng(1).normal(size=(4, 32))
+    rare = foreign[3] + clusters(1, 8, seed=2)[0]
+    vectors, labels = np.concatenate([vectors, foreign[:3], rare]), np.r_[labels, 0, 1, 2, [4] * 8]
+    scores = score_outliers(blocks_of(vectors), np.arange(len(labels)), labels)
+    assert np.flatnonzero(scores > OUTLIER_ABOVE).tolist() == [400, 401, 402]
+
+
+def test_drift_is_a_change_of_looks_and_not_of_the_mix_of_classes():
+    vectors, labels = clusters(4, 150)
+    rows = np.arange(600)
+    train, test = rows[:400], rows[(rows >= 400) & (labels < 2)]
+    assert not measure_drift(Space(600, blocks_of(vectors)), train, test, labels).is_clear
+    vectors[400:] += 0.4
+    assert measure_drift(Space(600, blocks_of(vectors)), train, test, labels).is_clear
+    assert measure_drift(Space(600, blocks_of(vectors)), train, test[:10], labels) is None
+
+
+def test_a_shortcut_is_found_for_all_classes_or_for_one_and_never_in_noise():
+    random, labels = np.random.default_rng(0), np.arange(400) % 8
+    assert find_shortcut(labels + random.normal(0, 0.1, 400), labels).accuracy > 0.8
+    assert find_shortcut(np.where(labels == 5, 640, random.integers(100, 900, 400)), labels).classes.tolist() == [5]
+    assert find_shortcut(np.zeros(400), labels) is None
+    assert not any(find_shortcut(random.normal(size=40), labels[:40] % 2) for _ in range(50))
+    assert find_shortcut(random.normal(size=400), (labels == 0).astype(int)) is None
+
+
+def test_the_search_in_cells_finds_nearly_all_true_neighbours(monkeypatch):
+    vectors, _ = clusters(100, 30)
+    space, rows = Space(len(vectors), blocks_of(vectors)), np.arange(len(vectors))
+    exact = space.nearest(rows, rows, 5)
+    monkeypatch.setattr(spaces, "_MOST_SEARCHED_WHOLE", 200)
+    monkeypatch.setattr(spaces, "_CELL_SIZE", 60)
+    assert (exact.rows[:, 0] == rows).all()
+    assert (space.nearest(rows, rows, 5).rows == exact.rows).mean() > 0.98
+
+
+def test_a_leak_names_a_partner_in_another_split_also_at_the_end_of_a_chain():
+    pairs = ScenePairs(np.array([0, 3]), np.array([3, 4]), np.array([0.2, 0.1], np.float32))
+    scenes = gather_scenes(np.array([0, 1, 1, 3, 4, 5]), pairs, splits=np.array([0, 0, 0, 1, 1, 1]))
+    assert scenes.group.tolist() == [0, 1, 1, 0, 0, 5]
+    assert scenes.partner.tolist() == [3, 2, 1, 0, 0, NOBODY]
+    assert np.flatnonzero(scenes.is_leak).tolist() == [3, 4]

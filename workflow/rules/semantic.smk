@@ -1,0 +1,64 @@
+rule embed:
+    """Store the encoder's vector for each image of one part."""
+    input:
+        scan=results("stages/scan/{part}.parquet"),
+        key=plan.key("embed"),
+    output:
+        vectors=results("stages/embed/{part}.npy"),
+        result=results("stages/embed/{part}.json"),
+    log:
+        results("logs/embed/{part}.log"),
+    conda:
+        plan.conda
+    threads: plan.threads("embed")
+    resources:
+        **plan.resources("embed"),
+    params:
+        command=plan.job_command,
+    shell:
+        "exec {params.command:q} $PPID"
+
+
+rule embed_reference:
+    """Store the encoder's vector for each image of one part of a reference dataset."""
+    input:
+        scan=results("stages/scan_reference/{part}.parquet"),
+        key=plan.key("embed_reference"),
+    output:
+        vectors=results("stages/embed_reference/{part}.npy"),
+        result=results("stages/embed_reference/{part}.json"),
+    log:
+        results("logs/embed_reference/{part}.log"),
+    conda:
+        plan.conda
+    threads: plan.threads("embed_reference")
+    resources:
+        **plan.resources("embed_reference"),
+    params:
+        command=plan.job_command,
+    shell:
+        "exec {params.command:q} $PPID"
+
+
+rule judge_embeddings:
+    """Find suspect labels, outliers, likely copies, drift and shortcuts."""
+    input:
+        vectors=plan.every(results("stages/embed/{part}.npy")),
+        references=plan.every(results("stages/embed_reference/{part}.npy")) if settings.reference else [],
+        scans=plan.every(results("stages/scan/{part}.parquet")),
+        audited=results("audit/images.parquet"),
+        key=plan.key("semantic"),
+    output:
+        images=results("semantic/images.parquet"),
+        result=in_report(results("stages/semantic/result.json"), "Semantic"),
+    log:
+        results("logs/semantic.log"),
+    conda:
+        plan.conda
+    threads: plan.threads("semantic")
+    resources:
+        **plan.resources("semantic"),
+    params:
+        command=plan.job_command,
+    shell:
+        "exec {params.command:q} $PPID"
