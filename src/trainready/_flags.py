@@ -114,7 +114,8 @@ def _is_placeholder(images: Columns, limits: Mapping[str, float]) -> Array:
     # A dataset with a row for each of an image's labels has many such pictures, and they are no fault.
     if (1 / size[is_repeated]).sum() > 5 + len(classes) / 1000:
         is_repeated[:] = False
-    return is_repeated | (images["is_card"] & (images["usual_plain"] < 0.5))
+    is_among_photos = images["is_plain"].sum() <= images["sound"].sum() / 4
+    return is_repeated | (images["is_card"] & is_among_photos)
 
 
 def _small_subjects(images: Columns, limits: Mapping[str, float], rows: Array, usual: Wording) -> Wording:

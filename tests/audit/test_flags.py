@@ -121,7 +121,7 @@ def test_lettering_on_a_flat_background_is_a_card_and_a_thing_on_white_is_not():
 def test_a_card_is_a_placeholder_among_photos_and_not_among_pages(images):
     images["is_card"][5] = True
     assert flagged(images, "placeholder") == [5]
-    images["plain"][:] = 0.8
+    images["is_plain"][:] = True
     assert flagged(images, "placeholder") == []
 
 

@@ -131,9 +131,14 @@ class _Filter:
 class _Level:
     """A grid on which pictures are aligned."""
 
-    def __init__(self, side: int, blurs: tuple[float, float] = (1, 1), steps: tuple[float, ...] = ()) -> None:
-        """The detail between the two `blurs` counts. `steps` has the correlation that earns a pair each next step."""
-        self._side, self._steps = side, steps
+    def __init__(
+        self, side: int, blurs: tuple[float, float] = (1, 1), steps: tuple[float, ...] = (), settled: float = _SETTLED
+    ) -> None:
+        """The detail between the two `blurs` counts. `steps` has the correlation that earns a pair each next step.
+
+        A pair stops once a step has gained less than `settled`, or no more than that is left to gain.
+        """
+        self._side, self._steps, self._settled = side, steps, settled
         shrink = np.eye(side).repeat(SKETCH_SIDE // side, axis=1) * side / SKETCH_SIDE
         self._blurs = [_Filter(shrink, sigma) for sigma in blurs]
         along = (np.arange(side, dtype=np.float32) + 0.5) * 2 / side - 1
@@ -181,7 +186,9 @@ class _Level:
             gain = correlation - reached[live]
             best[live[gain > 0]], reached[live[gain > 0]] = maps[gain > 0], correlation[gain > 0]
             going = np.flatnonzero(
-                (np.minimum(gain, 1 - correlation) > _SETTLED) & (correlation >= needed) & is_free[live]
+                (np.minimum(gain, 1 - correlation) > (self._settled if number else _SETTLED))
+                & (correlation >= needed)
+                & is_free[live]
             )
             if not len(going):
                 break
@@ -217,7 +224,7 @@ def _start(view: np.ndarray, turns: int) -> np.ndarray:
 
 
 _STARTS = np.array([_start(view, turns) for view, turns in zip(VIEWS, TURNS, strict=True)], np.float32)
-_COARSE = _Level(16, (1.1, 3), (0.3, 0.5, 0.65, 0.72, 0.75, 0.75))
+_COARSE = _Level(16, (1.1, 3), (0.3, 0.5, 0.65, 0.72, 0.75, 0.75), settled=0.015)
 _FINE = _Level(SKETCH_SIDE, (0.8, 2.5), (0.6, 0.8))
 _TINTS = _Level(4)
 _SOFT, _AROUND = (_Filter(np.eye(SKETCH_SIDE), sigma) for sigma in (_SOFTNESS, 2))

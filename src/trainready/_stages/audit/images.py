@@ -153,10 +153,10 @@ def _size_outlier(images: Images) -> np.ndarray:
     return np.where((side < low - margin) | (side > high + margin), np.maximum(side / median, median / side), 0)
 
 
-def _typical(images: Images, column: str, percentile: float) -> np.ndarray:
-    """A percentile over the sound images, which is the same for each image."""
-    values = images[column][images["sound"]]
-    return np.broadcast_to(np.percentile(values, percentile) if len(values) else 0, len(images))
+def _usual_sharpness(images: Images) -> np.ndarray:
+    """The median of the sound images, for each image."""
+    values = images["sharpness"][images["sound"]]
+    return np.broadcast_to(np.median(values) if len(values) else 0, len(images))
 
 
 _DERIVED: dict[str, Callable[[Images], np.ndarray]] = {
@@ -164,8 +164,7 @@ _DERIVED: dict[str, Callable[[Images], np.ndarray]] = {
     "shorter_side": lambda images: np.minimum(images["width"], images["height"]),
     "elongation": lambda images: np.maximum(images["width"], images["height"]) / np.maximum(images["shorter_side"], 1),
     "size_outlier": _size_outlier,
-    "usual_sharpness": lambda images: _typical(images, "sharpness", 50),
-    "usual_plain": lambda images: _typical(images, "plain", 75),
+    "usual_sharpness": _usual_sharpness,
     "group_size": lambda images: np.append(np.bincount(images["duplicate_group"] + 1)[1:], 0)[
         images["duplicate_group"]
     ],

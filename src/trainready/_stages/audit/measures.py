@@ -48,10 +48,10 @@ _MOST_PIXELS_IN_A_BYTE = 10_000
 
 _PREVIEW_SIDE = 128
 _FOCUS_SIDE = 256
-_SURELY_SHARP = 0.9
+_SURELY_SHARP = 0.7
 _FLAT = 3
 """Grey levels by which compression moves a flat tone."""
-_CARD_BACKGROUND = 0.5
+_PLAIN_SHARE = 0.5
 _FEWEST_MARKS, _MOST_MARKS = 3, 500
 _SHORTEST_TEXT = 8
 _SAMPLE_SIDE = 32
@@ -160,7 +160,7 @@ class _Measures:
         self._edges = np.zeros(count, np.float32)
         self._colour = np.zeros(count, np.float32)
         self._focus = np.zeros(count, np.float32)
-        self._plain = np.zeros(count, np.float32)
+        self._is_plain = np.zeros(count, bool)
         self._is_card = np.zeros(count, bool)
         self._sketches = np.zeros((count, *_SKETCH), np.uint8)
         self._coarse = np.zeros((count, TINT_SIDE, TINT_SIDE, 3), np.uint8)
@@ -183,17 +183,19 @@ class _Measures:
         self._sketches[row] = _sketch(preview)
         self._focus[row] = 1
         if min(preview.shape) > SKETCH_SIDE:
-            self._look_closer(row, grey, preview)
+            self._look_closer(row, grey, preview, some_rows.size)
         return colour == 0
 
-    def _look_closer(self, row: int, grey: np.ndarray, preview: np.ndarray) -> None:
+    def _look_closer(self, row: int, grey: np.ndarray, preview: np.ndarray, counted: int) -> None:
         """The costlier measures, for the few images that the cheap ones leave in doubt."""
-        histogram = self._histograms[row]
-        tones, background = histogram.nonzero()[0], int(histogram.argmax())
-        if self._edges[row] < _SURELY_SHARP * max(tones[-1] - tones[0], _LEAST_RANGE):
+        darkest, lightest, _, _ = cv2.minMaxLoc(preview)
+        if self._edges[row] < _SURELY_SHARP * max(lightest - darkest, _LEAST_RANGE):
             self._focus[row] = _focus(_resized(grey, _FOCUS_SIDE))
-        self._plain[row] = histogram[max(background - _FLAT, 0) : background + _FLAT + 1].sum() / histogram.sum()
-        self._is_card[row] = self._plain[row] >= _CARD_BACKGROUND and _is_lettered(preview, background)
+        histogram = self._histograms[row]
+        background, needed = int(histogram.argmax()), _PLAIN_SHARE * counted
+        if histogram[background] * (2 * _FLAT + 1) >= needed:
+            self._is_plain[row] = histogram[max(background - _FLAT, 0) : background + _FLAT + 1].sum() >= needed
+            self._is_card[row] = self._is_plain[row] and _is_lettered(preview, background)
 
     def forget(self, row: int) -> None:
         for measure in vars(self).values():
@@ -218,7 +220,7 @@ class _Measures:
             "entropy": np.abs((shares * np.log2(np.maximum(shares, 1e-9))).sum(axis=1)),
             "sharpness": (self._edges / np.maximum(tone_range, _LEAST_RANGE)).astype(np.float32),
             "focus": self._focus,
-            "plain": self._plain,
+            "is_plain": self._is_plain,
             "is_card": self._is_card,
             "sketch": self._sketches,
             "tint": (np.stack([red - green, blue - green], axis=1) // 2).astype(np.int8),

@@ -54,7 +54,7 @@ SCAN_SCHEMA = pa.schema(
         ("entropy", pa.float32()),
         ("sharpness", pa.float32()),
         ("focus", pa.float32()),  # 1 for an image that is small or plainly sharp, and so is not measured.
-        ("plain", pa.float32()),  # The share that has the commonest tone; 0 for a small image.
+        ("is_plain", pa.bool_()),  # Whether one tone covers half of it. False, like the next, for a small image.
         ("is_card", pa.bool_()),  # Whether it is lettering on a flat background.
         # What near copies are found by: the picture squashed to a small grey square, and its coarse colours.
         ("sketch", pa.binary(SKETCH_SIDE**2)),
