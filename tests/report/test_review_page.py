@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from builders import encode, jpegs, picture, write_shard
+from convert.converting import convert
 from PIL import Image
 from report.browsing import opened
-from stage_runner import run_stages
 
 from trainready._engine.run import Run
 from trainready._formats.edits import read_edits
@@ -34,7 +34,7 @@ def audited(tmp_path_factory, awkward_classes):
     dark = [encode(picture(40 + n).point(lambda value, n=n: value // (4 + 2 * n))) for n in range(4)]
     write_shard(folder / "data" / "train.parquet", [*images, *dark], classes=awkward_classes)
     write_shard(folder / "data" / "validation.parquet", [*images[:2], *jpegs(3, 50)], classes=awkward_classes)
-    run_stages(folder / "data", folder / "results", "inspect", "audit", **SETTINGS)
+    convert(folder / "data", folder / "results", "inspect", "audit", **SETTINGS)
     write_summary(folder / "results")
     return folder
 
@@ -73,7 +73,7 @@ def test_decisions_made_by_keyboard_survive_a_reload_and_are_exactly_what_clean_
         page.reload()
         assert decisions(page) == ["Keep", "→ =1+1", "Drop", ""]
         downloaded(page, edits)
-    run_stages(audited / "data", results, "verify", edits=str(edits), **SETTINGS)
+    convert(audited / "data", results, "verify", edits=str(edits), **SETTINGS)
     clean = {split: pq.read_table(results / "clean" / split).to_pydict() for split in ("train", "validation")}
     labels = {train(row): row % 5 for row in (*range(2, 21), 23)} | {train(22): 1}
     assert dict(zip(clean["train"]["id"], clean["train"]["label"], strict=True)) == labels
@@ -86,7 +86,7 @@ def test_the_page_starts_from_the_edits_file_and_gives_back_what_it_does_not_sho
         "id;action;value;content_hash;Why\n"
         f"{train(0)};drop;;;twice\n{train(0)};move;validation;;\n{train(9)};drop;;;a, b\n{train(1)};drop;;{'a' * 32};\n"
     )
-    run_stages(audited / "data", results, "select", edits=str(edits), drop=["leak"], formats=[], image_size=32)
+    convert(audited / "data", results, "select", edits=str(edits), drop=["leak"], formats=[], image_size=32)
     write_summary(results)
     with opened(browser, results, "review.html") as page:
         assert decisions(page) == ["Drop", "", "Left out by drop", ""]
@@ -152,7 +152,7 @@ def test_boxes_are_drawn_and_a_bad_one_counts_only_while_its_image_is_kept(tmp_p
     write_shard(tmp_path / "data" / "train.parquet", [grey, *jpegs(5)], other={"objects": objects})
     (tmp_path / "edits.csv").write_text(f"id,action,value\n{train(1)},drop,\n")
     settings = {**SETTINGS, "box_format": "xywh", "edits": str(tmp_path / "edits.csv")}
-    run = run_stages(tmp_path / "data", tmp_path / "results", "verify", "recheck", **settings)
+    run = convert(tmp_path / "data", tmp_path / "results", "verify", "recheck", **settings)
     [review] = stored_reviews(run)
     drawn = np.asarray(Image.open(io.BytesIO(base64.b64decode(review.images[0].thumbnail)))).astype(int)
     assert [picks[0].row for picks in review.queues["bad_box"]] == [0, 1] and (

@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 from builders import encode, jpegs, picture, write_shard
-from stage_runner import run_stages
+from convert.converting import convert
 
 from trainready import SettingsError
 from trainready._cli.main import main
+from trainready._engine.records import StageResult
 from trainready._engine.run import Run
 from trainready._report.finish import finish, write_summary
 from trainready._report.terminal import verdict_text
@@ -27,7 +28,7 @@ def converted(tmp_path_factory):
     write_shard(folder / "data" / "train.parquet", train)
     write_shard(folder / "data" / "validation.parquet", [images[0], *jpegs(7, 50)])
     settings = {"drop": ["leak"], "formats": ["parquet"], "image_size": 32}
-    run_stages(folder / "data", folder / "results", "inspect", "verify", "recheck", **settings)
+    convert(folder / "data", folder / "results", "inspect", "verify", "recheck", **settings)
     return folder / "results"
 
 
@@ -38,7 +39,7 @@ def results(converted, tmp_path):
 
 def replan(results, *stages, **changes):
     settings = {**Run(results).plan.settings, **changes, "results": results}
-    run_stages(settings.pop("data"), settings.pop("results"), *stages, **settings)
+    convert(settings.pop("data"), settings.pop("results"), *stages, **settings)
     return write_summary(results)
 
 
@@ -103,7 +104,12 @@ def test_edits_that_bring_a_fault_about_or_change_an_evaluation_split_are_on_the
     first_screen = (results / "report.html").read_text().partition('class="figures"')[0]
     assert summary.caveats[0][:30] in first_screen
 
+    audited = convert(results / "clean", results.parent / "again", "audit", image_size=32).result("audit", StageResult)
+    rechecked = [finding for finding in summary.repaired_findings if finding.stage in ("audit", "recheck")]
+    assert {finding.message for finding in rechecked} == {finding.message for finding in audited.findings}
+
     write_summary(before := shutil.copytree(converted, results.parent / "before"))
+    capsys.readouterr()
     for options, expected in (([], [0, 0, 0]), (["--repaired"], [1, 1, 1])):
         main(["diff", str(before), str(results), "--json", *options])
         found = json.loads(capsys.readouterr().out)
