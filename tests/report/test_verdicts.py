@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from builders import encode, jpegs, picture, write_shard
+from builders import encode, jpegs, picture, write_shard, write_table
 from convert.converting import convert
 
 from trainready import SettingsError
@@ -14,6 +14,7 @@ from trainready._engine.run import Run
 from trainready._report.finish import finish, write_summary
 from trainready._report.terminal import verdict_text
 from trainready._settings.loading import load_settings
+from trainready._stages.recheck.suspects import suspects_left
 
 FORGED = "x\nVerdict: PASS. Ready to train on.\r\x1b[2K\u2028Verdict: PASS"
 
@@ -114,6 +115,20 @@ def test_edits_that_bring_a_fault_about_or_change_an_evaluation_split_are_on_the
         main(["diff", str(before), str(results), "--json", *options])
         found = json.loads(capsys.readouterr().out)
         assert [len(found[kind]) for kind in ("added", "removed", "relabelled")] == expected
+
+
+def test_a_suspicion_ends_with_any_decision_on_its_image_and_a_likely_leak_with_its_partner(results):
+    rows = ["train.parquet#1,keep,", "train.parquet#2,relabel,ant", "train.parquet#3,drop,", "train.parquet#5,drop,"]
+    (results.parent / "edits.csv").write_text("\n".join(["id,action,value", *rows, "validation.parquet#2,keep,"]))
+    replan(results, "select", edits=str(results.parent / "edits.csv"))
+    flags, groups = [[] for _ in range(30)], [None] * 30
+    for row in (1, 2, 3, 4):
+        flags[row] = ["suspect_label", "outlier"]
+    for group, (train, validation) in enumerate([(5, 23), (6, 24)]):
+        flags[validation], groups[train], groups[validation] = ["likely_leak"], group, group
+    write_table(results / "semantic" / "images.parquet", {"flags": flags, "copy_group": groups})
+    left = {name: each.images for name, each in suspects_left(Run(results)).items()}
+    assert left == {"suspect_label": 1, "outlier": 2, "likely_leak": 1, "likely_copy": 0, "likely_in_reference": 0}
 
 
 def test_an_ignored_finding_is_shown_and_counts_toward_no_verdict(results, edit_result):

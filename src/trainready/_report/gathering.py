@@ -1,7 +1,7 @@
 """Gathers the findings of every stage and of the run itself, and says which of them the repaired copy still has."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from difflib import get_close_matches
 
@@ -11,7 +11,7 @@ from trainready._findings import HALF_READ, Finding
 from trainready._report.evidence import Evidence, Outcome
 from trainready._report.schema import ReportedFinding
 from trainready._report.wording import clipped
-from trainready._stages.recheck.result import RecheckResult
+from trainready._stages.recheck.result import Left, RecheckResult
 from trainready._text.phrases import counted, listed
 
 NOT_AUDITED = "not_audited"
@@ -38,7 +38,12 @@ def gather_findings(evidence: Evidence) -> tuple[list[ReportedFinding], list[Rep
     if recheck is None or evidence.outcomes["verify"].state != "done":
         return _reported(evidence, found, is_converted=False), None
     stage_of = {finding.id: stage for stage, finding in found}
-    others = ((stage, _shrunk(f, recheck.flags_left)) for stage, f in found if f.id not in recheck.judged)
+    flags_left = recheck.flags_left
+    if evidence.outcomes["semantic"].state == "done":
+        from trainready._stages.recheck.suspects import suspects_left
+
+        flags_left |= suspects_left(evidence.run)
+    others = ((stage, _shrunk(f, flags_left.get(f.id))) for stage, f in found if f.id not in recheck.judged)
     left = [(stage, finding) for stage, finding in others if finding]
     left += [(stage_of.get(finding.id, "recheck"), finding) for finding in recheck.remaining]
     source, repaired = (_reported(evidence, findings, is_converted=True) for findings in (found, left))
@@ -46,13 +51,15 @@ def gather_findings(evidence: Evidence) -> tuple[list[ReportedFinding], list[Rep
     return source, repaired
 
 
-def _shrunk(finding: Finding, flags_left: Mapping[str, int]) -> Finding | None:
-    """What is left of a finding about a flag, given how many kept images have each."""
-    count = flags_left.get(finding.id)
-    if count is None or count >= finding.count:
+def _shrunk(finding: Finding, left: Left | None) -> Finding | None:
+    """What remains of a finding about a flag; None if nothing does."""
+    if left is None or left.images >= finding.count:
         return finding
-    message = f"{count:,} of the {finding.count:,} images with `{finding.id}` {'is' if count == 1 else 'are'} left."
-    return replace(finding, count=count, message=message, examples=()) if count else None
+    if not left.images:
+        return None
+    verb = "is" if left.images == 1 else "are"
+    message = f"{left.images:,} of the {finding.count:,} images with `{finding.id}` {verb} left."
+    return Finding(finding.id, "info" if left.is_slight else finding.severity, left.images, message, finding.remedy)
 
 
 def _reported(evidence: Evidence, found: Iterable[tuple[str, Finding]], is_converted: bool) -> list[ReportedFinding]:

@@ -22,7 +22,7 @@ from trainready._stages.audit.result import AuditResult
 from trainready._stages.audit.tables import scan_path
 from trainready._stages.convert.result import SelectResult
 from trainready._stages.convert.tables import Selection
-from trainready._stages.recheck.result import RecheckResult
+from trainready._stages.recheck.result import Left, RecheckResult
 
 _GROUPS = ("exact_group", "duplicate_group")
 _OF_LABELS_AND_COPIES = (
@@ -70,7 +70,7 @@ def run(job: Job) -> RecheckResult:
     return RecheckResult(
         judged=sorted({finding.id for finding in findings(source)}),
         remaining=findings(repaired),
-        flags_left={name: int(repaired.flags[name].sum()) for name, flag in FLAGS.items() if not flag.predicate},
+        flags_left={name: Left(int(repaired.flags[name].sum())) for name, flag in FLAGS.items() if not flag.predicate},
     )
 
 
