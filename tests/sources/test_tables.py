@@ -95,6 +95,11 @@ def test_a_table_outranks_folders_and_editing_it_renames_no_part(tmp_path):
     assert before.name == after.name and carried_stamp(before) != carried_stamp(after)
 
 
+def test_an_empty_column_takes_no_labels_away(tmp_path):
+    tree(tmp_path, "ant/a.jpg", "bee/b.jpg", files={"notes.csv": "id,label,remark\na,,\nb,,\n"})
+    assert read(tmp_path).summary == {"train": "ant bee"}
+
+
 def test_the_label_table_may_lie_elsewhere(tmp_path):
     tree(
         tmp_path, "data/{a,b}.jpg", files={"data/labels.csv": "id,label\na,x\nb,x\n", "new.csv": "id,label\na,y\nb,z\n"}
@@ -264,6 +269,24 @@ DOWNLOADS = {
         {"devkit/data/validation_ground_truth.txt": "2\n1\n2\n", "devkit/data/meta.mat": "x"},
         {"train": "n01 n02", "validation": "- - -"},
         ["unread_files"],
+    ),
+    "lists that number their rows": (
+        ["train/n01/{a,b}.JPEG", "train/n02/c.JPEG", "val/d.JPEG"],
+        {"train_cls.txt": "n01/a 1\nn01/b 2\nn02/c 3\n", "val.txt": "d 1\n"},
+        {"train": "n01 n01 n02", "validation": "-"},
+        ["layout_uncertain"],
+    ),
+    "names of classes with spaces": (
+        ["images/003430{1,2,3}.jpg"],
+        {"variant_train.txt": "0034301 707-320\n0034302 Boeing 717\n", "variant_test.txt": "0034303 707-320\n"},
+        {"train": "707-320 Boeing 717", "test": "707-320"},
+        [],
+    ),
+    "a row for each box": (
+        ["train/{a,b}.jpg"],
+        {"train/_annotations.csv": "filename,class,xmin,ymin\na.jpg,cat,1,2\na.jpg,dog,2,3\nb.jpg,cat,1,2\n"},
+        {"train": "- -"},
+        [],
     ),
     "captions": (
         ["Images/{a,b}.jpg"],

@@ -136,8 +136,8 @@ def _choose_level(draft: Draft, paths: Mapping[str, Parts], places: Mapping[str,
     if is_outer_shared and all(len(splits_of[path]) == 1 for path in nested):
         return outer
     if is_inner_shared and not is_outer_shared:
-        return {folder: path[-1] if path else None for folder, path in paths.items()}
-    if is_crossed:
+        is_inner, inner = True, {folder: path[-1] if path else None for folder, path in paths.items()}
+    elif is_crossed:
         is_inner = len(leaves) > len(inside)
     else:
         is_inner = 2 * sum(not re.search(r"\d", path[-1]) for path in nested) > len(nested) and 2 * len(nested) >= len(

@@ -75,6 +75,8 @@ def find_subsets(draft: Draft, places: Mapping[str, Place]) -> list[str]:
             return [".", "/".join([*shared, top])]
     tops = ["/".join([*shared, top]) for top in inside]
     is_crossed = len(tops) > 1 and have_same_names(inside.values()) and not all(map(is_part, inside))
+    # A few renderings hold many classes. Many folders that each hold the same few are rather the classes.
+    is_crossed = is_crossed and len(tops) <= max(3, *map(len, inside.values()))
     return tops if is_crossed and _share_file_names(draft, tops) else []
 
 
@@ -126,7 +128,8 @@ def _split_level(children: Mapping[str, set[str]]) -> dict[str, tuple[str, Parts
         by_split[split].add(rests[name])
     holds_classes = any(children[name] for name in named)
     repeats_siblings = any(len(children[name] & children.keys() - {name}) > 1 for name in named)
-    if not named or (len(others) > len(named) + 1 and not repeats_siblings):
+    is_clear = repeats_siblings or (holds_classes and len(by_split) > 1 and not any(rests.values()))
+    if not named or (len(others) > len(named) + 1 and not is_clear):
         return {}
     # Among `bus` and `train`, or as in `test_negative` and `test_positive`, the word belongs to a class's name.
     if len(by_split) == 1 and not holds_classes and (others or len(set(rests.values())) > 1):

@@ -1,5 +1,6 @@
 """Brings the rows of all joined tables into columns that have a value for each image."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -17,6 +18,7 @@ from trainready._sources.split_column import divide_by
 from trainready._sources.tables.joining import Joined, as_text
 from trainready._text.phrases import counted, listed
 
+_BOX = re.compile(r"b?box|x[-_ ]?(min|1)?", re.IGNORECASE)
 _NULLS = pa.array(["", "NA", "N/A", "#N/A", "n/a", "nan", "NaN", "null", "NULL"])
 # A number with leading zeros, or too many digits for a float, is an id: it stays text.
 _TYPES = (
@@ -61,8 +63,9 @@ def merge_columns(draft: Draft, tables: list[Joined], chosen: list[str], setting
         unnamed[False], "their columns have no names", remedy, "info" if settings.label_table else "warn"
     )
     draft.notes += ignored(unnamed[True], "only in part: their further columns have no names", remedy, "info")
+    of_boxes = {table for name, column in columns.items() if _BOX.fullmatch(name) for table in column.tables}
     for name, column in columns.items():
-        column.values = _by_image(draft, name, column)
+        column.values = _by_image(draft, name, column, has_boxes=not of_boxes.isdisjoint(column.tables))
     return columns
 
 
@@ -123,7 +126,7 @@ def _disagrees(column: Column, is_taken: NDArray[np.bool_], positions: NDArray[n
     return not earlier.issuperset(later)
 
 
-def _by_image(draft: Draft, name: str, column: Column) -> pa.Array:
+def _by_image(draft: Draft, name: str, column: Column, has_boxes: bool) -> pa.Array:
     kind = column.pieces[0][1].type
     for _, values in column.pieces:
         kind = wider_type(kind, values.type)
@@ -142,9 +145,8 @@ def _by_image(draft: Draft, name: str, column: Column) -> pa.Array:
         if is_countable(values.type):
             codes = np.asarray(values.dictionary_encode(null_encoding="encode").indices)
             differing = np.unique(positions[codes != codes[row_of[positions]]])
-        is_label = bool(label_candidates({name: values.type}, {})) and (counts > 1).sum() <= max(
-            1, (counts > 0).sum() / 10
-        )
+        is_rare = (counts > 1).sum() <= max(1, (counts > 0).sum() / 10)
+        is_label = is_rare and not has_boxes and bool(label_candidates({name: values.type}, {}))
         if len(differing) and not is_label:
             ends = np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
             return pa.ListArray.from_arrays(

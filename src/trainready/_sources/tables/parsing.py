@@ -144,6 +144,8 @@ def _text_sheets(text: str, is_list: bool) -> Iterator[Sheet]:
     if len({len(row) for row in rows[1:]}) > 1:
         rows = [[row[0], " ".join(row[1:])] for row in rows]
     yield _from_rows(rows, len(rows[-1]))
+    if is_list and any(" " in line for line in lines):
+        yield _from_rows([line.split(maxsplit=1) for line in lines], 2)
 
 
 def _shape(head: list[str], delimiter: str) -> tuple[float, int, int]:
@@ -214,7 +216,9 @@ def _spaced(lines: list[str]) -> Sheet | None:
     if not 1 < width <= MOST_COLUMNS or first > 2 or any(len(line.split()) != width for line in lines[first:]):
         return None
     above = lines[first - 1].split() if first else []
-    header = [["file", *above]] if len(above) == width - 1 and not above[0].isdecimal() else []
+    header = [["file", *above]] if len(above) == width - 1 and not re.search(r"\d$|\.", above[0]) else []
+    if not all(line.isdecimal() for line in lines[: first - len(header)]):
+        return None
     cells = pc.utf8_split_whitespace(pa.array([*map(" ".join, header), *lines[first:]], pa.string()))
     return Sheet([pc.list_element(cells, index) for index in range(width)])
 

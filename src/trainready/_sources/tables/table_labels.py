@@ -57,10 +57,14 @@ def choose_labels(
 
 
 def _guess(draft: Draft, columns: dict[str, Column], single: dict[str, Column], is_chosen: bool) -> Column | None:
-    single = {name: column for name, column in single.items() if not holds_tags(column.values)}
+    single = {
+        name: column
+        for name, column in single.items()
+        if column.values.null_count < len(draft) and not holds_tags(column.values)
+    }
     features = {name: {"names": list(column.class_names)} for name, column in single.items()}
     usual = label_candidates({name: column.values.type for name, column in single.items()}, features)
-    if usual := [name for name in usual if _are_whole(single[name].values)]:
+    if usual := [name for name in usual if _are_whole(single[name].values) and not _counts_rows(draft, single[name])]:
         rivals = [name for name in usual[1:] if _both(single[name], single[usual[0]]).any()]
         rivals = [
             name
@@ -170,6 +174,15 @@ def _note_unused(draft: Draft, columns: dict[str, Column]) -> None:
             "not read as their labels."
         )
         draft.notes.append(uncertain(message, "Set label_column to a column of class names, or set layout."))
+
+
+def _counts_rows(draft: Draft, column: Column) -> bool:
+    """Whether numbers beside images in class folders only count the rows of each list, as ImageNet's do."""
+    if not pa.types.is_integer(column.values.type):
+        return False
+    shared = _is_set(draft.labels) & np.asarray(column.values.is_valid())
+    numbers = column.values.filter(shared)
+    return len(numbers.unique()) == len(numbers) > len(set(draft.labels[shared])) > 1
 
 
 def _one_hot(columns: dict[str, Column]) -> list[str]:
