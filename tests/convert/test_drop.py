@@ -69,8 +69,28 @@ def test_the_duplicates_case_keeps_18_and_5(shared, tmp_path):
     assert [len(pq.read_table(run.layout.clean / split)) for split in ("train", "validation")] == [18, 5]
 
 
-@pytest.mark.parametrize(("flag", "words"), [("blury", "Did you mean blurry"), ("corrupt", "is a status")])
+def test_the_semantic_flags_drop_over_their_own_groups(tmp_path):
+    flags = [["likely_copy", "suspect_label"], ["likely_copy"], ["likely_copy"], [], ["in_reference"], ["likely_leak"]]
+    none = pa.nulls(6, pa.int64())
+    pq.write_table(pa.table({"flags": [["dark"]] * 6, "duplicate_group": none, "exact_group": none}), tmp_path / "a")
+    pq.write_table(pa.table({"flags": flags, "copy_group": [0, 0, 0, 1, None, 1]}), tmp_path / "s")
+    names, no = ["in_reference", "likely_copy", "likely_leak", "suspect_label"], np.zeros(6, bool)
+    reasons, originals = flagged_drops(
+        Audited(tmp_path / "a", tmp_path / "s"), names, ~no, np.arange(6) < 5, no, no, no
+    )
+    assert (reasons.tolist(), originals.tolist()) == ([3, -1, 1, 2, 0, -1], [-1, -1, 1, 5, -1, -1])
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("blury", "Did you mean blurry"),
+        ("corrupt", "is a status"),
+        ("outlier", "encoder is none"),
+        ("in_reference", "needs reference"),
+    ],
+)
 def test_an_unknown_flag_stops_the_run_before_any_job(tmp_path, flag, words):
     with pytest.raises(SettingsError, match=words):
-        convert(None, tmp_path / "results", "assemble", drop=[flag])
+        convert(None, tmp_path / "results", "assemble", drop=[flag], encoder="none")
     assert not (tmp_path / "results").exists()

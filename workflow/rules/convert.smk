@@ -1,3 +1,4 @@
+from trainready._stages.convert.stages import drops_by_meaning
 from trainready._writers.registry import FORMATS
 
 
@@ -38,6 +39,7 @@ rule select:
         repairs=plan.every(results("stages/repair/{part}.images")) if settings.formats else [],
         flags=results("audit/images.parquet") if settings.drop or settings.holdout else [],
         annotations=plan.every(results("stages/annotations/{part}.json")),
+        semantic=results("semantic/images.parquet") if drops_by_meaning(settings) else [],
         key=plan.key("select"),
     output:
         table=results("stages/select/result.arrow"),

@@ -1,4 +1,4 @@
-"""Applies the `drop` setting to the audit's table."""
+"""Applies the `drop` setting to the flags that the audit and the semantic check set."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,29 +8,43 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from trainready._flags import FLAGS
+from trainready._stages.semantic.result import SEMANTIC_FLAGS
 
 NONE = -1
 """For no group, no row and no reason."""
 
-_KEEPS_FIRST_OF = {"exact_duplicate": "exact_group", "near_duplicate": "duplicate_group"}
-_ABOUT_THE_LABEL = ("unlabelled", "label_out_of_range", "label_conflict")
+KEEPS_FIRST_OF = {"exact_duplicate": "exact_group", "near_duplicate": "duplicate_group", "likely_copy": "copy_group"}
+"""The flags that thin groups of copies, with the column that numbers those groups."""
+
+_LEAKS_IN = {"leak": "duplicate_group", "likely_leak": "copy_group"}
+_ABOUT_THE_LABEL = ("unlabelled", "label_out_of_range", "label_conflict", "suspect_label")
+_ORDER = [*FLAGS, *SEMANTIC_FLAGS]
 
 
 class Audited:
-    """The flags and groups of copies in audit/images.parquet, which has a row for each image in source order."""
+    """The flags and groups of copies in the audit's table and, if given, the semantic one. Both are in source order."""
 
-    def __init__(self, images_table: Path) -> None:
-        with open(images_table, "rb") as file:
-            self._table = pq.ParquetFile(file).read(["flags", "duplicate_group", "exact_group"])
-        self._flags = self._table["flags"].combine_chunks()
+    def __init__(self, images_table: Path, semantic_table: Path | None = None) -> None:
+        self._groups, self._flags = {}, []
+        for path, groups in ((images_table, ["duplicate_group", "exact_group"]), (semantic_table, ["copy_group"])):
+            if path:
+                with open(path, "rb") as file:
+                    table = pq.ParquetFile(file).read(["flags", *groups])
+                self._groups |= {name: table[name] for name in groups}
+                self._flags.append(table["flags"].combine_chunks())
 
     def groups(self, column: str = "duplicate_group") -> np.ndarray:
-        groups: np.ndarray = self._table[column].fill_null(NONE).to_numpy()
+        groups: np.ndarray = self._groups[column].fill_null(NONE).to_numpy()
         return groups
 
+    def widest_groups(self) -> np.ndarray:
+        """The semantic table's groups are the audit's, joined by likely copies."""
+        return self.groups("copy_group" if "copy_group" in self._groups else "duplicate_group")
+
     def has(self, flag: str) -> np.ndarray:
-        has_it = np.zeros(len(self._flags), bool)
-        has_it[pc.list_parent_indices(self._flags).filter(pc.equal(self._flags.flatten(), flag)).to_numpy()] = True
+        has_it = np.zeros(len(self._flags[0]), bool)
+        for flags in self._flags:
+            has_it[pc.list_parent_indices(flags).filter(pc.equal(flags.flatten(), flag)).to_numpy()] = True
         return has_it
 
     def still_has(self, flag: str, is_there: np.ndarray, labels: np.ndarray, is_label_given: np.ndarray) -> np.ndarray:
@@ -59,13 +73,14 @@ def flagged_drops(
     is_left = is_there & in_train
     reasons, originals = np.full(len(is_left), NONE), np.full(len(is_left), NONE)
     # Copies go last, so that the one that stays is not then dropped for something else.
-    for flag in sorted(flags, key=lambda flag: (flag in _KEEPS_FIRST_OF, list(FLAGS).index(flag))):
-        if flag == "leak":
-            original = first_in_group(audited.groups(), among=is_there & ~in_train)
+    for flag in sorted(flags, key=lambda flag: (flag in KEEPS_FIRST_OF, _ORDER.index(flag))):
+        if flag in _LEAKS_IN:
+            # An image that an edit moved out of train has no flag, and its copies leak all the same.
+            original = first_in_group(audited.groups(_LEAKS_IN[flag]), among=is_there & ~in_train)
             is_dropped = is_left & (original != NONE)
-        elif flag in _KEEPS_FIRST_OF:
+        elif flag in KEEPS_FIRST_OF:
             is_flagged = is_left & audited.has(flag)
-            original = first_in_group(audited.groups(_KEEPS_FIRST_OF[flag]), among=is_flagged)
+            original = first_in_group(audited.groups(KEEPS_FIRST_OF[flag]), among=is_flagged)
             is_dropped = is_flagged & (original != NONE) & (original != np.arange(len(original)))
         else:
             original = np.full(len(is_left), NONE)

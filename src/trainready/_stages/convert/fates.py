@@ -100,7 +100,7 @@ class Fates:
         self.reasons += flags
 
     def apply_holdout(self, audited: Audited, shares: dict[str, float], seed: int) -> None:
-        groups, is_kept = audited.groups(), self.is_kept
+        groups, is_kept = audited.widest_groups(), self.is_kept
         in_train = is_kept & (self.split == TRAIN)
         # A copy of an image in another split would leak from the new one as well, and an edit's split is final.
         is_tied = self.is_placed | (first_in_group(groups, among=is_kept & (~in_train | self.is_placed)) != NONE)

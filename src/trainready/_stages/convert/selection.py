@@ -38,7 +38,8 @@ def run(job: Job) -> SelectResult:
     images = pa.concat_tables(parts).combine_chunks()
     del parts
 
-    audited = Audited(job.layout.images_table) if settings.drop or settings.holdout else None
+    semantic = job.layout.root / "semantic/images.parquet" if "semantic" in job.plan.needs["select"] else None
+    audited = Audited(job.layout.images_table, semantic) if settings.drop or settings.holdout else None
     fates, unedited = Fates(images, labels.classes, splits), Fates(images, labels.classes, splits)
     if edits := job.plan.settings["edits"]:
         fates.apply_edits(read_edits(edits), job.layout.state / "edits.json")

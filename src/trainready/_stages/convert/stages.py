@@ -12,6 +12,7 @@ from trainready._errors import SettingsError
 from trainready._flags import FLAGS, STATUSES
 from trainready._formats.edits import read_edits
 from trainready._settings import Settings
+from trainready._stages.semantic.result import SEMANTIC_FLAGS
 from trainready._text.phrases import MIB
 from trainready._writers.registry import FORMATS, Format
 
@@ -26,11 +27,20 @@ def _converts(settings: Settings) -> bool:
     return bool(settings.formats)
 
 
+def drops_by_meaning(settings: Settings) -> bool:
+    """Whether `select` reads the semantic check's table."""
+    return settings.encoder.lower() != "none" and not SEMANTIC_FLAGS.keys().isdisjoint(settings.drop)
+
+
 def _check_names(settings: Settings) -> None:
     for name in settings.drop:
         if name in STATUSES:
             raise SettingsError(f"drop: {name} is a status, not a flag. Remove it: only images that are ok are kept.")
-        _require_among(FLAGS, name, "drop", "flag")
+        _require_among([*FLAGS, *SEMANTIC_FLAGS], name, "drop", "flag")
+        if name in SEMANTIC_FLAGS and not drops_by_meaning(settings):
+            raise SettingsError(f"drop: {name} is set by the semantic check, and encoder is none. Remove one of them.")
+        if name == "in_reference" and not settings.reference:
+            raise SettingsError("drop: in_reference needs reference, the datasets that train must not overlap.")
     for name in settings.formats:
         _require_among([format.name for format in FORMATS], name, "formats", "format")
 

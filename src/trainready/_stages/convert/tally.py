@@ -9,14 +9,13 @@ import pyarrow.compute as pc
 from trainready._findings import Finding
 from trainready._formats.manifests import Origin
 from trainready._sources.labels import UNLABELLED
-from trainready._stages.convert.drops import NONE
+from trainready._stages.convert.drops import KEEPS_FIRST_OF, NONE
 from trainready._stages.convert.fates import TRAIN, Fates
 from trainready._stages.convert.result import DroppedImage, SelectedSplit, SelectResult
 from trainready._text.phrases import counted, listed, printable
 
 _EXAMPLES = 5
 _NAMED = 20
-_THINNED_BY = ("exact_duplicate", "near_duplicate")
 
 
 def dropped_images(fates: Fates, rows: np.ndarray) -> pa.Table:
@@ -83,11 +82,12 @@ def findings(fates: Fates, result: SelectResult, holdout: dict[str, float], conv
 
 
 def _arbitrary_labels(fates: Fates) -> Iterator[Finding]:
-    thinned = [code for code, reason in enumerate(fates.reasons) if reason in _THINNED_BY]
+    thinned = [code for code, reason in enumerate(fates.reasons) if reason in KEEPS_FIRST_OF]
     rows = np.flatnonzero(np.isin(fates.reason, thinned) & (fates.label != UNLABELLED))
     kept = fates.original[rows]
     # The first of some exact copies may itself have gone as a near copy.
-    kept = np.where(fates.original[kept] == NONE, kept, fates.original[kept])
+    while (is_gone := fates.original[kept] != NONE).any():
+        kept[is_gone] = fates.original[kept[is_gone]]
     differs = fates.label[rows] != fates.label[kept]
     if not differs.any():
         return
