@@ -56,12 +56,13 @@ def measure(kind, count):
         for start in range(0, count, PART_ROWS):
             write_scan(Path(folder) / f"scan-{start:09}.parquet", kind, start, min(PART_ROWS, count - start))
         measured = time_command([sys.executable, __file__, "--child", folder])
+        peak_kb = int(Path(folder, "peak").read_text())
         group = pq.read_table(f"{folder}/images.parquet", columns=["duplicate_group"])[0].fill_null(-1).to_numpy()
     return {
         "Pictures": f"{count:,} {kind}",
         "Seconds": measured.seconds,
         "CPU seconds": measured.cpu_seconds,
-        "Peak MiB": measured.peak_mb,
+        "Peak MiB": peak_kb / 1024,
         "Recall": f"{((group[copies] == group[sources]) & (group[copies] >= 0)).mean():.3f}",
         "Wrongly grouped": int((np.delete(group, np.concatenate([copies, sources])) >= 0).sum()),
     }
@@ -106,6 +107,8 @@ def audit(folder):
     images = Images([("train", path) for path in sorted(folder.glob("scan-*"))], ["train"], FolderLabels(), folder)
     with worker_pool(CORES) as pool:
         audit_images(images, dict(Thresholds()), 224, folder, pool)
+    # A child's ru_maxrss starts at its parent's.
+    (folder / "peak").write_text(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def noise_pictures(rng, count):

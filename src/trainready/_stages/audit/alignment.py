@@ -163,12 +163,12 @@ class _Level:
         in_pixels[:, :, 2] += (side - 1) / 2
         x, y = both = np.empty((2, len(maps), side**2), np.float32)
         np.matmul(in_pixels, self._points, out=both.transpose(1, 0, 2))
-        inside = cv2.inRange(x, -0.25, side - 0.75) & cv2.inRange(y, -0.25, side - 0.75) & 1
+        within = (both >= -0.25) & (both <= side - 0.75)
         # The squares stand one above the other, as one tall image.
         y.clip(0, side - 1, out=y)
         y += (rows * side).astype(np.float32)[:, None]
         seen = cv2.remap(squares.reshape(-1, side), x, y, method, borderMode=cv2.BORDER_REPLICATE)
-        return seen, inside.astype(np.float32)
+        return seen, (within[0] & within[1]).astype(np.float32)
 
     def align(
         self, sources: np.ndarray, copies: np.ndarray, maps: np.ndarray, is_free: np.ndarray
