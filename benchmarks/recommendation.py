@@ -1,8 +1,8 @@
-"""A fresh run of the recommended PyTorch text against the best rate in the batching stage's grid.
+"""The recommended PyTorch text against the text of every other setting near the grid's best, in turns.
 
 python benchmarks/recommendation.py [--quick]
 
-The text runs in a new process under a plain loop, which shares no code with the stage's stopwatch.
+The texts run in a new process under a plain loop, which shares no code with the stage's stopwatch.
 """
 
 import argparse
@@ -16,45 +16,54 @@ from pathlib import Path
 from datasets_for_benchmarks import fashion_mnist, grocery
 from harness import show, time_command
 
-from trainready._engine.run import Run
-from trainready._stages.batching.result import LoadersResult, RecommendResult
+from trainready._engine.job import Job
+from trainready._stages.batching.pytorch_text import pytorch_text, training_for
+from trainready._stages.batching.result import LoadersResult, ModelResult, RecommendResult
+from trainready._stages.catalog import STAGES
 
 STAGE_RUNNER = Path(__file__).resolve().parents[1] / "tests" / "stage_runner.py"
 
+OTHERS = 3
 FRESH_RUN = """
 import json, sys, time
 
-names = {"__name__": "pasted"}
-exec(sys.stdin.read(), names)
-rates = []
-for repeat in range(6):
-    started, images = time.perf_counter(), 0
-    while time.perf_counter() - started < float(sys.argv[1]):
-        for batch, _ in names["loader"]:
-            batch.cpu().numpy().max()
-            images += len(batch)
-    rates.append(images / (time.perf_counter() - started))
-print(json.dumps(rates[1:]))
+loaders = []
+for text in json.load(sys.stdin):
+    exec(text, names := {"__name__": "pasted"})
+    loaders.append(names["loader"])
+rates = [[] for _ in loaders]
+for repeat in range(7):
+    for loader, own in list(zip(loaders, rates))[:: -1 if repeat % 2 else 1]:
+        started, images = time.perf_counter(), 0
+        while time.perf_counter() - started < float(sys.argv[1]):
+            for batch, _ in loader:
+                batch.cpu().numpy().max()
+                images += len(batch)
+        own.append(images / (time.perf_counter() - started))
+print(json.dumps([own[1:] for own in rates]))
 """
 
 
 def compare(name, data, results, seconds, **settings):
     assignments = [f"{key}={value}" for key, value in settings.items()]
     time_command([sys.executable, STAGE_RUNNER, data, results, "recommend", *assignments])
-    run = Run(results)
-    advice = run.result("recommend", RecommendResult)
-    timings = [each for each in run.result("time_loaders", LoadersResult).timings if each.warm and each.equivalent]
-    best = max(each.warm.median for each in timings if each.setting.batch_size == advice.recommended.batch_size)
+    job = Job(results, STAGES["recommend"], None, 1)
+    advice, timed = job.result("recommend", RecommendResult), job.result("time_loaders", LoadersResult)
+    chosen, training = advice.recommended, training_for(job, timed, job.result("time_model", ModelResult), 1)
+    grid = [t for t in timed.timings if t.warm and t.equivalent and t.setting.batch_size == chosen.batch_size]
+    others = [t.setting for t in sorted(grid, key=lambda t: -t.warm.median) if t.setting.name != chosen.name][:OTHERS]
+    texts = [advice.pytorch_text, *(pytorch_text(training, setting) for setting in others)]
     command = [sys.executable, "-c", FRESH_RUN, str(seconds)]
-    rates = json.loads(subprocess.check_output(command, input=advice.pytorch_text, text=True))
-    fresh = statistics.median(rates)
+    ours, *theirs = json.loads(subprocess.check_output(command, input=json.dumps(texts), text=True))
+    ratios = [statistics.median(one / other for one, other in zip(ours, rates, strict=True)) for rates in theirs]
     return {
         "data": f"{name}, {settings['transform']}",
-        "recommended": advice.recommended.title,
-        "fresh images/s": f"{fresh:,.0f} ({min(rates):,.0f} to {max(rates):,.0f})",
-        "best in the grid": f"{best:,.0f}",
-        "fresh / best": fresh / best,
-        "best at any batch size": f"{max(each.warm.median for each in timings):,.0f}",
+        "recommended": chosen.title,
+        "reported images/s": f"{advice.rate.median:,.0f}",
+        "fresh images/s": f"{statistics.median(ours):,.0f} ({min(ours):,.0f} to {max(ours):,.0f})",
+        "strongest other": others[ratios.index(min(ratios))].title,
+        "recommended / that, in turns": min(ratios),
+        "said to be too noisy": any("too noisy" in note for note in advice.notes),
     }
 
 
@@ -67,7 +76,7 @@ def main():
         ("grocery", grocery, {"transform": "random_crop"}),
         ("Fashion-MNIST", fashion_mnist, {"transform": "center_crop", "image_size": 28, "batch_size": 256}),
     ]
-    common = {"formats": "parquet", "batching_seconds": 5 if quick else 60}
+    common = {"formats": "parquet", "batching_seconds": 5 if quick else 40}
     with tempfile.TemporaryDirectory() as folder:
         rows = [
             compare(name, data(), Path(folder, name), 0.2 if quick else 1, **common, **settings)

@@ -118,7 +118,7 @@ tensor_size: null
 compression: none
 
 ## The model and memory.
-# A torchvision classifier's name, or `module:function` for your own.
+# A classifier's name in torchvision, timm or transformers, or `module:function` for your own.
 model: resnet18
 # The width of the model's head; if unset, the dataset's classes, or 1,000 when it has no labels.
 num_classes: null
@@ -128,16 +128,18 @@ device: auto
 optimizer: adamw
 # The precision of the training step; `bfloat16` is autocast, with float32 weights.
 precision: float32
-# GiB of RAM that training will have on a node; if unset, what the measuring jobs had.
+# GiB of RAM that training will have on a node; if unset, the GPU partition's, or what the measuring jobs had.
 host_memory_gb: null
 # GiB of memory on each training GPU; if unset, that of the GPU that was measured, if any.
 device_memory_gb: null
 # Training processes on a node, each with a loader of its own.
 gpus_per_node: 1
+# The cores of the node that will train, which its GPUs share; if unset, those of the GPU partition's nodes.
+cpus_per_node: null
 
 ## The batching benchmarks.
-# What training does to each image: `center_crop`, `random_crop` (with a flip), or your `module:function`.
-transform: center_crop
+# What training does to each image: `center_crop`, `random_crop` or `module:function`; if unset, both crops.
+transform: null
 # Batch sizes to time besides `batch_size`; if unset, half and twice it, for each loader's fastest setting.
 batch_sizes: []
 # Numbers of loader workers to time; if unset, 0 and powers of two up to the job's cores.
@@ -148,6 +150,8 @@ prefetch_factors: []
 batching_seconds: null
 # Your model's pace on one training GPU, which takes the place of a measured one.
 target_images_per_second: null
+# The epochs of the job to paste, for which its `--time` is reckoned.
+epochs: 1
 # Distractors for each sample when batching on the device is timed; 0 times plain batches only.
 n_distractors: 9
 

@@ -4,6 +4,9 @@ import base64
 import io
 import json
 import os
+import re
+import shutil
+import socket
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -12,19 +15,19 @@ import pytest
 import torch
 from builders import CLASSES, jpegs, write_dataset, write_shard
 from PIL import Image
-from stage_runner import run_stages
+from stage_runner import plan_launch, run_stages
 from torchvision.transforms import ToTensor
 from torchvision.transforms.v2 import RandomHorizontalFlip
 
 from trainready import TrainreadyError
 from trainready._engine.job import Job
-from trainready._stages.batching.pytorch_text import Training, pytorch_text
+from trainready._models.summary import ModelCode, Tuning
+from trainready._stages.batching.pytorch_text import SplitToLoad, Training, pytorch_text, training_for
 from trainready._stages.batching.result import DeviceResult, LoadersResult, ModelResult, RecommendResult, TrainingResult
 from trainready._stages.batching.tensorflow_text import tensorflow_text
 from trainready._stages.batching.torch_loaders import makes_transform
-from trainready._stages.batching.what_to_load import what_to_load
 from trainready._stages.catalog import STAGES
-from trainready._stages.loader_setting import LoaderSetting
+from trainready._stages.memory.result import LoaderSetting
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -80,6 +83,13 @@ def pasted(text, then):
     return json.loads(done.stdout)
 
 
+def training(finished, transform, cache="", **fields):
+    code = "nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(1), nn.Flatten())"
+    splits = SplitToLoad("train", 24), SplitToLoad("validation", 8)
+    model = ModelCode(("from torch import nn",), code)
+    return Training(str(finished.layout.clean), *splits, 16, transform, cache, model, **fields)
+
+
 def executed(text):
     names = {"__name__": "__main__"}
     exec(text, names)
@@ -93,6 +103,8 @@ def test_every_loader_is_timed_cold_and_warm(finished):
         assert timing.status == "ok" and timing.equivalent and timing.first_batch_seconds > 0
         assert timing.warm.repeats >= 3 and 0 < timing.warm.low <= timing.warm.median <= timing.warm.high
         assert (timing.cold is not None) == hasattr(os, "posix_fadvise")
+    augmented = finished.loaders.augmented.timings + finished.tfdata.augmented.timings
+    assert [each.setting.loader for each in augmented if each.warm] == ["dataloader", "image_loader", "tfdata"]
     assert [each.batch_bytes // (4 * 3 * 16 * 16) for each in timings] == [4, 1, 1, 1]
 
 
@@ -102,7 +114,7 @@ def test_the_cache_that_was_timed_is_gone(finished):
 
 
 def test_the_picture_is_a_real_batch_with_its_class_names(finished):
-    picture = finished.loaders.picture
+    picture = finished.loaders.lead.picture
     assert Image.open(io.BytesIO(base64.b64decode(picture.jpeg_base64))).size == (38, 38)
     assert len(picture.labels) == 4 and set(picture.labels) <= set(CLASSES)
     assert (picture.shape, picture.dtype) == ([4, 3, 16, 16], "float32")
@@ -121,16 +133,63 @@ def test_the_model_is_timed_alone_and_fed(finished):
 
 def test_the_recommendation_is_near_the_best_and_judged_against_the_stated_pace(finished):
     advice = finished.advice
-    best = max(timing.warm.median for timing in finished.loaders.timings)
-    assert advice.recommended.batch_size == 4 and advice.rate.median >= 0.9 * best
-    assert (advice.gpu_waits, advice.pace_source) == (True, "stated")
+    assert advice.recommended.batch_size == 4 and (advice.gpu_waits, advice.pace_source) == (True, "stated")
+    assert advice.rate.median >= 0.9 * advice.best_images_per_second or finished.loaders.finals
     assert advice.epoch_seconds == pytest.approx(24 / advice.rate.median)
     assert f"--mem={advice.recommended.host_memory_mb}M" in advice.sbatch_text
 
 
-def test_the_pytorch_text_runs_as_it_stands(finished):
-    shapes = pasted(finished.advice.pytorch_text, "print(json.dumps([list(x.shape) for x, _ in loader]))")
-    assert shapes == [[4, 3, 16, 16]] * 6
+def test_with_no_transform_set_the_advice_leads_with_random_crops(finished):
+    plain, lead = finished.advice, finished.advice.lead
+    assert (plain.recommended.transform, plain.recommended.augmented) == ("center_crop", lead.recommended)
+    assert "random_crop" in lead.tensorflow_text and "random_crop" not in plain.tensorflow_text
+    assert re.search("random_crop=True|RandomResizedCrop", lead.pytorch_text)
+
+
+def test_another_node_changes_the_advice_and_times_nothing(finished):
+    asked = {}
+    for cores in (256, 32):
+        started = []
+        node = {"gpus_per_node": 8, "cpus_per_node": cores, "target_images_per_second": 9000}
+        run = rerun(finished, "recommend", before_job=lambda stage, part, to=started: to.append(stage), **node)
+        advice = run.result("recommend", RecommendResult).lead
+        assert started == ["memory_fit", "recommend"] and advice.recommended.batch_size == 4
+        asked[cores] = int(re.search(r"#SBATCH --cpus-per-task=(\d+)", advice.sbatch_text)[1])
+        assert asked[cores] == advice.recommended.cpus_per_task <= cores // 8
+        assert asked[cores] == advice.cores_needed or (advice.cores_needed or 99) > cores // 8
+        assert bool(advice.ways_out) == advice.gpu_waits
+
+
+def test_a_moved_results_folder_gets_its_new_path_in_the_text(finished, tmp_path):
+    before = plan_launch(finished.data, finished.layout.root, **finished.settings).plan.keys
+    moved = shutil.copytree(finished.layout.root, tmp_path / "moved")
+    run = run_stages(finished.data, moved, "recommend", **finished.settings)
+    assert [stage for stage, key in run.plan.keys.items() if key != before[stage]] == ["recommend"]
+    advice = run.result("recommend", RecommendResult)
+    for text in (text for each in (advice, advice.lead) for text in (each.pytorch_text, each.tensorflow_text)):
+        assert str(moved) in text and "données/results" not in text
+
+
+def test_the_pytorch_job_runs_as_it_stands_under_two_gloo_ranks(finished, tmp_path):
+    # Seven images do not divide between two ranks.
+    text = finished.advice.lead.pytorch_text.replace("split='validation',", "split='validation', skip=[0],")
+    (tmp_path / "train.py").write_text(text + "print('weights', sum(p.sum().item() for p in model.parameters()))")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
+    place |= {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, tmp_path / "train.py"]
+    ranks = [
+        subprocess.Popen(command, env={**os.environ, **place, "RANK": rank}, stdout=subprocess.PIPE, text=True)
+        for rank in "01"
+    ]
+    try:
+        first, second = (rank.communicate(timeout=300)[0] for rank in ranks)
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert [rank.returncode for rank in ranks] == [0, 0]
+    assert re.search(r"Epoch 1: \d of 7 validation images right", first)
+    assert first.splitlines()[-1] == second.splitlines()[-1]
 
 
 def test_the_tensorflow_text_runs_as_it_stands_with_either_preset(finished):
@@ -141,22 +200,40 @@ def test_the_tensorflow_text_runs_as_it_stands_with_either_preset(finished):
     assert shapes == [[4, 16, 16, 3]] * 6 + [[4, 20, 20, 3]] * 6
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize("transform", ["center_crop", "random_crop"])
 @pytest.mark.parametrize(
     ("loader", "workers"), [("dataloader", 0), ("dataloader", 1), ("image_loader", 0), ("image_loader_cached", 1)]
 )
-def test_the_text_for_any_loader_gives_a_rank_its_share(
-    finished, monkeypatch, tmp_path, loader, workers, transform, ranks
+def test_the_text_for_any_loader_trains_and_gives_a_rank_its_share(
+    finished, monkeypatch, tmp_path, loader, workers, transform
 ):
-    monkeypatch.setenv("RANK", "1")
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    training = Training(str(finished.layout.clean), "train", [], 16, 0, transform, None, tmp_path, ranks > 1, True)
     setting = LoaderSetting(loader=loader, batch_size=4, num_workers=workers, prefetch_factor=3 if workers else None)
-    names = executed(pytorch_text(training, setting))
-    assert sum(len(labels) for _, labels in names["loader"]) == 24 // ranks
+    tuned = {"gpu_tuning": Tuning(True, True, True, True), "precision": "bfloat16", "optimizer": "sgd"}
+    text = pytorch_text(training(finished, transform, tmp_path, **tuned if workers else {}), setting)
+    names = executed(text)
     assert names["images"].shape == (4, 3, 16, 16) and 0 < names["images"].max() <= 1
+    assert names["counts"][1] == 8 and names["loss"].isfinite()
     assert any(tmp_path.glob("*.npy")) == (loader == "image_loader_cached")
+    monkeypatch.setenv("RANK", "2")
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    exec(text, names := {"__name__": "imported"})
+    assert [sum(len(labels) for _, labels in names[each]) for each in ("loader", "validation")] == [8, 2]
+
+
+def test_data_without_labels_gets_a_job_that_runs(tmp_path):
+    write_shard(tmp_path / "data" / "train.parquet", jpegs(5), labels=[-1] * 5)
+    run_stages(tmp_path / "data", tmp_path / "results", "assemble")
+    names = executed(text_for(tmp_path / "results", "image_loader", batch_size=2))
+    assert names["labels"].tolist() == [-1, -1] and names["loss"] > 0 and "validation" not in names
+
+
+def text_for(results, loader, batch_size=32):
+    job = Job(results, STAGES["recommend"], None, 1)
+    job.output(".npy").parent.mkdir(exist_ok=True)
+    code = ModelCode(("from torch import nn",), "nn.Sequential(nn.Flatten(), nn.LazyLinear(4))")
+    timed = SimpleNamespace(transform="center_crop", own_transform=None)
+    described = training_for(job, timed, ModelResult(model="m", device="cpu", timings=[], code=code), 1)
+    return pytorch_text(described, LoaderSetting(loader=loader, batch_size=batch_size))
 
 
 def test_recommending_imports_no_framework():
@@ -179,8 +256,8 @@ def test_a_users_transform_leaves_only_the_dataloader_to_compete(finished, monke
     assert timed.picture.shape == [4, 3, 10, 12]
     factory = timed.own_transform.model_copy(update={"function": "make_corner", "is_factory": True})
     for own in (timed.own_transform, factory):
-        training = Training(str(finished.layout.clean), "train", [], 16, 0, timed.transform, own, "", False, False)
-        assert executed(pytorch_text(training, timed.timings[0].setting))["images"].shape == (4, 3, 10, 12)
+        text = pytorch_text(training(finished, timed.transform, own_transform=own), timed.timings[0].setting)
+        assert executed(text)["images"].shape == (4, 3, 10, 12)
 
 
 def test_a_function_that_needs_no_image_is_taken_to_make_the_transform():
@@ -218,11 +295,8 @@ def test_without_parquet_the_text_loads_the_sources_sound_rows(tmp_path, unsound
     images = [b"not an image"] * unsound + jpegs(5)
     write_shard(tmp_path / "data" / "train.parquet", images, other={"kind": [3] * unsound + [0, 0, 1, 1, 2]})
     run_stages(tmp_path / "data", tmp_path / "results", "select", formats=[], label_column="kind")
-    job = Job(tmp_path / "results", STAGES["recommend"], None, 1)
-    job.output(".npy").parent.mkdir()
     for loader in ("dataloader", "image_loader"):
-        setting = LoaderSetting(loader=loader, batch_size=32, num_workers=0, prefetch_factor=None)
-        text = pytorch_text(what_to_load(job, None), setting)
+        text = text_for(tmp_path / "results", loader)
         assert sorted(executed(text)["labels"].tolist()) == [0, 0, 1, 1, 2]
 
 

@@ -14,13 +14,12 @@ from builders import picture
 from PIL import Image
 
 from trainready import TrainreadyError
-from trainready._stages.batching import page_cache
-from trainready._stages.batching.checks import check_batch, check_pixels
-from trainready._stages.batching.from_disk import PRELOAD_BYTES, Subject, time_from_disk
+from trainready._stages.batching import from_disk
+from trainready._stages.batching.from_disk import PRELOAD_BYTES, Subject, check_batch, check_pixels, time_from_disk
 from trainready._stages.batching.isolation import Stopped, run_isolated
 from trainready._stages.batching.result import LoaderTiming
-from trainready._stages.batching.stopwatch import Queue, Stream, time_stream
-from trainready._stages.loader_setting import LoaderSetting
+from trainready._stages.batching.stopwatch import Queue, Stream, time_in_turns, time_stream
+from trainready._stages.memory.result import LoaderSetting
 
 
 class Workers:
@@ -66,6 +65,22 @@ def test_a_short_epoch_is_timed_whole_with_the_cost_of_starting_it(batches):
     stream = Workers(batches, workers=4, depth=8, start_seconds=1).stream()
     rate = time_stream(stream, 0.1, Queue(depth=8, burst=4))
     assert (rate.low, rate.high) == pytest.approx((batches * 5, batches * 5), rel=0.01)
+
+
+def test_a_machine_that_slows_down_hits_loaders_in_turns_alike():
+    now = [0.0]
+
+    def stream(seconds):
+        def consume(batch):
+            now[0] += seconds * (1 + now[0] / 30)
+            return batch
+
+        return Stream([10] * 10**6, 10**6, consume, clock=lambda: now[0]), Queue(2)
+
+    slower, faster = time_in_turns([stream(0.012), stream(0.01)], 60, clock=lambda: now[0])
+    assert slower[0].median > 1.5 * faster[-1].median
+    ratios = [one.median / other.median for one, other in zip(faster, slower, strict=True)]
+    assert np.median(ratios) == pytest.approx(1.2, rel=0.03)
 
 
 def test_the_time_spent_evicting_is_left_out():
@@ -114,11 +129,11 @@ def test_the_warm_pass_over_large_data_reads_only_what_the_cold_pass_read():
     assert passes[1] <= passes[0] + 1
 
 
-@pytest.mark.skipif(not page_cache.CAN_EVICT, reason="this system has no posix_fadvise")
+@pytest.mark.skipif(not from_disk.CAN_EVICT, reason="this system has no posix_fadvise")
 def test_eviction_empties_the_page_cache_of_a_file_that_is_mapped(tmp_path):
     path = tmp_path / "pixels"
     path.write_bytes(b"\7" * 64 * mmap.PAGESIZE)
-    page_cache.flush([path])
+    from_disk.flush([path])
     mapped = np.memmap(path, np.uint8, "r")
 
     def resident():
@@ -131,7 +146,7 @@ def test_eviction_empties_the_page_cache_of_a_file_that_is_mapped(tmp_path):
     if resident():
         pytest.skip("the temporary folder is held in memory")
     assert mapped.max() == 7 and resident() == 64
-    page_cache.evict([path])
+    from_disk.evict([path])
     assert resident() == 0
     assert mapped.min() == 7
 

@@ -9,11 +9,11 @@ from torch import nn
 
 from trainready import SettingsError
 from trainready._models.building import build_model
-from trainready._models.names import check_model, torchvision_names
-from trainready._models.step import TrainingStep, random_batch
+from trainready._models.names import check_model, registered_names
+from trainready._models.step import TrainingStep, random_batch, tuned_step, usual_tuning
 from trainready._models.tracing import trace_step
 from trainready._settings import Settings
-from trainready._stages.memory import gpu_step
+from trainready._stages.memory import model_memory
 from trainready._stages.memory.model_memory import trace_model
 from trainready._stages.memory.prediction import predict_device
 from trainready.describe import describe_model
@@ -129,7 +129,43 @@ def test_describing_a_model_changes_nothing_and_counts_shared_weights_once():
 
 
 def test_the_names_read_from_source_are_torchvisions():
-    assert torchvision_names() == torchvision.models.list_models(torchvision.models)
+    assert registered_names("torchvision") == torchvision.models.list_models(torchvision.models)
+
+
+@pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "timm/resnet10t.c3_in1k", "hf-hub:timm/resnet10t.c3_in1k"])
+def test_a_timm_name_is_built_for_our_classes_and_size_with_no_network(name, monkeypatch):
+    monkeypatch.setattr("socket.socket.connect", None)
+    with torch.device("meta"):
+        assert build_model(name, 7, 64)(torch.empty(2, 3, 64, 64)).shape == (2, 7)
+
+
+def test_a_transformers_model_needs_only_its_config(tmp_path):
+    sizes = '"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8'
+    (tmp_path / "config.json").write_text(f'{{"model_type": "vit", "image_size": 224, {sizes}}}')
+    result = trace_model(Settings(model=str(tmp_path), image_size=32), classes=7)
+    assert result.reason is None and result.summary.layers[-1].output_shape == (7,)
+
+
+def test_a_hub_model_that_cannot_be_had_names_the_way_out_and_is_tried_again(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    result = trace_model(Settings(model="nobody/nothing"), classes=7)
+    assert "hf download nobody/nothing config.json" in result.reason and result.provisional
+
+
+class Viewing(nn.Conv2d):
+    def forward(self, images):
+        return super().forward(images).view(len(images), -1)
+
+
+@pytest.mark.parametrize(("kind", "channels_last"), [(nn.Conv2d, True), (Viewing, False)])
+def test_a_gpus_step_is_tuned_as_far_as_the_model_allows(kind, channels_last, monkeypatch):
+    monkeypatch.setattr("trainready._models.step.switch_on", lambda tuning: None)
+    model = kind(3, 4, 3)
+    step = tuned_step(model, "adamw", "float32", torch.device("cpu"), 8, usual_tuning(model, "cuda"))
+    assert step.tuning.names == ["TF32", "cudnn.benchmark", *["channels-last"] * channels_last, "a fused optimiser"]
+    assert model.weight.is_contiguous() != channels_last and step.optimizer.defaults["fused"]
+    assert usual_tuning(nn.Linear(2, 2), "cuda").names == ["TF32", "a fused optimiser"]
+    assert usual_tuning(model, "cpu").names == []
 
 
 def test_a_misspelt_model_is_caught_without_importing_pytorch():
@@ -193,21 +229,21 @@ def test_a_step_that_runs_out_of_memory_is_measured_at_half_the_batch(user_model
         return random_batch(batch_size, *rest)
 
     # The CPU stands in for the GPU, whose own counters only the test below reads.
-    monkeypatch.setattr(gpu_step, "random_batch", limited_batch)
-    monkeypatch.setattr(gpu_step, "_held_mb", lambda device: (10, 12))
+    monkeypatch.setattr(model_memory, "random_batch", limited_batch)
+    monkeypatch.setattr(model_memory, "_held_mb", lambda device: (10, 12))
     monkeypatch.setattr(torch.cpu, "empty_cache", lambda: None, raising=False)
     result = trace_model(Settings(model="my_models:head", image_size=8, batch_size=4), classes=3)
     result.device_memory_mb, largest = 10_000, 2
-    measured = gpu_step.measure_step(result, torch.device("cpu"), others=[])
+    measured = model_memory.measure_step(result, torch.device("cpu"), others=[])
     assert (measured.batch_size, measured.total_mb, measured.timeline[-1].gpu_mb) == (2, 12, 12)
     largest = 0
-    assert gpu_step.measure_step(result, torch.device("cpu"), others=[]).out_of_memory
+    assert model_memory.measure_step(result, torch.device("cpu"), others=[]).out_of_memory
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 def test_the_estimate_for_a_gpu_is_within_15_percent_of_a_real_step():
     result, device = trace_model(Settings(batch_size=128), classes=10), torch.device("cuda")
-    gpu_step.describe_gpu(result, device)
-    measured = gpu_step.measure_step(result, device, others=[])
+    model_memory.describe_gpu(result, device)
+    measured = model_memory.measure_step(result, device, others=[])
     assert predict_device(result.step, measured.batch_size) == pytest.approx(measured.total_mb, rel=0.15)

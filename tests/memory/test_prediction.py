@@ -2,12 +2,16 @@ import pytest
 
 from trainready._models.summary import StepMemory
 from trainready._settings import Settings
-from trainready._stages.loader_setting import LoaderSetting
-from trainready._stages.memory.calibration import fit_costs
-from trainready._stages.memory.loader_memory import loader_result
+from trainready._stages.memory.loader_memory import fit_costs, loader_result
 from trainready._stages.memory.memory_fit import judge
-from trainready._stages.memory.prediction import predict, predict_loader
-from trainready._stages.memory.result import LoaderCosts, LoaderMeasurement, MeasuredStep, ModelMemoryResult
+from trainready._stages.memory.prediction import capped_sentence, predict, predict_loader
+from trainready._stages.memory.result import (
+    LoaderCosts,
+    LoaderMeasurement,
+    LoaderSetting,
+    MeasuredStep,
+    ModelMemoryResult,
+)
 
 MIB = 2**20
 COSTS = LoaderCosts(images=100_000, image_size=224)
@@ -105,3 +109,23 @@ def test_without_a_traced_model_the_loader_is_still_predicted():
     result = fit(model={"step": None}, device_memory_gb=8)
     assert (result.headline.model_host_mb, result.headline.device_memory_mb, result.largest_batch) == (None, None, None)
     assert result.headline.host_memory_mb > result.headline.loader_memory_mb
+
+
+def test_pinned_batches_are_counted_for_a_gpu_in_blocks_of_a_power_of_two():
+    assert fit().headline.pinned_mb == 0
+    job = fit(device_memory_gb=16).headline
+    assert job.pinned_mb == 6 * 32
+    assert job.host_memory_mb == pytest.approx((job.loader_memory_mb + 6 * 32 + job.model_host_mb) * 1.25, abs=1.1)
+
+
+def test_a_figure_that_a_short_epoch_caps_comes_with_that_of_a_larger_dataset():
+    whole, setting = fit().basis, LoaderSetting(batch_size=256, num_workers=8)
+    pilot = predict(whole.model_copy(update={"costs": COSTS.model_copy(update={"images": 300})}), setting)
+    assert pilot.uncapped_memory_mb == predict(whole, setting).host_memory_mb > 1.3 * pilot.host_memory_mb
+    assert "300 images" in capped_sentence(pilot, 300) and capped_sentence(predict(whole, setting), 100_000) is None
+
+
+def test_another_node_is_not_judged_by_the_memory_of_the_machine_that_measured():
+    assert [each.id for each in fit(gpus_per_node=32, shm_mb=64).findings] == ["host_memory_short", "shm_short"]
+    result = fit(gpus_per_node=32, shm_mb=64, cpus_per_node=256)
+    assert (result.findings, result.basis.trains_on, result.node.cpus_per_gpu) == ([], "cuda", 8)

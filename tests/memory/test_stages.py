@@ -11,10 +11,15 @@ from stage_runner import plan_launch, run_stages
 from trainready import SettingsError
 from trainready._cli.main import main
 from trainready._sources.opening import open_dataset
-from trainready._stages.loader_setting import LoaderSetting
-from trainready._stages.memory.calibration import Trial, calibration_trials, measure_loaders
-from trainready._stages.memory.result import LoaderCosts, LoaderMemoryResult, MemoryFitResult, ModelMemoryResult
-from trainready._stages.memory.room import Room
+from trainready._stages.memory.loader_memory import Trial, calibration_trials, measure_loaders
+from trainready._stages.memory.prediction import Room
+from trainready._stages.memory.result import (
+    LoaderCosts,
+    LoaderMemoryResult,
+    LoaderSetting,
+    MemoryFitResult,
+    ModelMemoryResult,
+)
 from trainready._stages.memory.watching import Workload, watch_loader
 
 SETTINGS = {"batch_size": 16, "formats": []}

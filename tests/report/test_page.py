@@ -44,7 +44,7 @@ def test_copy_takes_the_pytorch_text_as_it_was_written(browser, demo_results):
         page.get_by_label("Copy: PyTorch").click()
         page.get_by_text("Copied", exact=True).wait_for()
         copied = page.evaluate("navigator.clipboard.readText()")
-    assert copied == Run(demo_results).artifact("recommend").result["pytorch_text"]
+    assert copied == Run(demo_results).artifact("recommend").result["augmented"]["pytorch_text"]
 
 
 def test_print_unfolds_the_text_to_copy(browser, demo_results):
@@ -76,7 +76,11 @@ def test_gpu_figures_are_unchecked_estimates_until_a_gpu_is_measured(browser, de
     with opened(browser, demo) as page:
         assert all("unchecked estimate" in page.inner_text(part) for part in (".figures", "#memory"))
     pretend({"batch_size": 4, "allocated_mb": 900, "context_mb": 500, "total_mb": 1536}, True)
-    edit_result(demo, "recommend", lambda result: result.update(model_images_per_second=1200, pace_source="measured"))
+    edit_result(
+        demo,
+        "recommend",
+        lambda result: result["augmented"].update(model_images_per_second=1200, pace_source="measured"),
+    )
     write_summary(demo)
     with opened(browser, demo) as page:
         assert "unchecked estimate" not in page.inner_text(".figures") + page.inner_text("#memory")

@@ -68,8 +68,10 @@ def test_summary_json_has_the_documented_figures(faulty, awkward_classes):
 
 def test_the_demos_summary_recommends_settings_and_says_it_is_synthetic(demo_results):
     summary = json.loads((demo_results / "summary.json").read_bytes())
-    fields = {"loader", "batch_size", "num_workers", "prefetch_factor", "host_memory_mb", "shm_mb"}
-    assert summary["recommended"].keys() == fields and summary["synthetic"]
+    fields = {"loader", "batch_size", "num_workers", "prefetch_factor", "host_memory_mb", "shm_mb", "cpus_per_task"}
+    assert (
+        summary["recommended"].keys() >= fields <= summary["recommended"]["augmented"].keys() and summary["synthetic"]
+    )
     assert {stage["state"] for stage in summary["stages"].values()} == {"done"}
     assert all("synthetic demo" in (demo_results / name).read_text() for name in ("report.html", "summary.md"))
 

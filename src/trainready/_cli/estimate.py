@@ -30,9 +30,8 @@ def run(arguments: Namespace) -> int:
     from trainready._cli.memory_text import prediction_text
     from trainready._engine.run import Run
     from trainready._errors import TrainreadyError
-    from trainready._stages.loader_setting import LoaderSetting
     from trainready._stages.memory.prediction import predict
-    from trainready._stages.memory.result import MemoryFitResult
+    from trainready._stages.memory.result import LoaderSetting, MemoryFitResult
 
     fit = Run(arguments.results).optional_result("memory_fit", MemoryFitResult)
     if fit is None:

@@ -1,6 +1,6 @@
 """Memory figures as the terminal shows them."""
 
-from trainready._stages.memory.prediction import HEADROOM
+from trainready._stages.memory.prediction import HEADROOM, capped_sentence
 from trainready._stages.memory.result import (
     Basis,
     LoaderMemoryResult,
@@ -11,7 +11,7 @@ from trainready._stages.memory.result import (
 from trainready._text.phrases import MIB, counted, mebibytes
 from trainready._text.tables import text_table
 
-_ANSWERS = {True: "yes", False: "no", None: "no GPU"}
+_ANSWERS = {True: "yes", False: "no", None: "unknown"}
 
 
 def prediction_text(basis: Basis, job: Prediction) -> str:
@@ -20,6 +20,8 @@ def prediction_text(basis: Basis, job: Prediction) -> str:
 
     ranks = f", for each of {job.gpus_per_node} GPUs" if job.gpus_per_node > 1 else ""
     rows = [("Loader", mebibytes(job.loader_memory_mb), f"with {mebibytes(job.shm_mb)} of shared memory")]
+    if job.pinned_mb:
+        rows.append(("Pinned batches", mebibytes(job.pinned_mb), "for copies to the GPU"))
     if job.model_host_mb is None:
         rows.append(("Model", "unknown", "it could not be traced, and is left out"))
     else:
@@ -40,7 +42,8 @@ def prediction_text(basis: Basis, job: Prediction) -> str:
             ("Each GPU", mebibytes(job.device_memory_mb), kind + verdict(job.fits_device, basis.device_limit_mb))
         )
     table = text_table([(f"  {name}", *rest) for name, *rest in rows], right=(1,))
-    return f"Predicted for {job.setting.title}{ranks}, at {basis.costs.image_size} px:\n{table}"
+    heading = f"Predicted for {job.setting.title}{ranks}, at {basis.costs.image_size} px:"
+    return "\n".join(filter(None, [heading, table, capped_sentence(job, basis.costs.images)]))
 
 
 def overview_text(loaders: LoaderMemoryResult, model: ModelMemoryResult, fit: MemoryFitResult) -> str:
@@ -72,10 +75,12 @@ def _model_text(model: ModelMemoryResult, fit: MemoryFitResult) -> str:
     if model.summary is None or (step := model.step) is None:
         return model.reason or ""
     place = "RAM" if fit.basis.device_limit_mb is None else "the GPU"
+    largest = ""
+    if fit.largest_batch is not None:
+        largest = f"\n  The largest batch that fits {place} is estimated at {fit.largest_batch:,}."
     return (
         f"{model.model} with {model.num_classes:,} classes has {model.summary.total_parameters:,} parameters. "
         f"Its traced step ({model.optimizer}, {model.precision}) peaks at {mebibytes(step.peak_mb)}:\n"
         f"  weights {mebibytes(step.weights_mb)}, gradients {mebibytes(step.gradients_mb)}, "
-        f"optimiser {mebibytes(step.optimizer_mb)}, activations {mebibytes(step.activations_mb)}\n"
-        f"  The largest batch that fits {place} is estimated at {fit.largest_batch:,}."
+        f"optimiser {mebibytes(step.optimizer_mb)}, activations {mebibytes(step.activations_mb)}{largest}"
     )

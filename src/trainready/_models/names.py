@@ -1,43 +1,97 @@
-"""Checks the `model` setting by reading source files, as importing torchvision takes seconds."""
+"""Says what the `model` setting names. It reads the libraries' source files, as importing one takes seconds."""
 
 import ast
 import difflib
 import re
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
 
 from trainready._errors import SettingsError
-from trainready._system.user_code import source_of
+from trainready._system.user_code import TIMM_SOURCES, source_of
 
-_REGISTERED = re.compile(r"^@register_model\(\)\n(?:[@ )].*\n)*def (\w+)", re.MULTILINE)
+_REGISTERED = re.compile(r"^@register_model(?:\(\))?\n(?:[@ )].*\n)*def (\w+)", re.MULTILINE)
+_RENAMED = re.compile(r"^register_model_deprecations\(.*?^}\)", re.MULTILINE | re.DOTALL)
+_HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
 
 
 def check_model(model: str) -> None:
     """Raise SettingsError if `model` certainly names nothing. What can't be known without importing it passes."""
-    if ":" in model:
+    if library_of(model) == "own":
         _check_function(model)
-        return
-    names = torchvision_names()
-    if names and model.lower() not in names:
-        raise unknown_model(model, names)
 
 
-def unknown_model(model: str, names: list[str]) -> SettingsError:
-    nearest = difflib.get_close_matches(model.lower(), names, n=1)
+def library_of(model: str) -> Literal["own", "torchvision", "timm", "transformers"]:
+    """Which library builds `model`. A name that torchvision and timm share is torchvision's."""
+    if model.startswith(TIMM_SOURCES):
+        return "timm"
+    if local_config(model) is not None:
+        return "transformers"
+    if ":" in model:
+        return "own"
+    if model.lower() in registered_names("torchvision"):
+        return "torchvision"
+    if timm_name(model).partition(".")[0] in registered_names("timm"):
+        return "timm"
+    if _HUB_NAME.fullmatch(model) and not Path(model).exists():
+        return "transformers"
+    known = registered_names("torchvision") + registered_names("timm")
+    nearest = difflib.get_close_matches(model.lower(), known, n=1)
     guess = f" Did you mean {nearest[0]}?" if nearest else ""
-    return SettingsError(
-        f"model is {model!r}, which is not one of torchvision's classifiers.{guess} "
-        "Give a name such as resnet50 or vit_b_16, or module:function for your own."
+    raise SettingsError(
+        f"model is {model!r}, which is no classifier of torchvision or timm, and no folder with a config.json.{guess} "
+        "Give a name such as resnet50, convnext_nano or google/vit-base-patch16-224, or module:function for your own."
     )
 
 
-def torchvision_names() -> list[str]:
-    """The classifiers of the installed torchvision; none where its source can't be read."""
-    spec = find_spec("torchvision")
+def timm_name(model: str) -> str:
+    """Without the owner that the Hub shows, since timm knows its own models with no network."""
+    return re.sub(r"^(hf[-_]hub:)?timm/", "", model)
+
+
+@cache
+def registered_names(library: str) -> list[str]:
+    """The classifiers of the installed torchvision or timm."""
+    spec = find_spec(library)
     if spec is None or spec.origin is None:
         return []
-    files = (Path(spec.origin).parent / "models").glob("*.py")
-    return sorted(name for file in files for name in _REGISTERED.findall(file.read_text(encoding="utf-8")))
+    # Only the top folder: torchvision's detectors and segmenters download a backbone.
+    texts = [file.read_text(encoding="utf-8") for file in (Path(spec.origin).parent / "models").glob("*.py")]
+    older = [name for text in texts for block in _RENAMED.findall(text) for name in re.findall(r"'(\w+)':", block)]
+    return sorted({*older, *(name for text in texts for name in _REGISTERED.findall(text))})
+
+
+def download_config(model: str) -> None:
+    """Fetch what building the model needs, for jobs on nodes that have no network."""
+    if library_of(model) == "transformers":
+        config_folder(model)
+
+
+def local_config(model: str) -> str | None:
+    """For a key: the config.json of a model that is a folder."""
+    path = Path(model.removeprefix("local-dir:"), "config.json").expanduser()
+    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
+
+
+def config_folder(model: str) -> Path:
+    """The folder of a transformers model's config.json. For a name on the Hub, that one file is downloaded, once."""
+    if local_config(model) is not None:
+        return Path(model).expanduser().absolute()
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(model, "config.json")
+        return Path(cached if isinstance(cached, str) else hf_hub_download(model, "config.json")).parent
+    except Exception as error:
+        raise ConfigUnavailable(
+            f"model is {model!r}, whose config.json can't be had from the Hub ({type(error).__name__}). Check the "
+            f'name. If this machine has no network, run "hf download {model} config.json" on one that shares its home.'
+        ) from error
+
+
+class ConfigUnavailable(SettingsError):
+    """It may be there on the next try."""
 
 
 def _check_function(model: str) -> None:

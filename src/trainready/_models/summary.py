@@ -1,8 +1,31 @@
-"""A model's layers and a training step's memory, as plain values."""
+"""A model's code and layers, and a training step's tuning and memory, as plain values."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from trainready._text.phrases import MIB
+
+
+@dataclass(frozen=True)
+class ModelCode:
+    """Python that builds a model."""
+
+    imports: tuple[str, ...]
+    expression: str
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The usual ways to speed up a training step that were in use."""
+
+    tf32: bool = False
+    cudnn_benchmark: bool = False
+    channels_last: bool = False
+    fused_optimizer: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        titles = ("TF32", "cudnn.benchmark", "channels-last", "a fused optimiser")
+        return [title for title, is_on in zip(titles, astuple(self), strict=True) if is_on]
 
 
 @dataclass(frozen=True)
@@ -49,7 +72,7 @@ class StepMemory:
     moments: tuple[tuple[float, float], ...]
     """Fixed bytes, and bytes for each image, at each moment that is the peak for some batch size."""
     gpu_update_mb: float
-    """The peak of the optimiser's update on a GPU, where it works on all the weights at once."""
+    """The peak of the optimiser's update on a GPU: weights, gradients and state."""
 
     def peak_mb_at(self, batch_size: int) -> float:
         return max(fixed + each * batch_size for fixed, each in self.moments) / MIB

@@ -38,8 +38,6 @@ def trace_step(model: nn.Module, batch_size: int, image_size: int, optimizer: st
         totals, totals_twice = [max(totals)], [max(totals_twice)]
     moments = _upper_envelope(_line(small, *pair) for pair in zip(totals, totals_twice, strict=True))
     kept_fixed, kept_each = _line(small, kept, kept_twice)
-    # On a GPU, AdamW takes the square root of every second moment at once.
-    update = weights + gradients + state + (gradients if optimizer == "adamw" else 0)
     return StepMemory(
         batch_size=batch_size,
         weights_mb=weights / MIB,
@@ -48,7 +46,7 @@ def trace_step(model: nn.Module, batch_size: int, image_size: int, optimizer: st
         activations_mb=(kept_fixed + kept_each * batch_size - weights - state) / MIB,
         peak_mb=max(fixed + each * batch_size for fixed, each in moments) / MIB,
         moments=moments,
-        gpu_update_mb=update / MIB,
+        gpu_update_mb=(weights + gradients + state) / MIB,
     )
 
 

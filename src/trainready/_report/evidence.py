@@ -8,11 +8,9 @@ from trainready._engine.run import Run
 from trainready._engine.stage import Stage, Target
 from trainready._report.schema import State
 from trainready._stages.audit.result import AuditResult
-from trainready._stages.batching.result import DeviceResult, LoadersResult, ModelResult, RecommendResult, TrainingResult
 from trainready._stages.catalog import STAGES
 from trainready._stages.convert.result import PublishResult, SelectResult
 from trainready._stages.inspect.result import InspectResult
-from trainready._stages.memory.result import LoaderMemoryResult, MemoryFitResult, ModelMemoryResult
 from trainready._writers.registry import FORMATS
 
 Result = TypeVar("Result", bound=StageResult)
@@ -73,15 +71,6 @@ class Evidence:
         published = {format.folder: self.outcomes[format.stage].result(PublishResult) for format in FORMATS}
         self.published = {folder: result for folder, result in published.items() if result}
         """The converted copies, by their folders."""
-        self.loader_memory = self.outcomes["loader_memory"].result(LoaderMemoryResult)
-        self.model_memory = self.outcomes["model_memory"].result(ModelMemoryResult)
-        self.memory_fit = self.outcomes["memory_fit"].result(MemoryFitResult)
-        self.time_loaders = self.outcomes["time_loaders"].result(LoadersResult)
-        self.time_tfdata = self.outcomes["time_tfdata"].result(LoadersResult)
-        self.time_device = self.outcomes["time_device"].result(DeviceResult)
-        self.time_model = self.outcomes["time_model"].result(ModelResult)
-        self.time_training = self.outcomes["time_training"].result(TrainingResult)
-        self.recommend = self.outcomes["recommend"].result(RecommendResult)
         # The demo's data is a result like any other, and may not have been made.
         has_data = not run.plan.synthetic or self.outcomes["demo"].state == "done"
         self.dataset = run.dataset if has_data else None

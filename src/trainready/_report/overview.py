@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from trainready._report.evidence import Evidence
 from trainready._report.schema import Summary
-from trainready._report.wording import DEMO_NOTICE, channels, converted_folders, dataset_name, number, percent, request
-from trainready._stages.loader_setting import LOADER_TITLES
-from trainready._text.phrases import byte_size, counted, listed, mebibytes
+from trainready._report.training import training_advice, training_figures, training_settings, training_snippets
+from trainready._report.wording import DEMO_NOTICE, channels, converted_folders, dataset_name, percent
+from trainready._text.phrases import byte_size, counted, listed
 
 
 class Figure(NamedTuple):
@@ -35,9 +35,9 @@ def overview(evidence: Evidence, summary: Summary) -> Overview:
     return Overview(
         name=dataset_name(summary),
         source=source,
-        figures=[*_data_figures(evidence, summary), *_training_figures(evidence)],
-        settings=_settings(evidence),
-        advice=[*_advice(evidence), *_where(summary)],
+        figures=[*_data_figures(evidence, summary), *map(Figure._make, training_figures(evidence))],
+        settings=training_settings(evidence),
+        advice=[*training_advice(evidence), *_where(summary)],
         snippets=_snippets(evidence, summary),
     )
 
@@ -70,56 +70,12 @@ def _share(part: int, whole: int, noun: str) -> str:
     return f"{percent(part, whole) if part else 'none'} of {whole:,} {noun}"
 
 
-def _training_figures(evidence: Evidence) -> list[Figure]:
-    figures = []
-    if advice := evidence.recommend:
-        figures.append(Figure("Loader speed", number(advice.rate.median), "images a second"))
-    need = evidence.memory_fit.headline if evidence.memory_fit else None
-    if need and not advice:
-        figures.append(Figure("RAM to ask for", request(need.host_memory_mb), "with a DataLoader"))
-    if need and need.device_memory_mb is not None:
-        standing = "measured" if need.device_memory_is_checked else "unchecked estimate"
-        figures.append(
-            Figure("GPU memory", mebibytes(need.device_memory_mb), f"batch {need.setting.batch_size}, {standing}")
-        )
-    return figures
-
-
-def _settings(evidence: Evidence) -> list[tuple[str, str]]:
-    if evidence.recommend is None:
-        return []
-    chosen = evidence.recommend.recommended
-    return [
-        ("Loader", LOADER_TITLES[chosen.loader]),
-        ("Batch size", f"{chosen.batch_size:,}"),
-        ("Workers", str(chosen.num_workers)),
-        ("Prefetch", str(chosen.prefetch_factor or "none")),
-        ("RAM to ask for", request(chosen.host_memory_mb)),
-        ("/dev/shm", request(chosen.shm_mb) if chosen.shm_mb else "none"),
-    ]
-
-
-def _advice(evidence: Evidence) -> list[str]:
-    if evidence.recommend is None:
-        if failed := evidence.failed_before("recommend"):
-            return [f"No settings are recommended, because `{failed.stage.name}` failed."]
-        return ["No settings are recommended yet. The `batching` target times the loaders and chooses one."]
-    lines = [evidence.recommend.bottleneck]
-    if evidence.recommend.recommended.loader == "image_loader_cached":
-        lines.append("The cache holds centre crops. If you train with augmentation, set `transform` and run again.")
-    if evidence.memory_fit and evidence.memory_fit.basis.trains_on == "cpu":
-        lines.append("That RAM is for training on the CPU. The SLURM lines allow for a GPU.")
-    return lines
-
-
 def _where(summary: Summary) -> list[str]:
     return [f"The repaired data is in {converted_folders(summary)}, beside this report."] if summary.converted else []
 
 
 def _snippets(evidence: Evidence, summary: Summary) -> list[tuple[str, str]]:
-    texts: dict[str, str | None] = {}
-    if advice := evidence.recommend:
-        texts = {"PyTorch": advice.pytorch_text, "TensorFlow": advice.tensorflow_text, "SLURM": advice.sbatch_text}
+    texts = training_snippets(evidence)
     if summary.pixel_mean and summary.pixel_std:
         texts["Pixel mean and deviation"] = (
             f"mean = [{channels(summary.pixel_mean)}]\nstd = [{channels(summary.pixel_std)}]\n"

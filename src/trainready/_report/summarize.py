@@ -8,6 +8,7 @@ from trainready._report.schema import InputFile, Inputs, Provenance, SplitCounts
 from trainready._report.verdict import judge_repaired, judge_source
 from trainready._sources.model import Dataset
 from trainready._stages.annotations.result import annotations_of
+from trainready._stages.batching.result import RecommendResult
 
 
 def summarize(evidence: Evidence) -> Summary:
@@ -19,6 +20,7 @@ def summarize(evidence: Evidence) -> Summary:
     judgement = judge_source(evidence, findings)
     repaired = None if left is None else judge_repaired(evidence, findings, left, splits)
     audit, plan = evidence.audit, evidence.run.plan
+    advice = evidence.outcomes["recommend"].result(RecommendResult)
     return Summary(
         verdict=judgement.verdict,
         headline=judgement.headline,
@@ -38,7 +40,7 @@ def summarize(evidence: Evidence) -> Summary:
         converted=list(evidence.published),
         pixel_mean=audit.pixel_mean if audit else None,
         pixel_std=audit.pixel_std if audit else None,
-        recommended=evidence.recommend.recommended.model_dump() if evidence.recommend else None,
+        recommended=advice.recommended.model_dump() if advice else None,
         stages={
             name: StageRecord(
                 state=outcome.state,

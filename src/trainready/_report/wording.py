@@ -6,12 +6,14 @@ from itertools import takewhile
 from typing import Any
 
 from trainready._report.schema import Summary
-from trainready._text.phrases import listed
+from trainready._text.phrases import counted, listed
 
 DEMO_NOTICE = (
     "This is the synthetic demo, with faults planted on purpose. "
     "For your own images, add `--config data=PATH`, or use `trainready run PATH`."
 )
+
+TRANSFORM_TITLES = {"random_crop": "random crops with a flip", "center_crop": "centre crops"}
 
 CODE_SPAN = re.compile(r"`([^`\n]+)`")
 
@@ -65,6 +67,11 @@ def channels(values: list[float]) -> str:
 def recommended_line(recommended: dict[str, Any]) -> str:
     from trainready._stages.batching.result import Recommended
 
-    setting = Recommended.model_validate(recommended)
-    shared = f" and {request(setting.shm_mb)} of /dev/shm" if setting.shm_mb else ""
-    return f"{setting.title}; ask for {request(setting.host_memory_mb)} of RAM{shared}."
+    plain = Recommended.model_validate(recommended)
+    lead = plain.augmented or plain
+    cores = f"{counted(lead.cpus_per_task, 'core')} for each GPU and " if lead.cpus_per_task else ""
+    shared = f", with {request(lead.shm_mb)} of /dev/shm" if lead.shm_mb else ""
+    line = f"{lead.title}{' (extrapolated)' * lead.extrapolated}; ask for {cores}{request(lead.host_memory_mb)} of RAM"
+    if plain.augmented:
+        return f"{line}{shared}. That is for random crops; without augmentation, {plain.title}."
+    return f"{line}{shared}."

@@ -15,9 +15,14 @@ from typing import Any
 
 from trainready._errors import SettingsError
 
+TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
+"""The names of timm's models that have a colon, and are no function."""
+
 
 def source_of(reference: str, setting: str) -> Path | None:
     """The module's source file, found without running any of it; None if it has none that can be found so."""
+    if reference.startswith(TIMM_SOURCES):
+        return None
     folder, module, _ = _split(reference, setting)
     top, *inner = module.split(".")
     try:
@@ -51,6 +56,14 @@ def load_function(reference: str, setting: str) -> Callable[..., Any]:
     if not callable(found):
         raise SettingsError(f"{setting} is {reference!r}, but {function} is not a function.")
     return found
+
+
+def import_lines(reference: str, setting: str) -> tuple[tuple[str, ...], str]:
+    """Python that makes the function importable from any folder, and an expression for it."""
+    folder, module, function = _split(reference, setting)
+    # The module's name need not be one that an import statement can spell.
+    lines = ("import importlib", "import sys", f"sys.path.insert(0, {folder!r})")
+    return lines, f"importlib.import_module({module!r}).{function}"
 
 
 def _split(reference: str, setting: str) -> tuple[str, str, str]:

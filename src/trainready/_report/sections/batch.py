@@ -7,14 +7,16 @@ from trainready._report.evidence import Evidence
 from trainready._report.schema import Summary
 from trainready._report.status import absent_section
 from trainready._report.wording import channels
+from trainready._stages.batching.result import LoadersResult
 
 _TITLE = "What the model sees"
 
 
 def batch_section(evidence: Evidence, summary: Summary) -> Section:
-    loaders = evidence.time_loaders
-    if loaders is None:
+    timed = evidence.outcomes["time_loaders"].result(LoadersResult)
+    if timed is None:
         return absent_section(_TITLE, evidence, ["time_loaders"], "batching")
+    loaders = timed.lead
     picture = loaders.picture
     if picture is None:
         return Section(_TITLE, Status("absent", "no batch"), "No loader gave a batch that can be drawn.")

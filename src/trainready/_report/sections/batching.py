@@ -5,12 +5,21 @@ from trainready._report.charts import Bar, Bars
 from trainready._report.evidence import Evidence
 from trainready._report.schema import Summary
 from trainready._report.status import absent_section, gaps, status_of_stages
-from trainready._report.wording import number, percent, request
-from trainready._stages.batching.result import DeviceResult, LoaderTiming, Outcome, Rate, RecommendResult, Strategy
-from trainready._text.phrases import counted, duration
+from trainready._report.wording import TRANSFORM_TITLES, number, percent, request
+from trainready._stages.batching.result import (
+    DeviceResult,
+    LoadersResult,
+    Measurement,
+    ModelResult,
+    Rate,
+    RecommendResult,
+    Strategy,
+    TrainingResult,
+)
+from trainready._stages.batching.sizing import WORKER_EFFICIENCY
+from trainready._text.phrases import counted, duration, listed
 
 _TITLE = "Batching"
-_STAGES = ("time_loaders", "time_tfdata", "time_device", "time_model", "time_training", "recommend")
 _PLOTTED_SETTINGS = 24
 _UNIT = " images a second"
 _DEVICES = {"cuda": "the GPU", "mps": "Apple's GPU", "cpu": "the CPU"}
@@ -25,44 +34,59 @@ _STRATEGIES: dict[Strategy, str] = {
 
 
 def batching_section(evidence: Evidence, summary: Summary) -> Section:
-    if not any(evidence.outcomes[stage].state == "done" for stage in _STAGES):
-        return absent_section(_TITLE, evidence, _STAGES, "batching")
-    advice = evidence.recommend
-    timings = [t for result in (evidence.time_loaders, evidence.time_tfdata) if result for t in result.timings]
-    blocks: list[Block] = [*gaps(evidence, _STAGES, "batching")]
-    if advice:
-        blocks.append(Notice(text="\n".join([advice.bottleneck, *advice.notes])))
-    if timings:
-        blocks.append(_from_disk(timings, advice, evidence.run.settings.batch_size))
-    alternatives = [_alternatives(advice)] if advice and len(advice.alternatives) > 1 else []
-    if pace := _pace(evidence):
+    stages, outcomes = evidence.stages_of("batching"), evidence.outcomes
+    if not any(outcomes[stage].state == "done" for stage in stages):
+        return absent_section(_TITLE, evidence, stages, "batching")
+    advice, batch_size = outcomes["recommend"].result(RecommendResult), evidence.run.settings.batch_size
+    torch, tfdata = (outcomes[stage].result(LoadersResult) for stage in ("time_loaders", "time_tfdata"))
+    timed = [result for result in (torch, tfdata) if result]
+    lead = advice and advice.lead
+    blocks: list[Block] = [*gaps(evidence, stages, "batching")]
+    if lead:
+        blocks.append(Notice(text="\n".join([lead.bottleneck, *lead.ways_out, *lead.notes])))
+    if any(result.lead.timings for result in timed):
+        blocks.append(_from_disk([result.lead for result in timed], lead, batch_size))
+    alternatives = [_alternatives(lead)] if lead and len(lead.alternatives) > 1 else []
+    model, together = outcomes["time_model"].result(ModelResult), outcomes["time_training"].result(TrainingResult)
+    if pace := _pace(lead, model, together):
         blocks += [Facts(title="Loader against model", items=pace, wide=not alternatives), *alternatives]
-    if evidence.time_device:
-        blocks += _on_device(evidence.time_device)
-    if timings:
-        blocks.append(_every_setting(timings))
-    cores = f" on {counted(evidence.time_loaders.cores, 'core')}" if evidence.time_loaders else ""
-    return Section(
-        _TITLE,
-        status_of_stages(evidence, summary, _STAGES),
-        advice.reason if advice else "The timings are incomplete, so nothing is recommended.",
-        blocks,
+    if any(result.augmented and result.timings for result in timed):
+        if advice and advice.augmented:
+            sentences = [advice.reason, *(note for note in advice.notes if note not in advice.lead.notes)]
+            sentences += [advice.bottleneck] * (advice.gpu_waits is not None)
+            blocks.append(Notice(text=f"Without augmentation: {' '.join(sentences)}"))
+        blocks.append(_from_disk(timed, advice, batch_size))
+    if device := outcomes["time_device"].result(DeviceResult):
+        blocks += _on_device(device)
+    if any(result.timings for result in timed):
+        blocks.append(_every_setting([each for result in timed for each in (result.augmented, result) if each]))
+    cores = f" on {counted(torch.cores, 'core')}" if torch else ""
+    method = (
         f"Each setting ran{cores} with no other job of the workflow beside it. Its batches were checked, then timed "
-        "after a warm-up, with every batch read in full. A bar is the median of the repeats, and its whisker spans "
-        "the slowest and the fastest. Warm means that the files were in the page cache, and cold that they were not.",
+        "after a warm-up, with every batch read in full. The best few were then timed again in turns, and show that "
+        "rate. A bar is the median of the repeats, and its whisker spans the slowest and the fastest. Warm means that "
+        "the files were in the page cache, and cold that they were not."
     )
+    if lead and (lead.recommended.extrapolated or lead.gpu_waits):
+        method += (
+            f" Beyond the cores timed, each worker is taken to give {WORKER_EFFICIENCY:.0%} of a busy core's rate."
+        )
+    sentence = lead.reason if lead else "The timings are incomplete, so nothing is recommended."
+    return Section(_TITLE, status_of_stages(evidence, summary, stages), sentence, blocks, method)
 
 
-def _bar(label: str, outcome: Outcome, rate: Rate | None, series: int = 0, strong: bool = False) -> Bar:
+def _bar(label: str, outcome: Measurement, rate: Rate | None, series: int = 0, strong: bool = False) -> Bar:
     if rate is None:
         return Bar(label, [], "not timed" if outcome.status == "ok" else outcome.status.replace("_", " "))
     return Bar(label, [*[0] * series, rate.median], number(rate.median), (rate.low, rate.high), strong)
 
 
-def _from_disk(timings: list[LoaderTiming], advice: RecommendResult | None, batch_size: int) -> Bars:
+def _from_disk(results: list[LoadersResult], advice: RecommendResult | None, batch_size: int) -> Bars:
     basis = advice.basis if advice else "warm"
     chosen = advice.recommended if advice else None
     batch_size = chosen.batch_size if chosen else batch_size
+    timings = [timing for result in results for timing in result.timings]
+    in_turns = {name: rate for result in results for name, rate in result.rates_in_turns.items()}
     timed = [timing for timing in timings if timing.status != "out_of_time"] or timings
     shown = [timing for timing in timed if timing.setting.batch_size == batch_size] or timed
     bars = []
@@ -70,8 +94,11 @@ def _from_disk(timings: list[LoaderTiming], advice: RecommendResult | None, batc
         is_chosen = chosen is not None and timing.setting.name == chosen.name
         title = timing.setting.short_title if timing.setting.batch_size == batch_size else timing.setting.title
         label = title + (" (recommended)" if is_chosen else "")
-        rate = timing.cold if basis == "cold" else timing.warm
+        rate = timing.cold if basis == "cold" else in_turns.get(timing.setting.name, timing.warm)
         bars.append(_bar(label, timing, rate, series=0 if timing.equivalent else 1, strong=is_chosen))
+    if advice and chosen and chosen.extrapolated:
+        label, reckoned = f"{chosen.short_title} (recommended)", advice.rate.median
+        bars.append(Bar(label, [reckoned], f"{number(reckoned)}, extrapolated", strong=True))
     bars.sort(key=lambda bar: -sum(bar.values))
     mark = None
     if advice and advice.model_images_per_second:
@@ -79,7 +106,7 @@ def _from_disk(timings: list[LoaderTiming], advice: RecommendResult | None, batc
         mark = (pace, f"The model's pace, {advice.pace_source}: {number(pace)} images a second")
     all_equivalent = all(timing.equivalent for timing in shown)
     return Bars(
-        title=f"Images a second from disk, at batch {batch_size}, {basis}",
+        title=f"Images a second from disk: {_work(results[0])}, at batch {batch_size}, {basis}",
         bars=[bar for place, bar in enumerate(bars) if place < _PLOTTED_SETTINGS or bar.strong],
         series=[] if all_equivalent else ["Does the transform's work", "Does other work, so is not recommended"],
         mark=mark,
@@ -87,21 +114,28 @@ def _from_disk(timings: list[LoaderTiming], advice: RecommendResult | None, batc
     )
 
 
-def _pace(evidence: Evidence) -> list[tuple[str, str]]:
+def _pace(
+    advice: RecommendResult | None, model: ModelResult | None, training: TrainingResult | None
+) -> list[tuple[str, str]]:
     items = []
-    if advice := evidence.recommend:
-        items.append(("The recommended loader", _with_spread(advice.rate, _UNIT)))
+    if advice:
+        reckoned = ", extrapolated" * advice.recommended.extrapolated
+        items.append(("The recommended loader", _with_spread(advice.rate, _UNIT) + reckoned))
         if advice.pace_source == "stated":
             items.append(("The model, as you stated", f"{number(advice.model_images_per_second)} images a second"))
-    if model := evidence.time_model:
+    if model:
         label = f"{model.model} on {_DEVICES[model.device]}"
         if model.step and model.step.rate:
             caution = ", which says nothing of a GPU" if model.device == "cpu" else ""
             rate = f"{_with_spread(model.step.rate, _UNIT)} at batch {model.step.batch_size}{caution}"
             items.append((label, rate))
+            if model.tuning.names:
+                items.append(("The step was timed with", listed(model.tuning.names)))
+            elif model.gpu_tuning.names:
+                items.append(("On a CUDA GPU, the step will use", listed(model.gpu_tuning.names)))
         else:
             items.append((label, next((t.reason for t in reversed(model.timings) if t.reason), "not timed")))
-    if training := evidence.time_training:
+    if training:
         waiting = "" if training.waiting_share is None else f", waiting {percent(training.waiting_share)} of the time"
         result = _with_spread(training.rate, _UNIT) + waiting if training.rate else training.reason
         items.append((f"Both together, on {_DEVICES[training.device]}", result or "not timed"))
@@ -114,7 +148,9 @@ def _pace(evidence: Evidence) -> list[tuple[str, str]]:
         if advice.images_per_core_second:
             items.append(("One busy core gives", f"{number(advice.images_per_core_second)} images a second"))
         if advice.cores_needed:
-            items.append(("Cores to feed one GPU", f"{advice.cores_needed:,}, estimated"))
+            items.append(("Cores to feed one GPU", f"{advice.cores_needed:,} with the training loop's, estimated"))
+        if advice.node.cpus_per_gpu:
+            items.append(("The training node has", f"{counted(advice.node.cpus_per_gpu, 'core')} for each GPU"))
     return items
 
 
@@ -122,7 +158,7 @@ def _alternatives(advice: RecommendResult) -> Table:
     rows = [
         [
             other.setting.title,
-            number(other.images_per_second),
+            number(other.images_per_second) + ", extrapolated" * other.extrapolated,
             request(other.host_memory_mb),
             "yes" if other.fits else "no",
         ]
@@ -147,26 +183,33 @@ def _on_device(device: DeviceResult) -> list[Block]:
     return charts
 
 
-def _every_setting(timings: list[LoaderTiming]) -> Table:
+def _every_setting(results: list[LoadersResult]) -> Table:
     rows = [
         [
             timing.setting.title,
+            _work(result),
             timing.reason or ("" if timing.equivalent else "Does other work than the transform."),
             _with_spread(timing.warm),
+            _with_spread(result.rates_in_turns.get(timing.setting.name)),
             _with_spread(timing.cold),
             "–" if timing.first_batch_seconds is None else f"{timing.first_batch_seconds:.2f}",
             number(timing.cpu_seconds_per_image and 1000 * timing.cpu_seconds_per_image),
         ]
-        for timing in timings
+        for result in results
+        for timing in result.timings
     ]
     return Table(
         title=f"All {counted(len(rows), 'setting')} in the grid",
-        columns=["Setting", "Remark", "Warm (images/s)", "Cold (images/s)", "First batch (s)", "CPU (ms/image)"],
+        columns=["Setting", "Work", "Remark", "Warm", "In turns", "Cold", "First batch (s)", "CPU (ms/image)"],
         rows=rows,
-        text_columns=2,
-        note="± is half the range of the repeats.",
+        text_columns=3,
+        note="Rates are images a second, and ± is half the range of the repeats.",
         folded=True,
     )
+
+
+def _work(result: LoadersResult) -> str:
+    return TRANSFORM_TITLES.get(result.transform, "your transform")
 
 
 def _with_spread(rate: Rate | None, unit: str = "") -> str:

@@ -6,6 +6,7 @@ from trainready._report.evidence import Evidence
 from trainready._report.schema import Summary
 from trainready._report.status import absent_section, gaps, status_of_stages
 from trainready._report.wording import number, percent, request
+from trainready._stages.memory.prediction import capped_sentence
 from trainready._stages.memory.result import (
     DecodedFit,
     LoaderMemoryResult,
@@ -13,22 +14,26 @@ from trainready._stages.memory.result import (
     ModelMemoryResult,
     Prediction,
 )
-from trainready._text.phrases import byte_size, counted, mebibytes
+from trainready._text.phrases import byte_size, counted, listed, mebibytes
 
 _TITLE = "Memory"
-_STAGES = ("loader_memory", "model_memory", "memory_fit")
 
 
 def memory_section(evidence: Evidence, summary: Summary) -> Section:
-    loader, model, fit = evidence.loader_memory, evidence.model_memory, evidence.memory_fit
+    stages = evidence.stages_of("memory")
+    loader = evidence.outcomes["loader_memory"].result(LoaderMemoryResult)
+    model = evidence.outcomes["model_memory"].result(ModelMemoryResult)
+    fit = evidence.outcomes["memory_fit"].result(MemoryFitResult)
     if not (loader or model):
-        return absent_section(_TITLE, evidence, _STAGES, "memory")
-    blocks: list[Block] = [*gaps(evidence, _STAGES, "memory")]
+        return absent_section(_TITLE, evidence, stages, "memory")
+    blocks: list[Block] = [*gaps(evidence, stages, "memory")]
     if model and model.reason:
         blocks.append(Notice(text=f"The model's memory is unknown, and is left out. {model.reason}", tone="warn"))
     elif model and model.measured is None:
         text = "No GPU was measured, so every GPU figure here is an unchecked estimate from a trace of the model."
         blocks.append(Notice(text=text))
+    if fit and (capped := capped_sentence(fit.headline, fit.basis.costs.images)):
+        blocks.append(Notice(text=capped))
     if fit:
         blocks += [_requests(fit), _limits(fit, loader)]
     if loader:
@@ -42,7 +47,7 @@ def memory_section(evidence: Evidence, summary: Summary) -> Section:
     method = "Each loader ran in a fresh process with its queues full. " + loader.accounting if loader else ""
     return Section(
         _TITLE,
-        status_of_stages(evidence, summary, _STAGES),
+        status_of_stages(evidence, summary, stages),
         _sentence(fit) if fit else "The measurements are incomplete, so there is no figure to ask for.",
         blocks,
         f"{method} The model's training step is traced on tensors that hold no data. "
@@ -56,23 +61,26 @@ def _sentence(fit: MemoryFitResult) -> str:
     if need.gpus_per_node > 1:
         training += f" in each of {need.gpus_per_node} processes"
     loading = f"batch {need.setting.batch_size}, {counted(need.setting.num_workers, 'worker')}"
-    machine = "the configured machine" if fit.basis.host_limit_is_configured else "the machine that was measured"
+    machine = "the training node" if fit.basis.host_limit_is_configured else "the machine that was measured"
+    fits = f"That {'fits' if need.fits else 'does not fit'} {machine}."
+    if fit.basis.host_limit_mb is None and need.fits:
+        fits = "Set `host_memory_gb` to check that against the training node."
     return (
         f"To train {training} with a standard DataLoader ({loading}), ask for {request(need.host_memory_mb)} of RAM "
-        f"and {request(need.shm_request_mb)} of /dev/shm. That {'fits' if need.fits else 'does not fit'} {machine}."
+        f"and {request(need.shm_request_mb)} of /dev/shm. {fits}"
     )
 
 
 def _requests(fit: MemoryFitResult) -> Bars:
     def bar(need: Prediction) -> Bar:
         text = request(need.host_memory_mb) + ("" if need.fits else ", does not fit")
-        values = [need.loader_memory_mb, need.model_host_mb or 0, need.headroom_mb]
+        values = [need.loader_memory_mb + need.pinned_mb, need.model_host_mb or 0, need.headroom_mb]
         return Bar(need.setting.short_title, values, text, strong=need == fit.headline)
 
     return Bars(
         title=f"RAM to ask for at batch {fit.headline.setting.batch_size}, predicted",
         bars=[bar(need) for need in fit.predictions],
-        series=["Loader, with shared memory", "Model", f"Headroom ({percent(fit.headroom)})"],
+        series=["Loader, with shared and pinned memory", "Model", f"Headroom ({percent(fit.headroom)})"],
     )
 
 
@@ -85,6 +93,8 @@ def _limits(fit: MemoryFitResult, loader: LoaderMemoryResult | None) -> Facts:
         items.append(("The same batch as uint8", byte_size(loader.batch_bytes / 4)))
         items.append(("One float32 image", byte_size(loader.sample_bytes)))
     items.append(("Shared memory, with the queues full", mebibytes(need.shm_mb)))
+    if need.pinned_mb:
+        items.append(("Pinned batches, estimated", mebibytes(need.pinned_mb)))
     if need.device_memory_mb is not None:
         standing = "checked on a GPU" if need.device_memory_is_checked else "an unchecked estimate"
         items.append(("Memory on each GPU", f"{mebibytes(need.device_memory_mb)}, {standing}"))
@@ -178,6 +188,8 @@ def _model(model: ModelMemoryResult, fit: MemoryFitResult | None) -> list[Block]
     if measured := model.measured:
         size = "out of memory" if measured.out_of_memory else mebibytes(measured.total_mb)
         items.append((f"Measured on {model.device_name or model.device} at batch {measured.batch_size}", size))
+        if measured.tuning.names:
+            items.append(("Measured with", listed(measured.tuning.names)))
         if not measured.out_of_memory:
             items.append(("Of which live tensors", mebibytes(measured.allocated_mb)))
             items.append(("Of which CUDA's context", mebibytes(measured.context_mb)))

@@ -1,82 +1,193 @@
-"""Picks the cheapest loader setting that is within noise of the fastest."""
+"""Picks the cheapest loader setting that keeps up with the model, or that is within noise of the fastest."""
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from trainready._stages.batching.result import LoadersResult, LoaderTiming, Rate
-from trainready._stages.loader_setting import LoaderSetting
+from trainready._stages.batching.result import LoadersResult, LoaderTiming, ModelResult, Rate
+from trainready._stages.memory.prediction import predict
+from trainready._stages.memory.result import Basis, LoaderSetting, Prediction
 
 # A few repeats in a row understate the noise, and a noisy machine must not excuse a slow setting.
 _LEAST_NOISE, _MOST_NOISE = 0.04, 0.08
+_LEAD_OVER_THE_MODEL = 1.1
+_MOST_FINALISTS = 3
+_NEAR_THE_FASTEST = 0.7
+
+MemoryOf = Callable[[LoaderSetting], float]
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A setting that could be recommended."""
+
+    setting: LoaderSetting
     timing: LoaderTiming
+    """Its own, or the one that it is extrapolated from."""
     basis: Literal["warm", "cold"]
     rate: Rate
     read_bytes: int
     """The size of what an epoch reads."""
+    turns: tuple[float, ...] = ()
+    """A finalist's rate in each round."""
 
     @property
-    def setting(self) -> LoaderSetting:
-        return self.timing.setting
+    def is_extrapolated(self) -> bool:
+        return self.setting.num_workers != self.timing.setting.num_workers
 
     def rate_feeding(self, pace: float) -> float:
         """The images a second that a model of this pace should train at. With no workers, the two take turns."""
         return min(self.rate.median, pace) if self.setting.num_workers else 1 / (1 / self.rate.median + 1 / pace)
 
+    def keeps_up(self, pace: float) -> bool:
+        return self.rate.median >= pace * _LEAD_OVER_THE_MODEL and self.rate_feeding(pace) >= pace * (1 - _LEAST_NOISE)
+
 
 def candidates(result: LoadersResult, memory_bytes: float) -> list[Candidate]:
     """The timings that may compete, each at the rate that holds for the whole split with this much RAM."""
-    found = []
+    found, finals = [], result.finals
     for timing in result.timings:
-        is_cached = timing.setting.loader == "image_loader_cached"
+        setting, is_cached = timing.setting, timing.setting.loader == "image_loader_cached"
         if not timing.warm or not timing.equivalent or (is_cached and result.cache_bytes > result.free_disk_bytes):
             continue
         size = result.cache_bytes if is_cached else result.data_bytes
         if size > memory_bytes and timing.cold:
-            found.append(Candidate(timing, "cold", timing.cold, size))
+            found.append(Candidate(setting, timing, "cold", timing.cold, size))
+        elif finals and (turns := finals.rates.get(setting.name)):
+            found.append(Candidate(setting, timing, "warm", result.rates_in_turns[setting.name], size, tuple(turns)))
         else:
-            found.append(Candidate(timing, "warm", timing.warm, size))
+            found.append(Candidate(setting, timing, "warm", timing.warm, size))
     return found
 
 
-def nearest_in_batch_size(rivals: Sequence[Candidate], batch_size: int) -> list[Candidate]:
+def nearest_in_batch_size(options: Sequence[Candidate], batch_size: int) -> list[Candidate]:
     """Those that were timed at this batch size or, with none, at the nearest."""
-    nearest = min((rival.setting.batch_size for rival in rivals), key=lambda size: (abs(size - batch_size), size))
-    return [rival for rival in rivals if rival.setting.batch_size == nearest]
+    nearest = min((each.setting.batch_size for each in options), key=lambda size: (abs(size - batch_size), size))
+    return [each for each in options if each.setting.batch_size == nearest]
 
 
-def without_stallers(rivals: Sequence[Candidate], pace: float | None) -> list[Candidate]:
-    """Leave out a setting with no workers that is fast alone, but would hold up a model more than another would."""
-    if pace is None:
-        return list(rivals)
-    best = max(rival.rate_feeding(pace) for rival in rivals)
-    return [
-        rival for rival in rivals if rival.setting.num_workers or rival.rate_feeding(pace) >= best * (1 - _LEAST_NOISE)
-    ]
+def within_workers(options: Sequence[Candidate], most_workers: int | None) -> list[Candidate]:
+    """Those that have no more workers than this; all, if none has so few."""
+    return [each for each in options if each.setting.num_workers <= (most_workers or math.inf)] or list(options)
 
 
-def fastest(rivals: Sequence[Candidate]) -> Candidate:
-    return max(rivals, key=lambda rival: rival.rate.median)
+def finalists(options: Sequence[Candidate], batch_size: int, most_workers: int | None) -> list[Candidate]:
+    """The settings worth timing in turns: the fastest, then the one that would be chosen, then the next fastest."""
+    warm = [each for each in options if each.basis == "warm" and each.setting.batch_size == batch_size]
+    if not warm:
+        return []
+    ranked = sorted(within_workers(warm, most_workers), key=lambda each: -each.rate.median)
+    near = [each for each in ranked if each.rate.median >= _NEAR_THE_FASTEST * ranked[0].rate.median]
+    ordered = {each.setting.name: each for each in (near[0], cheapest_of_the_best(near), *near)}
+    return list(ordered.values())[:_MOST_FINALISTS]
 
 
-def cheapest_of_the_best(
-    rivals: Sequence[Candidate], memory_mb: Callable[[LoaderSetting], float] = lambda setting: 0
-) -> Candidate:
+def choose(options: Sequence[Candidate], pace: float | None, memory_mb: MemoryOf = lambda setting: 0) -> Candidate:
+    """The setting to train a model of this pace with. One that was timed goes before one that is extrapolated."""
+    if pace is not None:
+        if enough := [each for each in options if each.keeps_up(pace)]:
+            return min(enough, key=lambda each: (each.is_extrapolated, *_cost(each, memory_mb)))
+        # A setting with no workers may be fast alone, and yet hold up the model more than another would.
+        best = max(each.rate_feeding(pace) for each in options)
+        options = [
+            each for each in options if each.setting.num_workers or each.rate_feeding(pace) >= best * (1 - _LEAST_NOISE)
+        ]
+    top, timed = fastest(options), [each for each in options if not each.is_extrapolated]
+    if not timed or top.rate.median > fastest(timed).rate.median * (1 + _MOST_NOISE):
+        return top
+    return cheapest_of_the_best(timed, memory_mb)
+
+
+def fastest(options: Sequence[Candidate]) -> Candidate:
+    return max(options, key=lambda each: (each.rate.median, -each.setting.num_workers))
+
+
+def contenders(options: Sequence[Candidate]) -> list[Candidate]:
+    """The finalists, if the grid's fastest is one: a rate from the grid can't be set against theirs, taken later."""
+    in_grid = max(options, key=lambda each: (each.timing.warm if each.turns and each.timing.warm else each.rate).median)
+    return [each for each in options if each.turns] if in_grid.turns else list(options)
+
+
+def cheapest_of_the_best(options: Sequence[Candidate], memory_mb: MemoryOf = lambda setting: 0) -> Candidate:
+    options = contenders(options)
+    best = fastest(options)
+
+    def is_within_noise(each: Candidate) -> bool:
+        ratio, noise = compare(each, best)
+        return ratio >= 1 - min(max(noise, _LEAST_NOISE), _MOST_NOISE)
+
+    return min(filter(is_within_noise, options), key=lambda each: _cost(each, memory_mb))
+
+
+def compare(one: Candidate, other: Candidate) -> tuple[float, float]:
+    """The ratio of their rates, and by how much it could be out. Finalists are compared round by round."""
+    if one.turns and other.turns:
+        ratios = [mine / theirs for mine, theirs in zip(one.turns, other.turns, strict=True)]
+        return statistics.median(ratios), 2 * statistics.stdev(ratios) / math.sqrt(len(ratios))
+    return one.rate.median / other.rate.median, one.rate.spread + other.rate.spread
+
+
+def too_close_to_call(chosen: Candidate, options: Sequence[Candidate]) -> Candidate | None:
+    """A finalist that could be much faster than the chosen one, for all that the noise lets us tell."""
+    for each in options:
+        if chosen.turns and each.turns and each.setting.name != chosen.setting.name:
+            ratio, noise = compare(each, chosen)
+            if noise > _MOST_NOISE and ratio + noise > 1 + _MOST_NOISE:
+                return each
+    return None
+
+
+def _cost(candidate: Candidate, memory_mb: MemoryOf) -> tuple[float, ...]:
     """Cheapest means no cache on disk, then the fewest cores, then the least memory."""
-    best = fastest(rivals).rate
+    setting = candidate.setting
+    # With no workers, loading stops the training loop, which costs more than any core.
+    cores = setting.num_workers or math.inf
+    return setting.loader == "image_loader_cached", cores, memory_mb(setting), setting.prefetch_factor or 0
 
-    def is_within_noise(rate: Rate) -> bool:
-        return rate.median >= best.median * (1 - min(max(best.spread + rate.spread, _LEAST_NOISE), _MOST_NOISE))
 
-    def cost(rival: Candidate) -> tuple[float, ...]:
-        setting = rival.setting
-        # With no workers, loading stops the training loop, which costs more than any core.
-        cores = setting.num_workers or math.inf
-        return setting.loader == "image_loader_cached", cores, memory_mb(setting), setting.prefetch_factor or 0
+@dataclass(frozen=True)
+class MemoryLimits:
+    """Which loader settings, and which batch size, fit in memory."""
 
-    return min((rival for rival in rivals if is_within_noise(rival.rate)), key=cost)
+    basis: Basis
+    model: ModelResult
+
+    def predict(self, setting: LoaderSetting) -> Prediction:
+        return predict(self.basis, setting)
+
+    def host_mb(self, setting: LoaderSetting) -> int:
+        return self.predict(setting).host_memory_mb
+
+    def with_gpus(self, setting: LoaderSetting) -> Prediction:
+        """For a job with GPUs. Sized for training on the CPU, it would lack CUDA's runtime and the pinned batches."""
+        on_gpu = predict(self.basis.model_copy(update={"trains_on": "cuda"}), setting)
+        return max(on_gpu, self.predict(setting), key=lambda job: job.host_memory_mb)
+
+    def fits(self, setting: LoaderSetting) -> bool:
+        # A step that really ran out of memory outweighs a prediction, unless training is meant for another GPU.
+        is_training_gpu = self.model.device != "cpu" and not self.basis.device_limit_is_configured
+        failed = [step.batch_size for step in self.model.timings if step.status == "out_of_memory" and is_training_gpu]
+        return self.predict(setting).fits and all(setting.batch_size < size for size in failed)
+
+    def fitting(self, options: Sequence[Candidate], wanted: int) -> tuple[list[Candidate], str | None]:
+        """The settings that fit, at the largest batch size at which any does, and why that is not `wanted`.
+
+        Their rates are those of the nearest batch size where none was taken at that one.
+        """
+        timed = {each.setting.batch_size for each in options}
+        halvings = {wanted >> shift for shift in range(wanted.bit_length())}
+        for size in sorted(halvings | {size for size in timed if size < wanted}, reverse=True):
+            if fitting := [each for each in _at_batch_size(options, size) if self.fits(each.setting)]:
+                nearest = fitting[0].timing.setting.batch_size
+                changed = f"A batch of {wanted} does not fit in memory, so this uses {size}." * (size != wanted)
+                borrowed = f"The rate was measured at a batch of {nearest}." * (size != nearest)
+                return fitting, f"{changed} {borrowed}".strip() or None
+        note = "No batch size fits the memory that training has, so this ignores that limit."
+        return _at_batch_size(options, wanted), note
+
+
+def _at_batch_size(options: Sequence[Candidate], size: int) -> list[Candidate]:
+    nearest = nearest_in_batch_size(options, size)
+    return [replace(each, setting=each.setting.model_copy(update={"batch_size": size})) for each in nearest]

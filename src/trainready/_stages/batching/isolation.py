@@ -10,13 +10,13 @@ from multiprocessing.connection import Connection
 from typing import TypeVar
 
 from trainready._errors import TrainreadyError
-from trainready._stages.batching.result import Outcome, Status
+from trainready._stages.batching.result import Measurement, Status
 from trainready._system.device import is_out_of_memory
 from trainready._system.processes import die_first_if_memory_runs_out, die_with_parent
 from trainready._text.phrases import duration
 
 Value = TypeVar("Value")
-Measured = TypeVar("Measured", bound=Outcome)
+Measured = TypeVar("Measured", bound=Measurement)
 
 _GRACE_SECONDS = 180
 # How a DataLoader reports a worker that was killed, or that found /dev/shm full.

@@ -1,21 +1,21 @@
 """Turns the timings into one setting to train with. It measures nothing, and imports no framework."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
 from trainready._findings import Finding
 from trainready._stages.batching.choice import (
-    Candidate,
+    MemoryLimits,
     candidates,
-    cheapest_of_the_best,
+    choose,
+    contenders,
     fastest,
     nearest_in_batch_size,
-    without_stallers,
+    too_close_to_call,
 )
-from trainready._stages.batching.fitting import MemoryJudge
-from trainready._stages.batching.pytorch_text import pytorch_text
+from trainready._stages.batching.pytorch_text import pytorch_text, training_for
 from trainready._stages.batching.result import (
     Alternative,
     LoadersResult,
@@ -25,139 +25,255 @@ from trainready._stages.batching.result import (
     RecommendResult,
     TrainingResult,
 )
-from trainready._stages.batching.sbatch_text import sbatch_text
+from trainready._stages.batching.sbatch_text import Duration, sbatch_text
+from trainready._stages.batching.sizing import (
+    MOST_CORES_OF_AN_UNKNOWN_NODE,
+    cores_for,
+    cores_to_feed,
+    find_bottleneck,
+    for_node,
+    is_disk_bound,
+)
 from trainready._stages.batching.tensorflow_text import tensorflow_text
-from trainready._stages.batching.verdict import judge
-from trainready._stages.batching.what_to_load import what_to_load
 from trainready._stages.convert.result import PublishResult
-from trainready._stages.memory.result import MemoryFitResult
-from trainready._text.phrases import GIB, MIB, byte_size, counted, duration
+from trainready._stages.memory.prediction import capped_sentence
+from trainready._stages.memory.result import MemoryFitResult, TrainingNode
+from trainready._text.phrases import MIB, byte_size, counted, duration
 
 _NOISY_SPREAD = 0.15
+# The usual margin of a stored image over its crop: 256 px for 224.
+_STORED_SIDE = 8 / 7
+_WORTH_RESIZING = 1.25
 
 
 def run(job: Job) -> RecommendResult:
-    settings = job.settings
-    timed, model = job.result("time_loaders", LoadersResult), job.result("time_model", ModelResult)
-    ram = settings.host_memory_gb * GIB if settings.host_memory_gb else timed.memory_bytes
-    rivals = candidates(timed, ram)
-    if not rivals:
-        first = timed.timings[0]
-        raise TrainreadyError(
-            f"No loader could be timed, so none can be recommended. {first.setting.title}: {first.reason} "
-            "Try a smaller batch_size or image_size."
+    timed, tfdata = job.result("time_loaders", LoadersResult), job.optional_result("time_tfdata", LoadersResult)
+    result = _Advice(job, timed, tfdata).result()
+    if timed.augmented and any(timing.warm for timing in timed.augmented.timings):
+        result.augmented = _Advice(job, timed.augmented, tfdata and tfdata.augmented).result()
+        result.recommended.augmented = result.augmented.recommended
+        result.findings = result.augmented.findings or result.findings
+    return result
+
+
+class _Advice:
+    """The advice for one transform."""
+
+    def __init__(self, job: Job, timed: LoadersResult, tfdata: LoadersResult | None) -> None:
+        self.job, self.timed, self.tfdata, self.settings = job, timed, tfdata, job.settings
+        self.model, fit = job.result("time_model", ModelResult), job.result("memory_fit", MemoryFitResult)
+        self.memory = MemoryLimits(fit.basis, self.model)
+        self.pace = self.settings.target_images_per_second or self.model.gpu_pace
+        self.node = self._or_this_machine(fit.node)
+        self.ram = fit.node.memory_mb * MIB if fit.node.memory_mb else timed.memory_bytes
+        self.measured = candidates(timed, self.ram)
+        if not self.measured:
+            first = timed.timings[0]
+            raise TrainreadyError(
+                f"No loader could be timed, so none can be recommended. {first.setting.title}: {first.reason} "
+                "Try a smaller batch_size or image_size."
+            )
+        self.options = for_node(self.measured, timed.cores, self.node, self.pace) or self.measured
+        self.fitting, self.batch_note = self.memory.fitting(self.options, self.settings.batch_size)
+        self.chosen = choose(self.fitting, self.pace, self.memory.host_mb)
+
+    def result(self) -> RecommendResult:
+        job, timed, chosen, setting = self.job, self.timed, self.chosen, self.chosen.setting
+        need = self.memory.predict(setting)
+        recommended = Recommended(
+            **setting.model_dump(),
+            host_memory_mb=need.host_memory_mb,
+            shm_mb=need.shm_request_mb,
+            cpus_per_task=cores_for(setting.num_workers, self.node),
+            transform=timed.transform,
+            extrapolated=chosen.is_extrapolated,
         )
-    memory = MemoryJudge(job.result("memory_fit", MemoryFitResult).basis, model)
-    finalists, batch_size, batch_note = memory.finalists(rivals, settings.batch_size)
-    finalists = without_stallers(finalists, settings.target_images_per_second or model.gpu_pace)
-    timed_choice, best = cheapest_of_the_best(finalists, memory.host_mb), fastest(finalists)
-    setting = timed_choice.setting.model_copy(update={"batch_size": batch_size})
-    chosen = replace(timed_choice, timing=timed_choice.timing.model_copy(update={"setting": setting}))
-    need = memory.predict(setting)
-    recommended = Recommended(**setting.model_dump(), host_memory_mb=need.host_memory_mb, shm_mb=need.shm_request_mb)
-    verdict = judge(chosen, model, job.result("time_training", TrainingResult), settings.target_images_per_second)
-    tfdata, tensorflow = _tensorflow(job, batch_size, ram)
-    cpu_seconds = chosen.timing.cpu_seconds_per_image
-    remedy = "Give the loader more cores or a faster disk, or store smaller images with `resize`."
-    return RecommendResult(
-        findings=[Finding("gpu_waits_for_data", "info", 1, verdict.sentence, remedy)] if verdict.gpu_waits else [],
-        recommended=recommended,
-        reason=" ".join(filter(None, [_reason(timed_choice, best, len(finalists)), batch_note])),
-        rate=chosen.rate,
-        best_images_per_second=best.rate.median,
-        basis=chosen.basis,
-        bottleneck=verdict.sentence,
-        gpu_waits=verdict.gpu_waits,
-        waiting_share=verdict.waiting_share,
-        model_images_per_second=verdict.pace,
-        pace_source=verdict.pace_source,
-        epoch_seconds=timed.images / verdict.images_per_second,
-        cores_needed=verdict.cores_needed,
-        images_per_core_second=1 / cpu_seconds if cpu_seconds else None,
-        alternatives=list(_alternatives(rivals, timed_choice, memory)),
-        tfdata=tfdata,
-        pytorch_text=pytorch_text(what_to_load(job, timed.own_transform), setting),
-        tensorflow_text=tensorflow,
-        sbatch_text=sbatch_text(
-            recommended,
-            settings.gpus_per_node,
-            memory.gpu_job_mb(setting),
-            chosen.read_bytes * (chosen.basis == "warm"),
-        ),
-        notes=list(_notes(job, timed, chosen, rivals, ram)),
-    )
-
-
-def _reason(chosen: Candidate, best: Candidate, count: int) -> str:
-    gave = f"{chosen.setting.title} gave {chosen.rate.median:,.0f} images a second"
-    if count == 1:
-        return f"{gave}, and is the only setting that could compete."
-    if chosen is best:
-        return f"{gave}, the most of {counted(count, 'setting')}, and no cheaper one came within noise of it."
-    return f"{gave}, and is the cheapest within noise of the best ({best.setting.title}: {best.rate.median:,.0f})."
-
-
-def _alternatives(rivals: list[Candidate], recommended: Candidate, memory: MemoryJudge) -> Iterator[Alternative]:
-    alike = [rival for rival in rivals if rival.setting.loader == recommended.setting.loader]
-    for size in sorted({rival.setting.batch_size for rival in alike}):
-        sized = nearest_in_batch_size(alike, size)
-        chosen = cheapest_of_the_best([rival for rival in sized if memory.fits(rival.setting)] or sized, memory.host_mb)
-        if size == recommended.setting.batch_size:
-            chosen = recommended
-        yield Alternative(
-            setting=chosen.setting,
-            images_per_second=chosen.rate.median,
-            host_memory_mb=memory.host_mb(chosen.setting),
-            fits=memory.fits(chosen.setting),
+        cores = None
+        if self.pace:
+            cores = cores_to_feed(
+                chosen, nearest_in_batch_size(self.measured, setting.batch_size), timed.cores, self.pace
+            )
+        together = job.result("time_training", TrainingResult)
+        ran = together if together.transform == timed.transform else None
+        bottleneck = find_bottleneck(chosen, self.model, ran, self.settings.target_images_per_second, cores)
+        ways_out = list(self._ways_out(cores)) if bottleneck.gpu_waits else []
+        finding = Finding("gpu_waits_for_data", "info", 1, bottleneck.sentence, " ".join(ways_out))
+        training = training_for(job, timed, self.model, self.node.gpus)
+        images = timed.images + (training.validation.images if training.validation else 0)
+        lasts = Duration(
+            images / bottleneck.images_per_second / self.node.gpus, self._caching_seconds() or 0, self.pace is not None
+        )
+        page_cache_bytes = chosen.read_bytes * (chosen.basis == "warm")
+        tfdata, tensorflow = self._tensorflow()
+        cpu_seconds = chosen.timing.cpu_seconds_per_image
+        return RecommendResult(
+            findings=[finding] if bottleneck.gpu_waits else [],
+            recommended=recommended,
+            reason=" ".join(filter(None, [self._reason(), self.batch_note])),
+            rate=chosen.rate,
+            best_images_per_second=fastest(contenders(self.fitting)).rate.median,
+            basis=chosen.basis,
+            bottleneck=bottleneck.sentence,
+            gpu_waits=bottleneck.gpu_waits,
+            waiting_share=bottleneck.waiting_share,
+            model_images_per_second=bottleneck.pace,
+            pace_source=bottleneck.pace_source,
+            epoch_seconds=timed.images / bottleneck.images_per_second,
+            cores_needed=cores,
+            images_per_core_second=1 / cpu_seconds if cpu_seconds else None,
+            alternatives=list(self._alternatives()),
+            tfdata=tfdata,
+            pytorch_text=pytorch_text(training, setting),
+            tensorflow_text=tensorflow,
+            sbatch_text=sbatch_text(
+                recommended, self.memory.with_gpus(setting), self.node, self.settings, lasts, page_cache_bytes
+            ),
+            notes=list(self._notes()),
+            node=self.node,
+            ways_out=ways_out,
         )
 
+    def _or_this_machine(self, node: TrainingNode) -> TrainingNode:
+        """With no other node described, one that has the GPUs, or cores enough for them, is taken to train itself."""
+        artifact = self.job.artifact("time_model")
+        machine = (artifact and artifact.environment) or {}
+        cores = machine.get("usable_cores", 0)
+        is_elsewhere = node.source or self.settings.target_images_per_second or machine.get("slurm_job_id")
+        if is_elsewhere or cores < 2 * node.gpus or not (self.model.gpu_pace or node.gpus > 1):
+            return node
+        return node.model_copy(update={"source": "measured", "cpus_per_gpu": cores // node.gpus})
 
-def _tensorflow(job: Job, batch_size: int, ram: float) -> tuple[LoaderTiming | None, str | None]:
-    timed = job.optional_result("time_tfdata", LoadersResult)
-    if timed is None:
-        return None, None
-    # The tf.data settings compete only with each other, and all do the same work.
-    timings = [timing.model_copy(update={"equivalent": True}) for timing in timed.timings]
-    rivals = candidates(timed.model_copy(update={"timings": timings}), ram)
-    if not rivals:
-        return None, None
-    chosen = cheapest_of_the_best(nearest_in_batch_size(rivals, batch_size))
-    settings = job.settings
-    return next(timing for timing in timed.timings if timing.setting == chosen.setting), tensorflow_text(
-        job.layout.tfdata / timed.split,
-        chosen.setting.model_copy(update={"batch_size": batch_size}),
-        settings.image_size,
-        settings.seed,
-        settings.transform,
-        stores_tensors=job.result("pack", PublishResult).settings["tensor_size"] is not None,
-    )
+    def _reason(self) -> str:
+        chosen, timed = self.chosen, [each for each in self.fitting if not each.is_extrapolated]
+        keeps_up = self.pace is not None and chosen.keeps_up(self.pace)
+        if chosen.is_extrapolated:
+            why = "the cheapest setting that keeps up with the model" if keeps_up else "the most that the node allows"
+            source = f"{counted(chosen.timing.setting.num_workers, 'worker')} on {counted(self.timed.cores, 'core')}"
+            return (
+                f"{chosen.setting.title} should give about {chosen.rate.median:,.0f} images a second, and is {why}. "
+                f"That is extrapolated from {source}."
+            )
+        gave, best = (
+            f"{chosen.setting.title} gave {chosen.rate.median:,.0f} images a second",
+            fastest(contenders(timed)),
+        )
+        if keeps_up:
+            return f"{gave}, and is the cheapest setting timed that keeps up with the model."
+        if len(timed) == 1:
+            return f"{gave}, and is the only setting that could compete."
+        if chosen is best:
+            return f"{gave}, the most of {counted(len(timed), 'setting')}, and no cheaper one came within noise of it."
+        return f"{gave}, and is the cheapest within noise of the best ({best.setting.title}: {best.rate.median:,.0f})."
 
+    def _ways_out(self, cores: int | None) -> Iterator[str]:
+        """`cores` would feed one GPU."""
+        node, timed, size = self.node, self.timed, self.settings.image_size
+        if is_disk_bound(self.chosen):
+            yield f"Copy the data to a faster disk, or give the node RAM for its {byte_size(self.chosen.read_bytes)}."
+        elif cores and cores > cores_for(self.chosen.setting.num_workers, node):
+            if not any(each.keeps_up(self.pace or 0) for each in self.options):
+                has = f", and has {node.cpus_per_gpu * node.gpus:,}" if node.cpus_per_gpu else ""
+                yield f"The node needs about {cores * node.gpus:,} cores for {counted(node.gpus, 'GPU')}{has}."
+                if 0 < (fed := (node.cpus_per_gpu or 0) * node.gpus // cores) < node.gpus:
+                    yield f"Its cores would feed {counted(fed, 'GPU')}: set `gpus_per_node` to {fed}."
+            else:
+                yield "The node has the cores for more workers, but not the memory."
+        side = math.ceil(size * _STORED_SIDE)
+        if timed.shorter_side and timed.shorter_side > _WORTH_RESIZING * side:
+            yield f"Set `resize` to {side}: the stored images have a shorter side of about {timed.shorter_side:,} px."
+        every = self.job.result("time_loaders", LoadersResult).timings
+        cached = [each.warm.median for each in every if each.warm and each.setting.loader == "image_loader_cached"]
+        if cached and self.chosen.setting.loader != "image_loader_cached" and max(cached) > self.chosen.rate.median:
+            yield (
+                f"ImageLoader's cache of centre crops ({byte_size(timed.cache_bytes)}) gave {max(cached):,.0f} images "
+                "a second from RAM, and its `augment` can crop and flip those on the GPU."
+            )
+        if cores is None and not is_disk_bound(self.chosen):
+            yield "More cores alone are not expected to reach this pace. A smaller `image_size` would help."
+        elif self.chosen.rate.median > (self.pace or 0):
+            yield "The loader is fast enough alone: try another worker, a deeper prefetch or a larger batch."
 
-def _notes(job: Job, timed: LoadersResult, chosen: Candidate, rivals: list[Candidate], ram: float) -> Iterator[str]:
-    setting, gpus = chosen.setting, job.settings.gpus_per_node
-    if setting.loader == "image_loader_cached":
-        decoders = [rival for rival in rivals if rival.setting.loader == "image_loader"]
-        took = f" in about {duration(timed.images / fastest(decoders).rate.median)}" if decoders else ""
-        yield (
-            f"The first run writes a cache of {byte_size(timed.cache_bytes)}{took}. It holds centre crops: "
-            "if you train with augmentation, set `transform` to `random_crop` or to your own function, and run again."
+    def _alternatives(self) -> Iterator[Alternative]:
+        chosen, memory = self.chosen, self.memory
+        alike = [each for each in self.options if each.setting.loader == chosen.setting.loader]
+        for size in sorted({each.setting.batch_size for each in alike}):
+            sized = nearest_in_batch_size(alike, size)
+            best = choose([each for each in sized if memory.fits(each.setting)] or sized, self.pace, memory.host_mb)
+            best = chosen if size == chosen.setting.batch_size else best
+            yield Alternative(
+                setting=best.setting,
+                images_per_second=best.rate.median,
+                host_memory_mb=memory.host_mb(best.setting),
+                fits=memory.fits(best.setting),
+                extrapolated=best.is_extrapolated,
+            )
+
+    def _tensorflow(self) -> tuple[LoaderTiming | None, str | None]:
+        timed, batch_size = self.tfdata, self.chosen.setting.batch_size
+        if timed is None:
+            return None, None
+        # The tf.data settings compete only with each other, and all do the same work.
+        timings = [timing.model_copy(update={"equivalent": True}) for timing in timed.timings]
+        measured = candidates(timed.model_copy(update={"timings": timings}), self.ram)
+        if not measured:
+            return None, None
+        sized = nearest_in_batch_size(measured, batch_size)
+        chosen = choose(for_node(sized, timed.cores, self.node, self.pace) or sized, self.pace)
+        text = tensorflow_text(
+            self.job.layout.tfdata / timed.split,
+            chosen.setting.model_copy(update={"batch_size": batch_size}),
+            self.settings.image_size,
+            self.settings.seed,
+            self.timed.transform,
+            stores_tensors=self.job.result("pack", PublishResult).settings["tensor_size"] is not None,
         )
-    elif timed.transform == "center_crop" and timed.cache_bytes > timed.free_disk_bytes:
-        yield (
-            f"A cache was left out: it takes {byte_size(timed.cache_bytes)}, "
-            f"and the results' disk has {byte_size(timed.free_disk_bytes)} free."
-        )
-    if chosen.read_bytes > ram:
-        basis = "the rate is the cold one" if chosen.basis == "cold" else "it will be slower than this warm rate"
-        yield f"An epoch reads {byte_size(chosen.read_bytes)}, more than the {byte_size(ram)} of RAM, so {basis}."
-    elif chosen.timing.cold and chosen.read_bytes > 256 * MIB:
-        yield f"The rate needs the data in RAM. From disk, as in a first epoch, it is {chosen.timing.cold.median:,.0f}."
-    if gpus > 1:
-        yield f"The rates are for one loader alone. The {gpus} loaders of a node share its disk and memory bandwidth."
-    if skipped := sum(timing.status == "out_of_time" for timing in timed.timings):
-        yield f"There was no time for {counted(skipped, 'setting')} of the grid. Raise `batching_seconds` to time all."
-    if chosen.rate.spread > _NOISY_SPREAD:
-        yield (
-            f"The repeats were {chosen.rate.spread:.0%} either side of their median. For a steadier figure, "
-            "raise `batching_seconds`, or set a new `timing_tag` on a quiet machine."
-        )
+        if chosen.is_extrapolated:
+            text += f"# The number of threads is extrapolated from a timing of {chosen.timing.setting.num_workers}.\n"
+        return next(timing for timing in timed.timings if timing.setting == chosen.timing.setting), text
+
+    def _caching_seconds(self) -> float | None:
+        decoders = [each for each in self.measured if each.setting.loader == "image_loader"]
+        if self.chosen.setting.loader != "image_loader_cached" or not decoders:
+            return None
+        # The cache is filled by the workers of one process, which may be fewer than those of the timing.
+        best = fastest(decoders)
+        share = min(max(self.chosen.setting.num_workers, 1) / max(best.setting.num_workers, 1), 1)
+        return self.timed.images / best.rate.median / share
+
+    def _notes(self) -> Iterator[str]:
+        timed, chosen, node, ram = self.timed, self.chosen, self.node, self.ram
+        if chosen.is_extrapolated:
+            yield "The workers, their rate and the cores are extrapolated. To time them, run this on the training node."
+        if node.cpus_per_gpu is None and (self.pace or node.gpus > 1):
+            assumed = f", and at most {MOST_CORES_OF_AN_UNKNOWN_NODE} for each GPU are asked for" * bool(self.pace)
+            yield f"The training node's cores are unknown{assumed}. Set `cpus_per_node` to hold the advice to them."
+        if node.gpus < self.settings.gpus_per_node:
+            yield f"No node of the partition has {self.settings.gpus_per_node} such GPUs, so this is for {node.gpus}."
+        if chosen.setting.loader == "image_loader_cached":
+            took = f" in about {duration(seconds)}" if (seconds := self._caching_seconds()) else ""
+            yield f"The first run writes a cache of {byte_size(timed.cache_bytes)}{took}. It holds only centre crops."
+        elif timed.transform == "center_crop" and timed.cache_bytes > timed.free_disk_bytes:
+            yield (
+                f"A cache was left out: it takes {byte_size(timed.cache_bytes)}, "
+                f"and the results' disk has {byte_size(timed.free_disk_bytes)} free."
+            )
+        if capped := capped_sentence(self.memory.predict(chosen.setting), timed.images):
+            yield capped
+        if chosen.read_bytes > ram:
+            basis = "the rate is the cold one" if chosen.basis == "cold" else "it will be slower than this warm rate"
+            way_out = "" if node.memory_mb else " If the training node has more, set `host_memory_gb`."
+            sizes = f"{byte_size(chosen.read_bytes)}, more than the {byte_size(ram)} of RAM"
+            yield f"An epoch reads {sizes}, so {basis}.{way_out}"
+        elif chosen.timing.cold and chosen.read_bytes > 256 * MIB:
+            cold = f"{counted(chosen.timing.setting.num_workers, 'worker')} gave {chosen.timing.cold.median:,.0f}"
+            yield f"The rate needs the data in RAM. From disk, as in a first epoch, {cold}."
+        if node.gpus > 1:
+            yield f"The rates are for one loader alone. A node's {node.gpus} share its disk and memory bandwidth."
+        if skipped := sum(timing.status == "out_of_time" for timing in timed.timings):
+            yield f"There was no time for {counted(skipped, 'setting')} of the grid. Raise `batching_seconds`."
+        steadier = "Raise `batching_seconds`, or set a new `timing_tag` on a quiet machine."
+        is_enough = self.pace is not None and chosen.keeps_up(self.pace)
+        if not is_enough and (other := too_close_to_call(chosen, self.fitting)):
+            yield f"The timings were too noisy to choose between this setting and {other.setting.title}. {steadier}"
+        elif chosen.rate.spread > _NOISY_SPREAD:
+            yield f"The repeats were {chosen.rate.spread:.0%} either side of their median. {steadier}"

@@ -1,9 +1,12 @@
 """What the batching stages record. Rates are images a second for one training process."""
 
-from typing import Literal
+import statistics
+from collections.abc import Sequence
+from typing import Literal, Self
 
 from trainready._engine.records import Record, StageResult
-from trainready._stages.loader_setting import LoaderSetting
+from trainready._models.summary import ModelCode, Tuning
+from trainready._stages.memory.result import LoaderSetting, TrainingNode
 
 Strategy = Literal["dataloader", "batching", "tensor_loader", "tensor_loader_view", "pageable_copy", "pinned_copy"]
 Status = Literal["ok", "out_of_memory", "out_of_time", "failed"]
@@ -21,13 +24,17 @@ class Rate(Record):
     images: int
     """How many were timed, over all repeats."""
 
+    @classmethod
+    def of(cls, rates: Sequence[float], images: int) -> Self:
+        return cls(median=statistics.median(rates), low=min(rates), high=max(rates), repeats=len(rates), images=images)
+
     @property
     def spread(self) -> float:
         """Half the range, as a share of the median."""
         return (self.high - self.low) / 2 / self.median
 
 
-class Outcome(Record):
+class Measurement(Record):
     """How one measurement ended. Its figures are set only when `status` is `ok`."""
 
     status: Status = "ok"
@@ -37,7 +44,7 @@ class Outcome(Record):
     """Its share of the time budget."""
 
 
-class LoaderTiming(Outcome):
+class LoaderTiming(Measurement):
     """One loader setting, read from disk with nothing else to do."""
 
     setting: LoaderSetting
@@ -54,6 +61,15 @@ class LoaderTiming(Outcome):
     batch_bytes: int | None = None
     images: int = 0
     """In an epoch of the timing: the whole split, or the sample that was cached."""
+
+
+class Finals(Measurement):
+    """The best few loader settings, timed again in turns, so that a machine's drift hits them alike."""
+
+    rates: dict[str, list[float]] = {}
+    """Each setting's warm rate in each round, by its name."""
+    images: dict[str, int] = {}
+    """How many each was timed on, over all rounds."""
 
 
 class BatchPicture(Record):
@@ -102,9 +118,27 @@ class LoadersResult(StageResult):
     free_disk_bytes: int = 0
     """Beside the results."""
     picture: BatchPicture | None = None
+    """Of the transform that the report leads with."""
+    shorter_side: int | None = None
+    """The median of a few stored images, in pixels."""
+    finals: Finals | None = None
+    """None if no other setting came near the fastest."""
+    augmented: "LoadersResult | None" = None
+    """The same for random crops, when `transform` is not set. This result is then for centre crops."""
+
+    @property
+    def lead(self) -> "LoadersResult":
+        """The timings that the report leads with."""
+        return self.augmented or self
+
+    @property
+    def rates_in_turns(self) -> dict[str, Rate]:
+        """Of the finalists, by their settings' names."""
+        finals = self.finals or Finals()
+        return {name: Rate.of(rates, finals.images[name]) for name, rates in finals.rates.items()}
 
 
-class DeviceTiming(Outcome):
+class DeviceTiming(Measurement):
     """One way to batch tensors that are on the device, or to copy a batch to it."""
 
     strategy: Strategy
@@ -128,7 +162,7 @@ class DeviceResult(StageResult):
     timings: list[DeviceTiming]
 
 
-class StepTiming(Outcome):
+class StepTiming(Measurement):
     """The training step at one batch size, on batches that are already on the device."""
 
     batch_size: int
@@ -146,6 +180,14 @@ class ModelResult(StageResult):
     """Each batch size that was tried, in order. Only the last can be `ok`."""
     note: str | None = None
     """Why the step was timed at another batch size than `batch_size`."""
+    tuning: Tuning = Tuning()
+    """With which it was timed."""
+    gpu_tuning: Tuning = Tuning()
+    """That applies to this model on a CUDA GPU."""
+    code: ModelCode | None = None
+    """None if it could not be built."""
+    has_unused_parameters: bool = False
+    """Whether its main output leaves any out, which DistributedDataParallel has to be told."""
 
     @property
     def step(self) -> StepTiming | None:
@@ -165,9 +207,12 @@ class TrainingResult(StageResult):
     status: Status = "ok"
     reason: str | None = None
     setting: LoaderSetting | None = None
+    transform: str | None = None
     rate: Rate | None = None
+    pace: float | None = None
+    """The step's images a second on ready batches, in the same process."""
     waiting_share: float | None = None
-    """The share of the time, from 0 to 1, in which `device` had no batch to work on."""
+    """The share of that pace, from 0 to 1, that loading cost."""
 
 
 class Recommended(LoaderSetting):
@@ -177,6 +222,13 @@ class Recommended(LoaderSetting):
     """MiB to ask for on a node: every process's loader and model, with headroom."""
     shm_mb: int
     """MiB of /dev/shm on a node."""
+    cpus_per_task: int | None = None
+    """The cores to ask for with each GPU."""
+    transform: str | None = None
+    extrapolated: bool = False
+    """Whether this number of workers was reckoned from others, and not timed."""
+    augmented: "Recommended | None" = None
+    """The same for random crops, when `transform` is not set."""
 
 
 class Alternative(Record):
@@ -186,6 +238,7 @@ class Alternative(Record):
     images_per_second: float
     host_memory_mb: int
     fits: bool
+    extrapolated: bool = False
 
 
 class RecommendResult(StageResult):
@@ -195,7 +248,7 @@ class RecommendResult(StageResult):
     reason: str
     """Why this setting, in a sentence or two."""
     rate: Rate
-    """Of the recommended setting, on `basis`."""
+    """Of the recommended setting, on `basis`. An extrapolated one has no repeats."""
     best_images_per_second: float
     """Of the fastest setting that competed."""
     basis: Literal["warm", "cold"]
@@ -212,16 +265,26 @@ class RecommendResult(StageResult):
     epoch_seconds: float
     """On one GPU at the slower of loader and model; the loader's time alone when the model's pace is unknown."""
     cores_needed: int | None
-    """An estimate of the cores that feed one GPU at its pace."""
+    """The cores, the training loop's included, that feed one GPU at its pace. None if no number of them would."""
     images_per_core_second: float | None
     """What one busy core gives with the recommended setting."""
     alternatives: list[Alternative]
     """One for each batch size that was timed."""
     tfdata: LoaderTiming | None
-    """The tf.data setting in `tensorflow_text`."""
+    """The timing behind the tf.data setting in `tensorflow_text`."""
     pytorch_text: str
     tensorflow_text: str | None
     """None when `formats` leaves out tfdata."""
     sbatch_text: str
     notes: list[str]
     """What else the reader should know, a sentence each."""
+    node: TrainingNode = TrainingNode()
+    ways_out: list[str] = []
+    """What would feed a GPU that waits, a sentence each."""
+    augmented: "RecommendResult | None" = None
+    """The same for random crops, when `transform` is not set. This result is then for centre crops."""
+
+    @property
+    def lead(self) -> "RecommendResult":
+        """The advice that the report leads with."""
+        return self.augmented or self

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from trainready._engine.stage import MEASURING, Stage
+from trainready._models.names import download_config, local_config
 from trainready._settings import Settings
 from trainready._settings.batching import TRANSFORM_PRESETS
 from trainready._system.user_code import source_of
@@ -14,7 +15,7 @@ _MODEL = ("model", "num_classes", "device", "optimizer", "precision")
 
 
 def _check_transform(settings: Settings) -> None:
-    if settings.transform not in TRANSFORM_PRESETS:
+    if settings.transform and settings.transform not in TRANSFORM_PRESETS:
         source_of(settings.transform, "transform")
 
 
@@ -56,6 +57,8 @@ STAGES = (
         measures=True,
         uses_device=True,
         user_code=("model",),
+        state=lambda settings: local_config(settings.model),
+        download=lambda settings: download_config(settings.model),
     ),
     Stage(
         "time_training",
@@ -72,13 +75,8 @@ STAGES = (
         f"{_PACKAGE}.recommend",
         "batching",
         settings=(
-            "image_size",
-            "batch_size",
-            "seed",
-            "transform",
-            "target_images_per_second",
-            "host_memory_gb",
-            "gpus_per_node",
+            *("image_size", "batch_size", "seed", "optimizer", "precision", "epochs", "target_images_per_second"),
+            *("slurm_account", "slurm_partition", "slurm_gpu_partition", "slurm_gpu_type", "gpus_per_node"),
         ),
         # The text to paste names the results folder, which may have been moved.
         state=lambda settings: str(Path(settings.results).resolve()),

@@ -1,8 +1,7 @@
 """Times a stream of batches: warm-up, then repeats. It knows no framework."""
 
-import statistics
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -11,6 +10,7 @@ from trainready._stages.batching.result import Rate
 Batch = TypeVar("Batch")
 
 _REPEATS = 5
+_FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 3, 6, 12
 
 
 class Stream(Generic[Batch]):
@@ -76,14 +76,19 @@ class Queue:
 
 
 def time_stream(
-    stream: Stream[Batch], seconds: float, queue: Queue, most_batches: int | None = None, fewest_repeats: int = 3
+    stream: Stream[Batch],
+    seconds: float,
+    queue: Queue,
+    most_batches: int | None = None,
+    fewest_repeats: int = 3,
+    most_repeats: int = _REPEATS,
 ) -> Rate:
     """Take about `seconds`, or longer where that is too short to drain the queue and repeat.
 
     `most_batches` cuts the repeats short so that, if it can, the stream ends within that many batches.
     """
-    window = seconds / (_REPEATS + 1)
-    share = None if most_batches is None else most_batches // (_REPEATS + 1)
+    window = seconds / (most_repeats + 1)
+    share = None if most_batches is None else most_batches // (most_repeats + 1)
     started, drawn = stream.settle(), stream.batches
 
     def run(least_batches: int, is_aligned: Callable[[int], bool]) -> tuple[int, float]:
@@ -104,11 +109,23 @@ def time_stream(
     while by_epoch and not stream.is_between_epochs:
         stream.draw()
     repeats: list[tuple[int, float]] = []
-    while len(repeats) < fewest_repeats or (len(repeats) < _REPEATS and stream.now() - started < seconds):
+    while len(repeats) < fewest_repeats or (len(repeats) < most_repeats and stream.now() - started < seconds):
         if by_epoch:
             repeats.append(run(1, lambda count: stream.is_between_epochs))
         else:
             repeats.append(run(queue.depth, lambda count: count % queue.burst == 0))
-    rates = [images / elapsed for images, elapsed in repeats]
-    images = sum(images for images, _ in repeats)
-    return Rate(median=statistics.median(rates), low=min(rates), high=max(rates), repeats=len(rates), images=images)
+    return Rate.of([images / elapsed for images, elapsed in repeats], sum(images for images, _ in repeats))
+
+
+def time_in_turns(
+    loaders: Sequence[tuple[Stream[Batch], Queue]], seconds: float, clock: Callable[[], float] = time.perf_counter
+) -> list[list[Rate]]:
+    """Each loader's rate in each round. Every other round runs backwards, so that none always follows another."""
+    turn, deadline = seconds / len(loaders) / _USUAL_ROUNDS, clock() + seconds
+    rates: list[list[Rate]] = [[] for _ in loaders]
+    for number in range(_MOST_ROUNDS):
+        if number >= _FEWEST_ROUNDS and clock() > deadline:
+            break
+        for (stream, queue), own in list(zip(loaders, rates, strict=True))[:: -1 if number % 2 else 1]:
+            own.append(time_stream(stream, turn, queue, fewest_repeats=1, most_repeats=1))
+    return rates

@@ -1,20 +1,25 @@
-"""Takes a series of measurements within a time budget, and keeps each for later runs."""
+"""Which loader settings are timed, the most useful first, and how measurements share a time budget and are kept."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from trainready._engine.job import Job
 from trainready._engine.records import Record
-from trainready._stages.batching.result import Outcome
+from trainready._settings import Settings
+from trainready._stages.batching.result import LoaderTiming, Measurement
+from trainready._stages.memory.result import USUAL_PREFETCH, LoaderName, LoaderSetting, TrainingNode
+from trainready._stages.memory.training_node import training_node
 from trainready._system.files import write_if_changed
 from trainready._system.machine import usable_cores
 from trainready.progress import Progress
 
-Measured = TypeVar("Measured", bound=Outcome)
+Measured = TypeVar("Measured", bound=Measurement)
 
 _SHARES = {"time_loaders": 0.6, "time_tfdata": 0.17, "time_device": 0.05, "time_model": 0.09, "time_training": 0.09}
+_LEAD_SHARE = 0.6
 _LONGER_TO_REPEAT = 2.99
 _SECONDS_PER_IMAGE = 0.05
 _DEFAULT_SECONDS = (24, 300)
@@ -39,6 +44,13 @@ def stage_budget(job: Job, images: int) -> float:
     least, most = _DEFAULT_SECONDS
     total = job.settings.batching_seconds or min(max(images * _SECONDS_PER_IMAGE, least), most)
     return total * _SHARES[job.stage.name]
+
+
+def transform_budgets(job: Job, images: int) -> dict[str, float]:
+    """This stage's seconds for each transform, in the order in which they are timed."""
+    transforms, budget = job.settings.transforms, stage_budget(job, images)
+    shares = (1,) if len(transforms) == 1 else (_LEAD_SHARE, 1 - _LEAD_SHARE)
+    return {transform: budget * share for transform, share in zip(transforms, shares, strict=True)}
 
 
 def job_cores(job: Job) -> int:
@@ -99,3 +111,85 @@ class Sweep:
     def _file(self, case: Case[Measured]) -> Path:
         # Timings on different numbers of cores can't be ranked against each other.
         return self._job.kept_measurement(f"{case.name}-c{job_cores(self._job)}")
+
+
+def sweep_grid(
+    job: Job,
+    loaders: Mapping[LoaderName, bool],
+    images: int,
+    suffix: str,
+    budget: float,
+    measure: Callable[[LoaderTiming, float], LoaderTiming],
+    is_brief: bool = False,
+) -> list[LoaderTiming]:
+    """Time the grid for each loader that maps to True, and one setting of the others to show what they would give.
+
+    `suffix` names what else the timings depend on. With `is_brief`, only the fastest loader gets the default grid.
+    """
+    settings, cores = job.settings, job_cores(job)
+    competing = [loader for loader, competes in loaders.items() if competes]
+    grid_of = partial(main_grid, settings, cores=cores, most_workers=planned_node(job, cores).most_workers)
+    firsts = [grid_of([loader])[0] for loader in loaders]
+    is_brief &= not (settings.worker_counts or settings.batch_sizes or settings.prefetch_factors)
+
+    def rest_of_grid(names: Sequence[LoaderName]) -> list[LoaderSetting]:
+        return [setting for setting in grid_of(names) if setting not in firsts]
+
+    def cases(points: Sequence[LoaderSetting]) -> list[Case[LoaderTiming]]:
+        return [Case(f"{point.name}-{suffix}", LoaderTiming(setting=point), point in firsts) for point in points]
+
+    def leader() -> LoaderSetting:
+        timed = [t for t in timings if t.setting.loader in competing and t.setting.batch_size == settings.batch_size]
+        return max(timed, key=lambda timing: timing.warm.median if timing.warm else 0).setting
+
+    count = len(rest_of_grid(competing[:1] if is_brief else competing)) + len(variations(settings, firsts[:1], images))
+    with Sweep(job, budget, len(firsts) + count) as sweep:
+        timings = sweep.take(cases(firsts), measure)
+        best = leader().loader
+        others = [] if is_brief else [name for name in competing if name != best]
+        timings += sweep.take(cases(rest_of_grid([best, *others])), measure)
+        return timings + sweep.take(cases(variations(settings, [leader()], images)), measure)
+
+
+def planned_node(job: Job, cores: int) -> TrainingNode:
+    """The training node, or else the machine that times if it has a few cores for each GPU.
+
+    It only decides what is timed first, and no timing depends on it, so it is in no timing's key.
+    """
+    node = training_node(Settings.model_validate(job.plan.settings))
+    if node.cpus_per_gpu is None and node.gpus > 1 and cores >= 2 * node.gpus:
+        node.cpus_per_gpu = cores // node.gpus
+    return node
+
+
+def main_grid(
+    settings: Settings, loaders: Sequence[LoaderName], cores: int, most_workers: int | None = None
+) -> list[LoaderSetting]:
+    """The product of the given values, from `batch_size` and the most workers that have a core here and in training."""
+    first = min(cores, most_workers or cores)
+    counts = settings.worker_counts or {0, *(2**power for power in range(cores.bit_length())), first, cores}
+    grid = [
+        # tf.data always works on threads of its own.
+        LoaderSetting(
+            loader=loader,
+            batch_size=size,
+            num_workers=max(count, 1) if loader == "tfdata" else count,
+            prefetch_factor=prefetch,
+        )
+        for size in (settings.batch_size, *settings.batch_sizes)
+        for prefetch in settings.prefetch_factors or (USUAL_PREFETCH,)
+        for count in sorted(counts, key=lambda count: (count > first, abs(first - count)))
+        for loader in loaders
+    ]
+    return list({setting.name: setting for setting in grid}.values())
+
+
+def variations(settings: Settings, leaders: Sequence[LoaderSetting], images: int) -> list[LoaderSetting]:
+    """Other batch sizes and a deeper queue for these settings, where the settings give none."""
+    sizes = () if settings.batch_sizes else (settings.batch_size // 2, settings.batch_size * 2)
+    grid = [each.model_copy(update={"batch_size": size}) for size in sizes if 0 < size <= images for each in leaders]
+    if not settings.prefetch_factors:
+        grid += [
+            each.model_copy(update={"prefetch_factor": 2 * USUAL_PREFETCH}) for each in leaders if each.num_workers
+        ]
+    return grid

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trainready._stages.loader_setting import LoaderSetting
+from trainready._stages.memory.result import LoaderSetting
 
 _RANDOM_CROP = """
 def random_crop(row):

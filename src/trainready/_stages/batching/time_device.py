@@ -12,11 +12,11 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from trainready._engine.job import Job
 from trainready._sources.rows.index import RowIndex
 from trainready._stages.batching.isolation import stopped_by
-from trainready._stages.batching.on_device import device_and_note
 from trainready._stages.batching.result import DeviceResult, DeviceTiming, Strategy
 from trainready._stages.batching.stopwatch import Queue, Stream, time_stream
 from trainready._stages.batching.sweep import Case, Sweep, job_cores, stage_budget
 from trainready._stages.convert.training_data import training_data
+from trainready._stages.memory.model_memory import job_device
 from trainready._system.device import is_out_of_memory, synchronize
 from trainready._system.machine import usable_memory
 from trainready.batching import TensorLoader, add_distractors, batching
@@ -30,7 +30,7 @@ _CHECKED_BATCHES = 2
 
 def run(job: Job) -> DeviceResult:
     settings = job.settings
-    device, note = device_and_note(settings.device)
+    device, note, unusable = job_device(job)
     if note:
         job.say(note.replace("this was", "batching and the model are"))
     data = training_data(job)
@@ -45,22 +45,22 @@ def run(job: Job) -> DeviceResult:
 
     def measure(blank: DeviceTiming, seconds: float) -> DeviceTiming:
         try:
-            return blank.model_copy(update={"rate": time_stream(_stream(blank, images, batch_size), seconds, Queue())})
+            return blank.model_copy(
+                update={"rate": time_stream(checked_stream(blank, images, batch_size), seconds, Queue())}
+            )
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
             return stopped_by(error).recorded_in(blank)
 
-    blanks = [
-        DeviceTiming(strategy=strategy, n_distractors=count)
-        for count in sorted({0, settings.n_distractors})
-        for strategy in _LOADERS + (_COPIES if device.type == "cuda" and not count else ())
-    ]
+    blanks = strategies(device, settings.n_distractors)
     suffix = f"b{batch_size}-{size}px-{device.type}-seed{settings.seed}"
     cases = [Case(f"{blank.strategy}-d{blank.n_distractors}-{suffix}", blank, True) for blank in blanks]
     with Sweep(job, budget * 2 / 3, len(cases)) as sweep:
         timings = sweep.take(cases, measure)
     return DeviceResult(
+        findings=list(unusable),
+        provisional=bool(unusable),
         device=device.type,
         device_note=note,
         images=len(images),
@@ -79,7 +79,17 @@ def _sample(loader: ImageLoader, most_bytes: int, seconds: float) -> torch.Tenso
     return torch.cat(batches)
 
 
-def _stream(blank: DeviceTiming, images: torch.Tensor, batch_size: int) -> Stream[Any]:
+def strategies(device: torch.device, n_distractors: int) -> list[DeviceTiming]:
+    """What is timed on this device, without figures."""
+    return [
+        DeviceTiming(strategy=strategy, n_distractors=count)
+        for count in sorted({0, n_distractors})
+        for strategy in _LOADERS + (_COPIES if device.type == "cuda" and not count else ())
+    ]
+
+
+def checked_stream(blank: DeviceTiming, images: torch.Tensor, batch_size: int) -> Stream[Any]:
+    """A strategy's batches of these images. Raises ValueError if the first are wrong."""
     # With positions for labels, every batch says which images it should hold.
     positions = torch.arange(len(images), device=images.device)
     loader = _loader(blank, images, positions, batch_size)
@@ -118,11 +128,12 @@ class _Stacked:
 
 
 class _Copies:
-    """Ready batches that go from RAM to the GPU."""
+    """Ready batches that go from RAM to a CUDA GPU."""
 
     def __init__(self, images: torch.Tensor, labels: torch.Tensor, batch_size: int, is_pinned: bool) -> None:
         self._views = TensorLoader(images.cpu().pin_memory() if is_pinned else images.cpu(), labels, batch_size)
         self._device = images.device
 
     def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        return ((images.to(self._device, non_blocking=True), labels) for images, labels in self._views)
+        overlaps = self._device.type == "cuda"
+        return ((images.to(self._device, non_blocking=overlaps), labels) for images, labels in self._views)

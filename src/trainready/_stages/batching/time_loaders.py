@@ -1,33 +1,44 @@
-"""Times the PyTorch loaders from disk, over batch size, workers and prefetch."""
+"""Times the PyTorch loaders from disk, over batch size, workers and prefetch, and draws a real batch."""
 
+import base64
 import hashlib
+import io
 import os
 import shutil
+import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
+from PIL import Image
 
 from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
 from trainready._settings.batching import TRANSFORM_PRESETS
-from trainready._stages.batching import page_cache
-from trainready._stages.batching.checks import check_batch, check_pixels
-from trainready._stages.batching.from_disk import time_from_disk
-from trainready._stages.batching.grid import sweep_grid
+from trainready._stages.batching.choice import candidates, finalists
+from trainready._stages.batching.from_disk import (
+    PRELOAD_BYTES,
+    check_batch,
+    check_pixels,
+    flush,
+    preload,
+    read_batch,
+    time_from_disk,
+)
 from trainready._stages.batching.isolation import Stopped, run_isolated
-from trainready._stages.batching.picture import PICTURED_IMAGES, draw_batch
-from trainready._stages.batching.result import BatchPicture, LoadersResult, LoaderTiming, OwnTransform
-from trainready._stages.batching.sweep import job_cores, stage_budget
+from trainready._stages.batching.result import BatchPicture, Finals, LoadersResult, LoaderTiming, OwnTransform
+from trainready._stages.batching.stopwatch import time_in_turns
+from trainready._stages.batching.sweep import Case, Sweep, job_cores, planned_node, sweep_grid, transform_budgets
 from trainready._stages.batching.torch_loaders import Loaders, makes_transform
 from trainready._stages.convert.result import SelectResult
-from trainready._stages.loader_setting import LoaderName, LoaderSetting
-from trainready._stages.memory.prediction import predict_loader
-from trainready._stages.memory.result import LoaderCosts
-from trainready._stages.memory.room import whole_room
+from trainready._stages.memory.prediction import predict_loader, room_for_fork
+from trainready._stages.memory.result import LoaderCosts, LoaderName, LoaderSetting
 from trainready._system.machine import usable_memory
 from trainready._system.user_code import load_function
+from trainready.samples import Samples
 from trainready.torchdata import ParquetImageDataset
 
 _LOADERS: tuple[LoaderName, ...] = ("dataloader", "image_loader", "image_loader_cached")
@@ -35,54 +46,121 @@ _LOADERS: tuple[LoaderName, ...] = ("dataloader", "image_loader", "image_loader_
 _EQUIVALENT = {"center_crop": _LOADERS, "random_crop": _LOADERS[:2]}
 _CHECKED_IMAGES = 5
 _CACHE_SHARE_OF_BUDGET = 0.15
+_FINALS_SHARE_OF_BUDGET = 0.25
+_PICTURED_IMAGES = 16
+_LARGEST_SIDE = 1024
 
 
 def run(job: Job) -> LoadersResult:
-    settings, loaders, cores = job.settings, Loaders.of(job), job_cores(job)
-    images, free_disk = len(loaders.rows), shutil.disk_usage(job.scratch).free
-    budget = stage_budget(job, images)
-    picture, own_transform = _try_transform(loaders, settings.batch_size)
+    loaders = Loaders.of(job)
+    picture, own_transform, shorter_side = _try_transform(loaders, job.settings.batch_size)
     if loaders.subject(LoaderSetting(batch_size=1)).can_be_cold:
-        page_cache.flush(Path(file) for file in loaders.rows.files)
+        flush(Path(file) for file in loaders.rows.files)
+    budgets = transform_budgets(job, len(loaders.rows))
+    results = [_Timer(job, replace(loaders, transform=name), budget).run() for name, budget in budgets.items()]
+    for result in results:
+        result.own_transform, result.shorter_side = own_transform, shorter_side
+    results[0].picture = picture
+    results[-1].augmented = results[0] if len(results) > 1 else None
+    return results[-1]
 
-    equivalent = _EQUIVALENT.get(settings.transform, _LOADERS[:1])
-    # The source of a user's transform is in the job's lineage; its name may not suit a file.
-    transform = hashlib.sha256(settings.transform.encode()).hexdigest()[:12] if own_transform else settings.transform
-    suffix = f"{settings.image_size}px-{transform}-seed{settings.seed}"
-    cached: Loaders | None = None
-    decoding_rate = 0.0
 
-    def measure(blank: LoaderTiming, seconds: float) -> LoaderTiming:
-        nonlocal cached, decoding_rate
+class _Timer:
+    """Times the grid, and then its finalists, for one transform."""
+
+    def __init__(self, job: Job, loaders: Loaders, budget: float) -> None:
+        self._job, self._loaders, self._budget = job, loaders, budget
+        self._free_disk = shutil.disk_usage(job.scratch).free
+        self._cached: Loaders | None = None
+        self._decoding_rate = 0.0
+
+    def run(self) -> LoadersResult:
+        job, loaders, settings = self._job, self._loaders, self._job.settings
+        transform, images = loaders.transform, len(loaders.rows)
+        equivalent = _EQUIVALENT.get(transform, _LOADERS[:1])
+        # With both crops to time, the cache is shown with the one that it serves.
+        timed = _LOADERS if settings.transform else equivalent
+        # The source of a user's transform is in the job's lineage; its name may not suit a file.
+        name = transform if transform in TRANSFORM_PRESETS else hashlib.sha256(transform.encode()).hexdigest()[:12]
+        suffix, seconds = f"{settings.image_size}px-{name}-seed{settings.seed}", self._budget * _FINALS_SHARE_OF_BUDGET
+        grid = {loader: loader in equivalent for loader in timed}
+        is_brief = transform != settings.transforms[0]
+        timings = sweep_grid(job, grid, images, suffix, self._budget - seconds, self._measure, is_brief)
+        result = LoadersResult(
+            timings=[each.model_copy(update={"equivalent": each.setting.loader in equivalent}) for each in timings],
+            split=job.result("select", SelectResult).train_split,
+            images=images,
+            transform=transform,
+            data_bytes=loaders.rows.data_bytes,
+            cores=job_cores(job),
+            memory_bytes=usable_memory(),
+            budget_seconds=self._budget,
+            cache_images=max((t.images for t in timings if t.setting.loader == "image_loader_cached"), default=0),
+            cache_bytes=images * loaders.image_bytes,
+            free_disk_bytes=self._free_disk,
+        )
+        most_workers = planned_node(job, result.cores).most_workers
+        best = finalists(candidates(result, result.memory_bytes), settings.batch_size, most_workers)
+        if len(best) > 1:
+            names = sorted(each.setting.name for each in best)
+            case = Case(f"{'+'.join(names)}-{suffix}", Finals(), is_essential=True)
+            with Sweep(job, seconds, 1) as sweep:
+                measure = partial(self._finals, [each.setting for each in best], best[0].rate.median)
+                [result.finals] = sweep.take([case], measure)
+        return result
+
+    def _measure(self, blank: LoaderTiming, seconds: float) -> LoaderTiming:
         try:
-            _refuse_if_too_large(blank.setting, loaders)
-            if blank.setting.loader != "image_loader_cached":
-                timing = run_isolated(partial(_time, blank, loaders, seconds), seconds)
-                decoding_rate = max(decoding_rate, timing.warm.median if timing.warm else 0)
-                return timing
-            if cached is None:
-                in_time = int(decoding_rate * budget * _CACHE_SHARE_OF_BUDGET) or images
-                most = min(max(in_time, 8 * settings.batch_size), free_disk // 2 // loaders.image_bytes)
-                cached = run_isolated(partial(loaders.with_cache, job.scratch / "cache", most, cores), budget)
-            return run_isolated(partial(_time, blank, cached, seconds), seconds)
+            _refuse_if_too_large(blank.setting, self._loaders)
+            timing = run_isolated(partial(_time, blank, self._for(blank.setting), seconds), seconds)
+        except Stopped as stopped:
+            return stopped.recorded_in(blank)
+        if timing.warm and blank.setting.loader != "image_loader_cached":
+            self._decoding_rate = max(self._decoding_rate, timing.warm.median)
+        return timing
+
+    def _finals(self, settings: Sequence[LoaderSetting], rate: float, blank: Finals, seconds: float) -> Finals:
+        try:
+            loaders = {setting.name: (setting, self._for(setting)) for setting in settings}
+            return run_isolated(partial(_time_finalists, loaders, int(rate * seconds), seconds), seconds)
         except Stopped as stopped:
             return stopped.recorded_in(blank)
 
-    timings = sweep_grid(job, {loader: loader in equivalent for loader in _LOADERS}, images, suffix, budget, measure)
-    return LoadersResult(
-        timings=[each.model_copy(update={"equivalent": each.setting.loader in equivalent}) for each in timings],
-        split=job.result("select", SelectResult).train_split,
-        images=images,
-        transform=settings.transform,
-        own_transform=own_transform,
-        data_bytes=loaders.rows.data_bytes,
-        cores=cores,
-        memory_bytes=usable_memory(),
-        budget_seconds=budget,
-        cache_images=max((each.images for each in timings if each.setting.loader == "image_loader_cached"), default=0),
-        cache_bytes=images * loaders.image_bytes,
-        free_disk_bytes=free_disk,
-        picture=picture,
+    def _for(self, setting: LoaderSetting) -> Loaders:
+        """What a setting reads: the split, or a cache of as much of it as there is time and disk for."""
+        job, loaders = self._job, self._loaders
+        if setting.loader != "image_loader_cached":
+            return loaders
+        if self._cached is None:
+            in_time = int(self._decoding_rate * self._budget * _CACHE_SHARE_OF_BUDGET) or len(loaders.rows)
+            most = min(max(in_time, 8 * job.settings.batch_size), self._free_disk // 2 // loaders.image_bytes)
+            fill = partial(loaders.with_cache, job.scratch / "cache", most, job_cores(job))
+            self._cached = run_isolated(fill, self._budget)
+        return self._cached
+
+
+def _time_finalists(settings: Mapping[str, tuple[LoaderSetting, Loaders]], images: int, seconds: float) -> Finals:
+    """`images` is about how many will be read."""
+    images = max(images, *(4 * setting.batches_ahead * setting.batch_size for setting, _ in settings.values()))
+    streams = []
+    for setting, loaders in settings.values():
+        subject = loaders.subject(setting)
+        if subject.data_bytes <= PRELOAD_BYTES:
+            preload(subject.files)
+        else:
+            # Whichever came to an image first would otherwise wait for the disk, and warm it for the rest.
+            sample = loaders.sample(images)
+            for position in range(len(sample.rows)):
+                sample.rows.read(position)
+            subject = sample.subject(setting)
+        streams.append((subject.stream(read_batch), subject.queue))
+    # A DataLoader forks its workers, which must come before any other loader has started a thread.
+    for (stream, _), _ in sorted(zip(streams, settings, strict=True), key=lambda pair: pair[1]):
+        stream.draw()
+    rounds = dict(zip(settings, time_in_turns(streams, seconds), strict=True))
+    return Finals(
+        rates={name: [rate.median for rate in rates] for name, rates in rounds.items()},
+        images={name: sum(rate.images for rate in rates) for name, rates in rounds.items()},
     )
 
 
@@ -106,11 +184,11 @@ def _check_against_pillow(loaders: Loaders, setting: LoaderSetting) -> None:
 
 def _refuse_if_too_large(setting: LoaderSetting, loaders: Loaders) -> None:
     costs = LoaderCosts(images=len(loaders.rows), image_size=loaders.image_size)
-    if reason := whole_room().why_not(predict_loader(costs, setting)):
+    if reason := room_for_fork().why_not(predict_loader(costs, setting)):
         raise Stopped("out_of_memory", f"It was not run. {reason}")
 
 
-def _try_transform(loaders: Loaders, batch_size: int) -> tuple[BatchPicture | None, OwnTransform | None]:
+def _try_transform(loaders: Loaders, batch_size: int) -> tuple[BatchPicture | None, OwnTransform | None, int]:
     try:
         return run_isolated(partial(_first_batch, loaders, batch_size), 0)
     except Stopped as stopped:
@@ -121,22 +199,41 @@ def _try_transform(loaders: Loaders, batch_size: int) -> tuple[BatchPicture | No
         ) from None
 
 
-def _first_batch(loaders: Loaders, batch_size: int) -> tuple[BatchPicture | None, OwnTransform | None]:
-    count = min(batch_size, PICTURED_IMAGES, len(loaders.rows))
+def _first_batch(loaders: Loaders, batch_size: int) -> tuple[BatchPicture | None, OwnTransform | None, int]:
+    count = min(batch_size, _PICTURED_IMAGES, len(loaders.rows))
     images, labels = next(iter(loaders.make(LoaderSetting(batch_size=count))))
     check_batch((images, labels), (count,), np.asarray(loaders.rows.labels))
     try:
-        picture = draw_batch(images, labels, loaders.rows.classes, min(batch_size, len(loaders.rows)))
+        picture = _draw_batch(images, labels, loaders.rows.classes, min(batch_size, len(loaders.rows)))
     except ValueError as error:
         print(f"The batch is not drawn. {error}")
         picture = None
+    few = loaders.sample(_CHECKED_IMAGES).rows
+    side = statistics.median_low(min(few.pixels(position).shape[:2]) for position in range(len(few)))
     if loaders.transform in TRANSFORM_PRESETS:
-        return picture, None
+        return picture, None, side
     module, _, function = loaders.transform.rpartition(":")
     file = Path(module).expanduser().absolute() if module.endswith(".py") else None
-    return picture, OwnTransform(
+    own = OwnTransform(
         folder=str(file.parent) if file else os.getcwd(),
         module=file.stem if file else module,
         function=function,
         is_factory=makes_transform(load_function(loaders.transform, "transform")),
+    )
+    return picture, own, side
+
+
+def _draw_batch(images: torch.Tensor, labels: torch.Tensor, classes: Sequence[str], batch_size: int) -> BatchPicture:
+    """`images` are the first of a batch of `batch_size`. Raises ValueError if they can't be drawn."""
+    samples = Samples(images, "first" if images.dim() == 4 and images.shape[1] in (1, 3) else None)
+    grid = Image.fromarray(samples.grid(0))
+    grid.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+    jpeg = io.BytesIO()
+    grid.save(jpeg, "JPEG", quality=85)
+    return BatchPicture(
+        jpeg_base64=base64.b64encode(jpeg.getvalue()).decode(),
+        labels=[classes[label] if 0 <= label < len(classes) else "" for label in labels.tolist()],
+        shape=[batch_size, *images.shape[1:]],
+        dtype=str(images.dtype).removeprefix("torch."),
+        value_range=samples.value_range,
     )

@@ -11,13 +11,10 @@ from PIL import Image
 
 from trainready._engine.job import Job
 from trainready._settings.batching import TRANSFORM_PRESETS
-from trainready._stages.batching import page_cache
-from trainready._stages.batching.checks import check_batch, check_pixels
-from trainready._stages.batching.from_disk import Pair, Subject, time_from_disk
-from trainready._stages.batching.grid import sweep_grid
+from trainready._stages.batching.from_disk import Pair, Subject, check_batch, check_pixels, flush, time_from_disk
 from trainready._stages.batching.result import LoadersResult, LoaderTiming
 from trainready._stages.batching.stopwatch import Queue
-from trainready._stages.batching.sweep import job_cores, stage_budget
+from trainready._stages.batching.sweep import job_cores, sweep_grid, transform_budgets
 from trainready._stages.batching.tensorflow_text import tensorflow_text
 from trainready._stages.convert.result import PublishResult, SelectResult
 from trainready._system.machine import usable_memory
@@ -29,13 +26,21 @@ _CHECKED_IMAGES = 5
 
 def run(job: Job) -> LoadersResult:
     tf.config.set_visible_devices([], "GPU")
+    selected = job.result("select", SelectResult)
+    budgets = transform_budgets(job, selected.splits[selected.train_split].kept)
+    results = [_time_grid(job, transform, budget) for transform, budget in budgets.items()]
+    results[-1].augmented = results[0] if len(results) > 1 else None
+    return results[-1]
+
+
+def _time_grid(job: Job, asked: str, budget: float) -> LoadersResult:
     settings, size = job.settings, job.settings.image_size
     selected, packed = job.result("select", SelectResult), job.result("pack", PublishResult)
     split, stores_tensors = selected.train_split, packed.settings["tensor_size"] is not None
     folder, stored = job.layout.tfdata / split, packed.splits[split]
-    transform = settings.transform if settings.transform in TRANSFORM_PRESETS else "center_crop"
+    transform = asked if asked in TRANSFORM_PRESETS else "center_crop"
     files = sorted(path for path in folder.rglob("*") if path.is_file())
-    page_cache.flush(files)
+    flush(files)
 
     def measure(blank: LoaderTiming, seconds: float) -> LoaderTiming:
         setting = blank.setting
@@ -63,9 +68,9 @@ def run(job: Job) -> LoadersResult:
             reason = f"It failed with {type(error).__name__}: {str(error).strip()[:300]}."
             return blank.model_copy(update={"status": "out_of_memory" if is_memory else "failed", "reason": reason})
 
-    budget, suffix = stage_budget(job, stored.rows), f"{size}px-{transform}-seed{settings.seed}"
+    suffix = f"{size}px-{transform}-seed{settings.seed}"
     timings = sweep_grid(job, {"tfdata": True}, stored.rows, suffix, budget, measure) if stored.rows else []
-    equivalent = transform == settings.transform and not (stores_tensors and transform == "random_crop")
+    equivalent = transform == asked and not (stores_tensors and transform == "random_crop")
     return LoadersResult(
         timings=[timing.model_copy(update={"equivalent": equivalent}) for timing in timings],
         split=split,

@@ -13,11 +13,10 @@ from torchvision import transforms
 
 from trainready._engine.job import Job
 from trainready._sources.rows.index import RowIndex
-from trainready._stages.batching import page_cache
-from trainready._stages.batching.from_disk import PRELOAD_BYTES, Subject
+from trainready._stages.batching.from_disk import PRELOAD_BYTES, Subject, flush
 from trainready._stages.batching.stopwatch import Queue
 from trainready._stages.convert.training_data import training_data
-from trainready._stages.loader_setting import LoaderSetting
+from trainready._stages.memory.result import LoaderSetting
 from trainready._system.processes import start_worker
 from trainready._system.user_code import load_function
 from trainready.torchdata import ImageLoader, ParquetImageDataset
@@ -38,20 +37,24 @@ class Loaders:
     def of(cls, job: Job) -> "Loaders":
         data, settings = training_data(job), job.settings
         rows = RowIndex(data.dataset, data.split, data.indices, cache=job.scratch)
-        return cls(rows, settings.transform, settings.image_size, settings.seed)
+        return cls(rows, settings.transforms[0], settings.image_size, settings.seed)
 
     @property
     def image_bytes(self) -> int:
         """Of one decoded image."""
         return 3 * self.image_size**2
 
+    def sample(self, most_images: int) -> "Loaders":
+        """The same for evenly spaced images."""
+        count = max(min(len(self.rows), most_images), 1)
+        return replace(self, rows=self.rows.subset(np.linspace(0, len(self.rows) - 1, count).round().astype(np.int64)))
+
     def with_cache(self, folder: Path, most_images: int, threads: int) -> "Loaders":
         """The same for a sample from across the split, decoded into `folder`."""
-        count = max(min(len(self.rows), most_images, PRELOAD_BYTES // self.image_bytes), 1)
-        rows = self.rows.subset(np.linspace(0, len(self.rows) - 1, count).round().astype(np.int64))
+        rows = self.sample(min(most_images, PRELOAD_BYTES // self.image_bytes)).rows
         file = ImageLoader(rows, image_size=self.image_size, num_workers=threads, cache=folder).cache_file
         assert file is not None
-        page_cache.flush([file])
+        flush([file])
         return replace(self, rows=rows, cache=folder, cache_file=file)
 
     def make(self, setting: LoaderSetting, shuffle: bool = True, device: torch.device | None = None) -> Any:
@@ -78,6 +81,7 @@ class Loaders:
             prefetch_factor=setting.prefetch_factor or 1,
             random_crop=self.transform == "random_crop",
             flip=self.transform == "random_crop",
+            fast_decode=self.transform == "random_crop",
             device=device,
         )
 

@@ -65,6 +65,7 @@ def _load(request: dict[str, Any], tell: Callable[..., None]) -> None:
     from torchvision import transforms
 
     from trainready._sources.rows.index import RowIndex
+    from trainready._system.device import choose_device
     from trainready.torchdata import ImageLoader, ParquetImageDataset
 
     warnings.filterwarnings("ignore", "This DataLoader will create")
@@ -105,7 +106,7 @@ def _load(request: dict[str, Any], tell: Callable[..., None]) -> None:
             **({"shape": images.shape, "dtype": str(images.dtype), "bytes": images.nbytes} if taken == 1 else {}),
         )
     tell(done=True)
-    tell(has_cuda=torch.cuda.is_available())
+    tell(has_cuda=choose_device().type == "cuda")
 
 
 def _wait_for(collate: _Collate, batches: int) -> None:

@@ -5,17 +5,18 @@ from typing import Literal
 
 from trainready._engine.job import Job
 from trainready._findings import Finding
-from trainready._settings.memory import MemorySettings
-from trainready._stages.loader_setting import LoaderSetting
+from trainready._settings import Settings
 from trainready._stages.memory.prediction import HEADROOM, USUAL_WORKERS, largest_batch, predict, predict_device
 from trainready._stages.memory.result import (
     Basis,
     DecodedFit,
     LoaderMemoryResult,
+    LoaderSetting,
     MemoryFitResult,
     ModelMemoryResult,
     Prediction,
 )
+from trainready._stages.memory.training_node import training_node
 from trainready._text.phrases import counted, mebibytes
 
 _WORKERS = (0, 2, 4, 8, 16)
@@ -28,18 +29,21 @@ def run(job: Job) -> MemoryFitResult:
     )
 
 
-def judge(loaders: LoaderMemoryResult, model: ModelMemoryResult, settings: MemorySettings) -> MemoryFitResult:
-    host_gb, device_gb = settings.host_memory_gb, settings.device_memory_gb
-    trains_on = "cuda" if device_gb else model.device
+def judge(loaders: LoaderMemoryResult, model: ModelMemoryResult, settings: Settings) -> MemoryFitResult:
+    node, device_gb = training_node(settings), settings.device_memory_gb
+    # The limits of the machine that measured say nothing of another.
+    is_elsewhere = node.source is not None or settings.target_images_per_second is not None
+    is_described = is_elsewhere or node.memory_mb is not None
+    trains_on = "cuda" if device_gb or is_elsewhere else model.device
     basis = Basis(
         costs=loaders.costs,
         step=model.step,
         measured=model.measured if trains_on == model.device else None,
         trains_on=trains_on,
-        gpus_per_node=settings.gpus_per_node,
-        host_limit_mb=host_gb * _MIB_IN_GIB if host_gb else loaders.machine_memory_mb,
-        host_limit_is_configured=host_gb is not None,
-        shm_limit_mb=None if host_gb else loaders.machine_shm_mb,
+        gpus_per_node=node.gpus,
+        host_limit_mb=node.memory_mb if is_described else loaders.machine_memory_mb,
+        host_limit_is_configured=node.memory_mb is not None,
+        shm_limit_mb=None if is_described else loaders.machine_shm_mb,
         device_limit_mb=device_gb * _MIB_IN_GIB if device_gb else model.device_memory_mb,
         device_limit_is_configured=device_gb is not None,
     )
@@ -50,6 +54,7 @@ def judge(loaders: LoaderMemoryResult, model: ModelMemoryResult, settings: Memor
         error = predict_device(basis.step, basis.measured.batch_size) / basis.measured.total_mb - 1
     return MemoryFitResult(
         basis=basis,
+        node=node,
         headroom=HEADROOM,
         predictions=[
             predict(basis, LoaderSetting(loader=loader, batch_size=loaders.batch_size, num_workers=workers))
@@ -66,15 +71,14 @@ def judge(loaders: LoaderMemoryResult, model: ModelMemoryResult, settings: Memor
 
 def _decoded_fits(loaders: LoaderMemoryResult, basis: Basis, job: Prediction) -> Iterator[DecodedFit]:
     """Each split in what the job leaves free: one copy in RAM for the node, or one on each GPU."""
-    free_host = basis.host_limit_mb - job.host_memory_mb
+    free_host = None if basis.host_limit_mb is None else basis.host_limit_mb - job.host_memory_mb
     free_device = None if basis.device_limit_mb is None else basis.device_limit_mb - (job.device_memory_mb or 0)
     for split in loaders.decoded:
         sizes: dict[Literal["uint8", "float32"], float] = {"uint8": split.uint8_mb, "float32": split.float32_mb}
         for dtype, size in sizes.items():
             on_device = None if free_device is None else size <= free_device
-            yield DecodedFit(
-                split=split.split, dtype=dtype, size_mb=size, fits_host=size <= free_host, fits_device=on_device
-            )
+            in_ram = None if free_host is None else size <= free_host
+            yield DecodedFit(split=split.split, dtype=dtype, size_mb=size, fits_host=in_ram, fits_device=on_device)
 
 
 def _shortfalls(basis: Basis, job: Prediction, largest: int | None) -> Iterator[Finding]:
@@ -82,7 +86,7 @@ def _shortfalls(basis: Basis, job: Prediction, largest: int | None) -> Iterator[
     setting = f"batch {batch_size} and {counted(job.setting.num_workers, 'DataLoader worker')}"
     setting += f" for each of {job.gpus_per_node} GPUs" if job.gpus_per_node > 1 else ""
     if not job.fits_host:
-        limit = "host_memory_gb gives" if basis.host_limit_is_configured else "the measuring job had"
+        limit = "the training node has" if basis.host_limit_is_configured else "the measuring job had"
         place = " on the CPU" if basis.trains_on == "cpu" else ""
         message = f"Training{place} with {setting} needs {mebibytes(job.host_memory_mb)} of RAM with headroom"
         remedy = "Ask for more, lower batch_size, or use ImageLoader."

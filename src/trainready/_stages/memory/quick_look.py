@@ -16,15 +16,13 @@ from trainready._sources.labels import read_labels
 from trainready._sources.model import Dataset
 from trainready._sources.opening import open_dataset
 from trainready._sources.reader import stream_sample
-from trainready._stages.memory.calibration import calibration_trials, measure_loaders
-from trainready._stages.memory.gpu_step import describe_gpu
-from trainready._stages.memory.loader_memory import loader_result
+from trainready._stages.memory.loader_memory import calibration_trials, loader_result, measure_loaders
 from trainready._stages.memory.memory_fit import judge
-from trainready._stages.memory.model_memory import trace_model
+from trainready._stages.memory.model_memory import describe_gpu, trace_model
+from trainready._stages.memory.prediction import room_for_process
 from trainready._stages.memory.result import LoaderCosts, LoaderMemoryResult, MemoryFitResult, ModelMemoryResult
-from trainready._stages.memory.room import available_room
 from trainready._stages.memory.watching import Workload
-from trainready._system.device import choose_device
+from trainready._system.device import find_device
 from trainready._system.machine import usable_cores
 
 _SAMPLED_ROWS = 64
@@ -35,9 +33,9 @@ _REPEATED_TO = 1024
 
 def quick_look(dataset: Dataset, settings: Settings) -> tuple[LoaderMemoryResult, ModelMemoryResult, MemoryFitResult]:
     """Loaders are measured on a temporary copy of the sample, and the model is traced but never run."""
-    device = choose_device(settings.device)
+    device, _, unusable = find_device(settings.device)
     rows = {split: dataset.files.of_split(split).rows for split in dataset.splits}
-    images, room = rows[dataset.train_split], available_room()
+    images, room = rows[dataset.train_split], room_for_process()
     rough = LoaderCosts(images=min(images, _REPEATED_TO), image_size=settings.image_size)
     with tempfile.TemporaryDirectory(prefix="trainready-") as folder, ThreadPoolExecutor(1) as pool:
         path = Path(folder, "train.parquet")
@@ -51,7 +49,9 @@ def quick_look(dataset: Dataset, settings: Settings) -> tuple[LoaderMemoryResult
         describe_gpu(model, device)
     costs.images = images
     loaders = loader_result(dataset.train_split, rows, settings.batch_size, costs, measurements)
-    return loaders, model, judge(loaders, model, settings)
+    fit = judge(loaders, model, settings)
+    fit.findings += unusable
+    return loaders, model, fit
 
 
 def _write_sample(dataset: Dataset, settings: Settings, path: Path) -> int:

@@ -1,12 +1,59 @@
-"""What the memory stages store. Every `_mb` is in MiB."""
+"""What the memory stages store, and the loader setting that they predict for. Every `_mb` is in MiB."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from trainready._engine.records import Record, StageResult
-from trainready._models.summary import ModelSummary, StepMemory
-from trainready._stages.loader_setting import LoaderSetting
+from trainready._models.summary import ModelSummary, StepMemory, Tuning
+from trainready._text.phrases import counted
+
+LoaderName = Literal["dataloader", "image_loader", "image_loader_cached", "tfdata"]
+"""`dataloader` is the standard one: ParquetImageDataset, Resize, CenterCrop and ToTensor."""
+
+LOADER_TITLES: dict[LoaderName, str] = {
+    "dataloader": "DataLoader",
+    "image_loader": "ImageLoader",
+    "image_loader_cached": "ImageLoader with its cache",
+    "tfdata": "tf.data",
+}
+USUAL_PREFETCH = 2
+
+
+class LoaderSetting(Record):
+    loader: LoaderName = "dataloader"
+    batch_size: int
+    num_workers: int = 0
+    """Processes for a DataLoader; threads for the others."""
+    prefetch_factor: int | None = USUAL_PREFETCH
+    """Batches made ahead: by each worker of a DataLoader, and in all by the others. None with no workers."""
+
+    @model_validator(mode="after")
+    def _only_workers_prefetch(self) -> Self:
+        if not self.num_workers:
+            self.prefetch_factor = None
+        return self
+
+    @property
+    def batches_ahead(self) -> int:
+        """Of all workers together."""
+        return (self.prefetch_factor or 0) * (self.num_workers if self.loader == "dataloader" else 1)
+
+    @property
+    def name(self) -> str:
+        """`dataloader-b32-w2-p2`."""
+        return f"{self.loader}-b{self.batch_size}-w{self.num_workers}-p{self.prefetch_factor or 0}"
+
+    @property
+    def title(self) -> str:
+        """`DataLoader, batch 32, 2 workers, prefetch 2`."""
+        prefetch = f", prefetch {self.prefetch_factor}" if self.prefetch_factor else ""
+        return f"{LOADER_TITLES[self.loader]}, batch {self.batch_size}, {counted(self.num_workers, 'worker')}{prefetch}"
+
+    @property
+    def short_title(self) -> str:
+        """For a chart of one batch size. The prefetch is named only where it is unusual."""
+        return self.title.replace(f", batch {self.batch_size},", ",").removesuffix(f", prefetch {USUAL_PREFETCH}")
 
 
 class Moment(Record):
@@ -110,6 +157,7 @@ class MeasuredStep(Record):
     """Reserved plus context."""
     host_mb: float | None = None
     """The RAM that the model and the GPU's runtime added to the process."""
+    tuning: Tuning = Tuning()
     timeline: list[Moment] = Field(default_factory=list)
 
 
@@ -134,6 +182,23 @@ class ModelMemoryResult(StageResult):
     """None without a GPU: GPU figures are then unchecked estimates."""
 
 
+class TrainingNode(Record):
+    """What training will have of its node. None is unknown."""
+
+    source: Literal["settings", "partition", "measured"] | None = None
+    """Where the cores were learnt: `cpus_per_node`, the GPU partition's nodes, or the machine that was timed."""
+    gpus: int = 1
+    cpus_per_gpu: int | None = None
+    memory_mb: float | None = None
+    minutes: int | None = None
+    """The longest job that the partition takes."""
+
+    @property
+    def most_workers(self) -> int | None:
+        """For one GPU. The training loop takes a core of its own."""
+        return None if self.cpus_per_gpu is None else max(self.cpus_per_gpu - 1, 1)
+
+
 class Basis(Record):
     """All that `prediction.predict` needs: the measured costs and the machine to judge against."""
 
@@ -141,9 +206,10 @@ class Basis(Record):
     step: StepMemory | None
     measured: MeasuredStep | None
     trains_on: Literal["cuda", "mps", "cpu"]
-    """`cuda` if one was found or `device_memory_gb` is set. Otherwise the step's memory is RAM."""
+    """`cuda` if one was found, or the settings describe a GPU or its node. Otherwise the step's memory is RAM."""
     gpus_per_node: int
-    host_limit_mb: float
+    host_limit_mb: float | None
+    """None when training is on another machine, whose RAM is unknown."""
     host_limit_is_configured: bool
     shm_limit_mb: float | None
     """None when unknown, as it is for a configured machine."""
@@ -164,9 +230,14 @@ class Prediction(Record):
     """The size of /dev/shm to ask for: `shm_mb`, a batch more for the change of epoch, and headroom."""
     model_host_mb: float | None
     """The RAM that the model adds. None if it could not be traced, and `host_memory_mb` then lacks it."""
+    pinned_mb: float = 0
+    """What pinning the batches for a CUDA GPU adds, as the text to paste does."""
     headroom_mb: float
     host_memory_mb: int
-    """What to ask for: loader, model and headroom."""
+    """What to ask for: loader, pinned memory, model and headroom."""
+    uncapped_memory_mb: int | None = None
+    """What a larger dataset would need, where this one's epoch is too short to fill the loader's queues."""
+    uncapped_shm_mb: int | None = None
     device_memory_mb: float | None
     """The step on a GPU, with the CUDA context. None if the model could not be traced."""
     device_memory_is_checked: bool
@@ -187,12 +258,13 @@ class DecodedFit(Record):
     split: str
     dtype: Literal["uint8", "float32"]
     size_mb: float
-    fits_host: bool
+    fits_host: bool | None
     fits_device: bool | None
 
 
 class MemoryFitResult(StageResult):
     basis: Basis
+    node: TrainingNode = TrainingNode()
     headroom: float
     """The share added to loader and model in `host_memory_mb`."""
     predictions: list[Prediction]

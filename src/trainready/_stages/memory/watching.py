@@ -17,8 +17,7 @@ from typing import Any
 import numpy as np
 
 from trainready._sources.model import Dataset
-from trainready._stages.loader_setting import LoaderSetting
-from trainready._stages.memory.result import Moment
+from trainready._stages.memory.result import LoaderSetting, Moment
 from trainready._system.accounting import tree_usage
 from trainready._text.phrases import MIB, duration, mebibytes
 

@@ -1,0 +1,191 @@
+"""Runs every GPU path of trainready, and prints each prediction beside what was measured.
+
+    python benchmarks/gpu_check.py [--data DATA] [--model resnet50] [--batch-size 128] [--quick]
+
+It needs neither Snakemake nor TensorFlow, and exits with 1 if a path fails or gives wrong pixels. Without --data it
+loads the demo's drawings, which decode faster than photos. Without a GPU the same code runs on the CPU, which tests
+this script and says nothing of a GPU.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import traceback
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from harness import show
+
+from trainready._settings import Settings
+from trainready._sources.opening import open_dataset
+from trainready._sources.rows.index import RowIndex
+from trainready._stages.batching.from_disk import read_batch
+from trainready._stages.batching.pytorch_text import SplitToLoad, Training, pytorch_text
+from trainready._stages.batching.stopwatch import Queue, time_stream
+from trainready._stages.batching.time_device import checked_stream, strategies
+from trainready._stages.batching.time_model import StepRecipe, time_steps
+from trainready._stages.batching.time_training import train_briefly
+from trainready._stages.batching.torch_loaders import Loaders
+from trainready._stages.demo.demo import write_demo
+from trainready._stages.memory import model_memory, prediction
+from trainready._stages.memory.loader_memory import Trial, measure_loaders
+from trainready._stages.memory.result import LoaderCosts, LoaderSetting
+from trainready._stages.memory.watching import Workload
+from trainready._system.device import find_device
+from trainready._system.machine import usable_cores
+from trainready._system.nvidia import query_gpus
+from trainready.torchdata import ImageLoader
+
+MIB = 2**20
+SAMPLE = 1000
+
+
+class Check:
+    """Each method yields rows of what was checked, its prediction and its measurement."""
+
+    def __init__(self, arguments, folder):
+        self.others, self.folder = query_gpus(), folder
+        self.device, note, findings = find_device(arguments.device)
+        print(*filter(None, [note]), *(f"{each.message} {each.remedy}" for each in findings), sep="\n")
+        self.seconds, self.size = (0.2, 32) if arguments.quick else (10, 224)
+        self.batch_size = 4 if arguments.quick else arguments.batch_size
+        self.data = arguments.data or folder / "demo"
+        if not arguments.data:
+            write_demo(self.data)
+        dataset = open_dataset(self.data)
+        every = RowIndex(dataset, dataset.train_split, None, folder)
+        self.sound = [row for row in range(min(len(every), 16 if arguments.quick else SAMPLE)) if decodes(every, row)]
+        self.unused = sorted(set(range(len(every))) - set(self.sound))
+        # Repeated, so that an epoch is long enough to fill every queue.
+        positions = np.resize(self.sound, 200 * self.batch_size)
+        self.loaders = Loaders(every.subset(positions), "random_crop", self.size, 0)
+        self.workload = Workload(dataset, dataset.train_split, positions, folder, self.size)
+        self.costs = LoaderCosts(images=len(positions), image_size=self.size)
+        self.classes = max(len(every.classes), 2)
+        self.recipe = StepRecipe(
+            arguments.model, self.classes, self.size, "adamw", arguments.precision, arguments.device
+        )
+        self.workers = 1 if arguments.quick else min(max(usable_cores() - 1, 1), 16)
+        self.timed = None
+
+    def setting(self, loader):
+        return LoaderSetting(loader=loader, batch_size=self.batch_size, num_workers=self.workers)
+
+    def step_memory(self):
+        recipe, sizes = self.recipe, {"image_size": self.size, "batch_size": self.batch_size}
+        result = model_memory.trace_model(
+            Settings(model=recipe.model, precision=recipe.precision, **sizes), self.classes
+        )
+        if self.device.type == "cpu":
+            # The CPU has no allocator to ask, so the process's growth stands in.
+            idle, result.device_memory_mb = psutil.Process().memory_info().rss, psutil.virtual_memory().total / MIB
+            model_memory._held_mb = lambda device: 2 * ((psutil.Process().memory_info().rss - idle) / MIB,)
+        else:
+            model_memory.describe_gpu(result, self.device)
+        step = model_memory.measure_step(result, self.device, self.others)
+        yield (
+            f"Step at batch {step.batch_size}: tensors, MiB",
+            result.step.peak_mb_at(step.batch_size),
+            step.allocated_mb,
+        )
+        if self.device.type == "cuda":
+            yield "Step: CUDA's context, MiB", prediction.CUDA_CONTEXT_MB, step.context_mb
+            yield "Step: all GPU memory, MiB", prediction.predict_device(result.step, step.batch_size), step.total_mb
+            yield "Step: RAM of CUDA's runtime, MiB", prediction.CUDA_HOST_MB, step.host_mb
+
+    def loader_memory(self):
+        trials = [Trial(self.setting("image_loader"))]
+        for run in measure_loaders(self.workload, self.costs, trials, prediction.room_for_process(), 1)[1]:
+            assert run.status == "measured", run.reason
+            if run.on_gpu:
+                yield "ImageLoader delivering to the GPU: RAM, MiB", run.predicted_mb, run.peak_mb
+            else:
+                yield "ImageLoader alone: RAM, MiB", None, run.peak_mb
+
+    def training(self):
+        self.timed = time_steps(self.recipe, self.batch_size, self.seconds)
+        self.batch_size, pace = self.timed.step.batch_size, self.timed.step.rate.median
+        yield f"Step alone ({', '.join(self.timed.tuning.names) or 'untuned'}): images/s", None, pace
+        for name in ("image_loader", "dataloader"):
+            setting, before = self.setting(name), self.pinned_mb()
+            subject = self.loaders.subject(setting)
+            alone = time_stream(subject.stream(read_batch), self.seconds, subject.queue).median
+            both = train_briefly(self.recipe, self.loaders, setting, False, subject.images, 2 * self.seconds)
+            yield f"{setting.title}: images/s alone", None, alone
+            yield "  feeding the model: images/s", min(alone, pace), both.rate.median
+            yield "  waiting, % of the time", 100 * max(1 - alone / pace, 0), 100 * both.waiting_share
+            if self.device.type == "cuda":
+                made_there = prediction.batches_held(self.costs, setting).total_mb * (name == "image_loader")
+                yield "  pinned, MiB", prediction.pinned_mb(self.costs, setting) + made_there, self.pinned_mb() - before
+
+    def pinned_mb(self):
+        is_cuda = self.device.type == "cuda"
+        return torch.cuda.host_memory_stats().get("allocated_bytes.current", 0) / MIB if is_cuda else 0
+
+    def delivery(self):
+        rows, options = self.loaders.sample(20 * self.batch_size).rows, {"image_size": self.size, "random_crop": True}
+        # All are kept before any is compared, so that a buffer which is used again too soon shows.
+        delivered = list(ImageLoader(rows, batch_size=self.batch_size, device=self.device, **options))
+        for moved, plain in zip(delivered, ImageLoader(rows, batch_size=self.batch_size, **options), strict=True):
+            assert all(torch.equal(one.cpu(), other) for one, other in zip(moved, plain, strict=True)), "wrong pixels"
+        yield "ImageLoader's batches that equal the CPU's", len(delivered), len(delivered)
+        images = torch.cat([images for images, _ in delivered[:8]])
+        for blank in strategies(self.device, 3):
+            rate = time_stream(checked_stream(blank, images, self.batch_size), self.seconds / 10, Queue())
+            yield f"{blank.strategy}, {blank.n_distractors} distractors: samples/s", None, rate.median
+
+    def pasted_job(self):
+        split = SplitToLoad(self.workload.split, len(self.sound), [f"skip={self.unused}"])
+        job = Training(str(self.data), split, split, self.size, "random_crop", self.folder, self.timed.code)
+        gpus = torch.cuda.device_count() if self.device.type == "cuda" else 1
+        job = replace(job, gpu_tuning=self.timed.gpu_tuning, precision=self.recipe.precision, gpus=gpus)
+        job = replace(job, has_unused_parameters=self.timed.has_unused_parameters)
+        torchrun = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--nproc-per-node={gpus}"] * (gpus > 1)
+        labelled = int((self.loaders.rows.labels[: len(self.sound)] >= 0).sum())
+        for name in ("image_loader", "dataloader")[: 1 if self.device.type == "cpu" else 2]:
+            (self.folder / "train.py").write_text(pytorch_text(job, self.setting(name)), encoding="utf-8")
+            printed = subprocess.check_output([sys.executable, *torchrun, self.folder / "train.py"], text=True)
+            counted = int(printed.rpartition(" of ")[2].split()[0])
+            assert counted == labelled, f"{counted} images were validated, of {labelled}"
+            yield f"Pasted job, {name}, {gpus} processes: images validated", labelled, counted
+
+
+def decodes(rows, position):
+    try:
+        rows.pixels(position)
+    except Exception:
+        return False
+    return True
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--model", default="resnet50")
+    parser.add_argument("--batch-size", type=int, default=128)
+    parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
+    parser.add_argument("--device", choices=("auto", "cuda", "mps", "cpu"), default="auto")
+    parser.add_argument("--quick", action="store_true", help="a smoke test")
+    rows, failures = [("Check", "Predicted", "Measured", "Error")], 0
+    with tempfile.TemporaryDirectory() as folder:
+        check = Check(parser.parse_args(), Path(folder))
+        for part in (check.step_memory, check.loader_memory, check.training, check.delivery, check.pasted_job):
+            try:
+                for what, predicted, measured in part():
+                    error = f"{predicted / measured - 1:+.0%}" if predicted and measured else ""
+                    rows.append((what, "" if predicted is None else f"{predicted:,.0f}", f"{measured:,.0f}", error))
+            except Exception as error:
+                traceback.print_exc()
+                rows.append((part.__name__, "", f"FAILED: {type(error).__name__}", ""))
+                failures += 1
+    titles = {"cpu": "the CPU, which says nothing of a GPU", "mps": "Apple's GPU"}
+    show(f"On {titles.get(check.device.type) or torch.cuda.get_device_name()}; PyTorch {torch.__version__}", rows)
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
