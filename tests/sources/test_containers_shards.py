@@ -329,3 +329,12 @@ def test_a_field_of_the_samples_gives_splits_and_folders_are_offered_as_labels(t
     read = Read(data, label_column="__folder__")
     assert read.labels == {"train": ["ant", "bee", "bee"], "test": ["ant"]}
     assert open_rows(data, "train").read(1) == read.images["train"][1] == IMAGES[2]
+
+
+def test_a_download_whose_end_is_still_zeros_is_no_shorter_shard(tmp_path):
+    whole = write_tar(tmp_path / "000.tar", samples_of(IMAGES)).read_bytes()
+    (tmp_path / "000.tar").write_bytes(whole[: whole.index(b"000003.cls")].ljust(len(whole), b"\0"))
+    with pytest.raises(DataError, match="unfinished download"):
+        Read(tmp_path)
+    (tmp_path / "000.tar").write_bytes(whole + whole)
+    assert Read(tmp_path).images == {"train": IMAGES * 2}

@@ -2,7 +2,7 @@
 
 import mmap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -148,7 +148,10 @@ class _Mapped:
         try:
             self._source = pa.BufferReader(self._buffer)
             self._reader = (pa.ipc.open_file if self._is_file else pa.ipc.open_stream)(self._source)
-        except (OSError, pa.ArrowInvalid) as error:
+            _check_names(self._reader.schema)
+        except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+            if is_passing(error):
+                raise
             raise not_a("a whole Arrow file", window) from error
         self.schema = self._reader.schema
 
@@ -205,6 +208,13 @@ def _sound_batches(
             batch = next(batches)
             left -= len(batch)
             yield mapped, batch
+
+
+def _check_names(fields: Iterable[pa.Field]) -> None:
+    """Raises UnicodeDecodeError for a damaged name, which Arrow decodes only when it is asked for."""
+    for field in fields:
+        _ = field.name
+        _check_names(map(field.type.field, range(field.type.num_fields)))
 
 
 def _has_null_bytes(column: pa.Array) -> bool:

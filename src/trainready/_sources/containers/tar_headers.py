@@ -14,8 +14,9 @@ from trainready._sources.containers.streams import Damage, Stream, Window, codec
 _BLOCK = 512
 _ZEROS = bytes(_BLOCK)
 _LONGEST_EXTENSION = 1 << 20
-# Writers pad the end with zeros. Far more of them are a download that was allotted its space, and never arrived.
-_MOST_ZEROS_BETWEEN, _MOST_ZEROS_AT_END = 16 << 10, 1 << 20
+# Writers end with two blocks of zeros, and pad to a record: 20 blocks, or a power of two. More zeros than that are a
+# download that was allotted its space, and never arrived.
+_USUAL_RECORD, _LARGEST_RECORD = 20 * _BLOCK, 1 << 20
 _PAX_FIELD = re.compile(rb"(?:^|\n)\d+ (path|linkpath|size|GNU\.sparse\.\w+)=([^\n]*)")
 _LONG = {ord("L"): b"path", ord("K"): b"linkpath"}
 _KINDS = {**dict.fromkeys(b"0\x007", "file"), **dict.fromkeys(b"5D", "folder"), ord("1"): "hard link", ord("2"): "link"}
@@ -54,7 +55,7 @@ def walk_tar(stream: Stream) -> Iterator[TarMember]:
             zeros += _BLOCK
             continue
         is_header = _is_header(header)
-        if not is_lost and (not is_header or zeros > _MOST_ZEROS_BETWEEN):
+        if not is_lost and (not is_header or not _is_padding(zeros, stream.position - _BLOCK)):
             yield TarMember(start, "damage", "", target=f"it has no sound header at byte {start:,}")
             overrides = {}
         if is_header and not overrides:
@@ -76,8 +77,12 @@ def walk_tar(stream: Stream) -> Iterator[TarMember]:
             overrides = {}
         stream.skip_to(offset + size + -size % _BLOCK)
         start = start if overrides else stream.position
-    if not is_lost and not 0 < zeros <= _MOST_ZEROS_AT_END:
+    if not is_lost and not (zeros and _is_padding(zeros, stream.position)):
         raise Damage("its end is all zeros, as in an unfinished download" if zeros else "it is cut short")
+
+
+def _is_padding(zeros: int, end: int) -> bool:
+    return zeros < 2 * _BLOCK + max(_USUAL_RECORD, min(end & -end, _LARGEST_RECORD))
 
 
 def _member(header: bytes, overrides: dict[bytes, bytes], start: int, offset: int, size: int) -> TarMember:
