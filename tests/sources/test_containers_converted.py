@@ -61,7 +61,7 @@ def test_the_text_and_mask_members_of_a_sample_are_its_caption_and_its_mask(tmp_
 
 
 def test_our_own_tar_shards_are_data_and_convert_again(tmp_path):
-    convert(write_dataset(tmp_path / "data", 8, 4), tmp_path / "first", formats="webdataset")
+    convert(write_dataset(tmp_path / "data", 8, 4), tmp_path / "first", formats=["parquet", "webdataset"])
     read = Read(tmp_path / "first/webdataset")
     assert (read.counts, read.classes, read.warnings) == ({"train": 8, "validation": 4}, CLASSES, "")
     assert set(zip(read.images["train"], read.labels["train"], strict=True)) == set(
