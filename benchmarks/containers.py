@@ -106,7 +106,6 @@ def main():
             "Times parquet's": median(form, "seconds") / median("parquet", "seconds"),
             "CPU seconds": median(form, "cpu_seconds"),
             "Times parquet's CPU": median(form, "cpu_seconds") / median("parquet", "cpu_seconds"),
-            "Largest process, MiB": median(form, "peak_mb"),
             "Nothing to do, seconds": median(form, "seconds", 1),
         }
         for form in folders

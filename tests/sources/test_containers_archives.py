@@ -214,3 +214,15 @@ def test_a_table_beside_tars_of_bare_images_labels_them(tmp_path):
         write_tar(tmp_path / f"00{i}.tar", {f"{i}{name}.jpg": IMAGES[2 * i + j] for j, name in enumerate("ab")})
     write_files(tmp_path, {"metadata.csv": b"file_name,label\n0a.jpg,ant\n0b.jpg,bee\n1a.jpg,bee\n1b.jpg,ant\n"})
     assert Read(tmp_path).labels == {"train": ["ant", "bee", "bee", "ant"]}
+
+
+def test_an_archive_of_other_images_beside_a_dataset_is_not_merged_in_silence(tmp_path):
+    write_files(tmp_path, {f"{name}/{n}.jpg": IMAGES[n] for name in ("ant", "bee") for n in range(6)})
+    write_zip(tmp_path / "rejected.zip", {"x.jpg": IMAGES[8]})
+    assert "layout_uncertain: The images in rejected.zip" in Read(tmp_path).warnings
+    assert "rejected.zip" not in Read(tmp_path, layout="{label}/*").warnings
+
+
+@pytest.mark.parametrize("name", ["train/dog/", "train/dog/.gitkeep"])
+def test_an_empty_class_folder_in_an_archive_is_named(tmp_path, name):
+    assert "empty_class_folder" in Read(write_zip(tmp_path / "a.zip", WHOLE | {name: b""})).warnings

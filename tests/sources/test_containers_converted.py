@@ -27,7 +27,7 @@ def tfds_record(scene, count):
 def test_boxes_in_records_stay_on_their_objects_after_a_resize(tmp_path, record):
     records = example_records(record(scene, count) for scene, count in zip(SCENES, (1, 2, 1), strict=True))
     data = write_files(tmp_path / "data", {"train.tfrecord": records, "objects-label.labels.txt": b"cat\ndog\n"})
-    result, _, flags = reviewed(data, resize=32)
+    result, *_ = reviewed(data, resize=32)
     assert (result.kinds, result.splits["train"].boxes) == (["boxes"], 4)
     assert "dog" in result.object_classes
     convert(data, tmp_path / "data-results", resize=32)

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import IntEnum
-from posixpath import dirname, join, normpath
+from posixpath import basename, dirname, join, normpath
 from typing import IO, BinaryIO, NamedTuple
 
 import pyarrow as pa
@@ -229,7 +229,9 @@ class _Contents:
                 self.files[name] = self.files[target]
             else:
                 self.unread[name] = "a link that leads to no file in the archive"
-        filled = {dirname(name) for names in (self.files, self.folders) for name in names}
+        # A folder that holds only hidden files, such as .gitkeep, is empty.
+        self.folders.update(map(dirname, self.files))
+        filled = {dirname(name) for names in (self.files, self.folders) for name in names if basename(name)[:1] != "."}
         columns = [list(self.files), *([place[i] for place in self.files.values()] for i in range(len(Place._fields)))]
         facts = {"folders": sorted(self.folders - filled - {""}), "unread": self.unread, "damage": self.damage[:3]}
         return Index(pa.table(columns, schema=_SCHEMA), facts)

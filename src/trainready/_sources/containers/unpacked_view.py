@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
-from trainready._sources.accounting import ignored
+from trainready._sources.accounting import ignored, uncertain
 from trainready._sources.containers.archive_members import (
     Archive,
     Place,
@@ -40,6 +40,7 @@ from trainready._sources.splits import split_in_words
 from trainready._text.phrases import counted, listed
 
 _PROBES = 4
+_FEW_PICTURES = 10
 
 
 @dataclass
@@ -127,10 +128,28 @@ def open_archives(listing: Listing, location: Location, settings: SourceSettings
             "Parquet, Arrow and TFRecord files are not read inside an archive: unpack it first."
         )
     found.notes += notes + view.notes
+    if len(listing.images) > _FEW_PICTURES and not settings.layout and not settings.splits:
+        found.notes += _doubt_merging(mounted)
     # What is left to account for is now the members, and not their archives.
     listing.others = view.others
     found.files = _with_places(found.files, view)
     return found
+
+
+def _doubt_merging(mounted: list[_Mounted]) -> list[Finding]:
+    """Beside loose images, an archive of images that names no split may as well be a backup, or another dataset."""
+    names = [
+        each.archive.name
+        for each in mounted
+        if any(
+            extension(name) in IMAGE_EXTENSIONS and not split_in_words(dirname(name)) for name in each.unpacked_names()
+        )
+    ]
+    message = (
+        f"The images in {listed(names, 3)} are read together with the loose images, though no name gives them a split."
+    )
+    remedy = "If they are no part of the dataset, move them away. If they are, unpack them or set layout."
+    return [uncertain(message, remedy, names)] if names else []
 
 
 def _is_archive(name: str) -> bool:
