@@ -64,6 +64,14 @@ def values_beside(table: pa.Table, leaf: Leaf, boxes: Boxes) -> pa.Array:
     return found.values.take(pa.array(places, mask=places < 0))
 
 
+def categories_beside(table: pa.Table, leaf: Leaf, boxes: Boxes) -> pa.Array:
+    """Each box's class, as a whole number or as text. pandas stores whole numbers as floats if any is missing."""
+    values = values_beside(table, leaf, boxes)
+    if pa.types.is_floating(values.type):
+        return pc.if_else(pc.is_finite(values), values, None).cast(pa.int64(), safe=False)
+    return values if pa.types.is_integer(values.type) else values.cast(pa.string())
+
+
 def class_ids(values: pa.Array, classes: Sequence[str]) -> np.ndarray:
     """Numbers as they are, and names by their place among `classes`. UNKNOWN_CLASS for any other."""
     if not pa.types.is_integer(values.type):

@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import pyarrow as pa
 
-from trainready._annotations.leaves import Leaf, LeafType, leaves_of
+from trainready._annotations.leaves import Leaf, LeafType, is_number, leaf_words, leaves_of
+from trainready._annotations.other_geometry import geometric_leaves, texts_to_watch
 from trainready._errors import SettingsError
 from trainready._formats.manifests import Entry
 from trainready._sources.annotations.sheet import DECLARATION
@@ -19,32 +20,24 @@ Frame = Literal["stored", "upright"]
 """Which pixels of a photo with an EXIF turn the annotations refer to."""
 
 BOX_ORDERS = ("xywh", "xyxy", "cxcywh")
+OTHER_GEOMETRY = "geometry"
+"""The role of a column that is named as a mask, and holds something else."""
 
 _BOX = re.compile(r"(.*_)?(b_?box(es)?|box(es)?|bounding_?box(es)?|xywh|xyxy|cxcywh)(_(xywh|xyxy|cxcywh|2d))?")
 _EDGES = {
-    ("xmin|x_min|x1|x0|left", "ymin|y_min|y1|y0|top", "xmax|x_max|x2|x1|right", "ymax|y_max|y2|y1|bottom"): ("xyxy",),
+    ("xmin|x_min|left|xtl", "ymin|y_min|top|ytl", "xmax|x_max|right|xbr", "ymax|y_max|bottom|ybr"): ("xyxy",),
+    ("x0", "y0", "x1", "y1"): ("xyxy",),
+    ("x1", "y1", "x2", "y2"): ("xyxy",),
     ("cx|xc|x_center|center_x", "cy|yc|y_center|center_y", "w|width", "h|height"): ("cxcywh",),
-    ("xmin|x_min|x_1|left", "ymin|y_min|y_1|top", "w|width", "h|height"): ("xywh",),
+    ("xmin|x_min|x_?1|left", "ymin|y_min|y1|y_1|top", "w|width", "h|height"): ("xywh",),
     ("x", "y", "w|width", "h|height"): ("xywh", "cxcywh"),
 }
-_CATEGORIES = r"categor(y|ies)", r"(class_)?labels?", r"(category|class|label)_ids?", "class(es)?", r"(\w+_)?names?"
+_CATEGORIES = r"categor(y|ies)", r"(class_)?labels?", r"(category|class|label)_ids?", "class(es)?|cls", r"(\w+_)?names?"
 _CLASS_TEXT = r"class_text|(category|class|label)_names?"
 _MASK = re.compile(r"(.*_)?(masks?|annotations?|seg|segmentation(_?map)?|labels?(_?map)?|gt|ground_truth|trimap)(_.*)?")
 _CAPTION = re.compile(r"(.*_)?captions?(_text|_\d+)?|text|txt|sentences?|prompt|alt_text")
 _TAGS = re.compile(r"labels|tags|classes|categories|label_ids|label")
 _SIZES = [(f"{prefix}width", f"{prefix}height") for prefix in ("", "image_", "img_", "size_", "image_size_")]
-_GEOMETRY = r"(.*_)?({})(_.*)?"
-_ALWAYS_GEOMETRY = re.compile(
-    _GEOMETRY.format(
-        "key_?points?|kpts?|landmarks?|b_?box(es)?|boxes|bounding_?box(es)?|polygons?|segmentations?|rle|encoded_?pixels"
-        "|[xy]_?m(in|ax)|mask_(path|file|file_name)"
-    )
-)
-_GEOMETRY_IN_BULK = re.compile(
-    _GEOMETRY.format(
-        "masks?|box|joints|points?|contours?|quads?|vertices|corners|rois?|pose|depth|disparity|flow|normals?|intrinsics"
-    )
-)
 
 
 class BoxColumns(Entry):
@@ -69,6 +62,11 @@ class BoxColumns(Entry):
         return self.formats[0] if len(self.formats) == 1 else None
 
     @property
+    def leaves(self) -> list[Leaf]:
+        fields = self.category, self.class_text, self.polygons, self.rle, self.area
+        return [*self.coordinates, *filter(None, fields)]
+
+    @property
     def name(self) -> str:
         return ".".join(self.coordinates[0])
 
@@ -84,6 +82,8 @@ class AnnotationColumns(Entry):
     """The width and height that each row declares for its image."""
     not_understood: tuple[Leaf, ...] = ()
     """They look like geometry, so they would be wrong after any change of the pixels."""
+    watched_texts: tuple[Leaf, ...] = ()
+    """Only their values can tell whether they are geometry."""
     roles: dict[str, str] = {}
     """The columns whose names alone would not tell a reader of the converted data what they are."""
     frame: Frame = "upright"
@@ -96,7 +96,7 @@ class AnnotationColumns(Entry):
 
     @property
     def has_geometry(self) -> bool:
-        return bool(self.boxes or self.masks or self.size or self.not_understood)
+        return bool(self.boxes or self.masks or self.size or self.not_understood or self.watched_texts)
 
     def as_converted(self) -> "AnnotationColumns":
         """The columns of rows that `move_annotations` has given."""
@@ -113,12 +113,7 @@ class AnnotationColumns(Entry):
     @property
     def names(self) -> list[str]:
         """The columns that hold any of them."""
-        boxes = self.boxes
-        parts = (
-            (*boxes.coordinates, boxes.category, boxes.class_text, boxes.polygons, boxes.rle, boxes.area)
-            if boxes
-            else ()
-        )
+        parts = self.boxes.leaves if self.boxes else []
         leaves = (*parts, *self.masks, self.captions, self.tags, *(self.size or ()))
         return list(dict.fromkeys(leaf[0] for leaf in leaves if leaf))
 
@@ -146,8 +141,7 @@ def find_columns(
     boxes = _find_boxes(leaves, carried, box_format)
     if box_format and not boxes:
         raise SettingsError("box_format is set, but the dataset has no column of boxes. Remove the setting.")
-    taken = {*boxes.coordinates, boxes.category, boxes.class_text, boxes.polygons, boxes.rle} if boxes else set()
-    leaves = [each for each in leaves if each.leaf not in taken]
+    leaves = [each for each in leaves if not (boxes and each.leaf in boxes.leaves)]
 
     def having(role: str, fits: Callable[[LeafType], bool], is_named: Callable[[LeafType], object]) -> list[Leaf]:
         given = [each.leaf for each in leaves_of(carried.schema) if roles.get(each.leaf[0]) == role and fits(each)]
@@ -156,21 +150,21 @@ def find_columns(
             raise SettingsError(f"column_roles: {unfit[0]} holds {kind}, which can't be read as {role}. Remove it.")
         return given or [each.leaf for each in leaves if fits(each) and is_named(each)]
 
-    masks = having("mask", lambda e: is_binary(e.kind), lambda e: _MASK.fullmatch(_words(e.leaf)))
-    captions = having("caption", lambda e: is_text(e.kind), lambda e: _CAPTION.fullmatch(_words(e.leaf)))
+    masks = having("mask", lambda e: is_binary(e.kind), lambda e: _MASK.fullmatch(leaf_words(e.leaf)))
+    captions = having("caption", lambda e: is_text(e.kind), lambda e: _CAPTION.fullmatch(leaf_words(e.leaf)))
     tags = having(
         "tags",
         lambda each: each.lists == 1 and (is_text(each.kind) or pa.types.is_integer(each.kind)),
-        lambda each: _TAGS.fullmatch(_words(each.leaf)),
+        lambda each: _TAGS.fullmatch(leaf_words(each.leaf)),
     )
-    scalars = {_words(each.leaf): each.leaf for each in leaves if not each.lists and _is_number(each.kind)}
-    points = [
-        leaf for name, leaf in scalars.items() if re.fullmatch(r"(.*_)?x(_?\d+)?", name) and _y_of(name) in scalars
-    ]
-    others = [
-        each for each in leaves if not any(each.leaf[:-1] == mask[:-1] != () or each.leaf == mask for mask in masks)
-    ]
-    declared = _declared(carried, boxes.coordinates[0]) if boxes else {}
+    scalars = {leaf_words(each.leaf): each.leaf for each in leaves if not each.lists and is_number(each.kind)}
+    pictures = {*masks, *((*mask[:-1], "path") for mask in masks if mask[-1] == "bytes")}
+    others = [each for each in leaves if each.leaf not in pictures]
+    geometric = geometric_leaves(others, boxes.coordinates[0] if boxes else None)
+    geometric += [each.leaf for each in leaves_of(carried.schema) if roles.get(each.leaf[0]) == OTHER_GEOMETRY]
+    first = boxes.coordinates[0] if boxes else next(iter(masks), None)
+    # `datasets` turns a photo upright as it decodes it. TensorFlow, whose names have slashes, does not.
+    frame = first and _declared(carried, first).get("frame", "stored" if "/" in first[0] else None)
     return AnnotationColumns(
         boxes=boxes,
         masks=tuple(masks),
@@ -178,48 +172,15 @@ def find_columns(
         tags=tags[0] if tags else None,
         tag_classes=_class_names(carried, tags[0]) if tags else (),
         size=next(((scalars[w], scalars[h]) for w, h in _SIZES if w in scalars and h in scalars), None),
-        not_understood=(*(each.leaf for each in others if _looks_geometric(each)), *points),
-        roles=roles | ({"label": "tags"} if tags[:1] == [("label",)] else {}),
-        # `datasets` turns a photo upright as it decodes it. TensorFlow, and Pillow on a loose file, do not.
-        frame=declared.get("frame") or ("stored" if _is_stored_frame(carried, boxes, masks) else "upright"),
+        not_understood=tuple(geometric),
+        watched_texts=tuple(leaf for leaf in texts_to_watch(others) if leaf not in geometric),
+        roles=roles | {leaf[0]: "tags" for leaf in tags[:1] if leaf[0].lower() == "label"},
+        frame=frame or "upright",
     )
 
 
-def _words(leaf: Iterable[str]) -> str:
-    """`image/object/bbox/XMin` as `image_object_bbox_x_min`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", "_".join(leaf))
-    return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
-
-
-def _y_of(name: str) -> str:
-    return re.sub(r"x(?=(_?\d+)?$)", "y", name)
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
-
-
-def _looks_geometric(each: LeafType) -> bool:
-    name = _words(each.leaf)
-    if (
-        pa.types.is_boolean(each.kind)
-        or pa.types.is_null(each.kind)
-        or re.search(r"(^|_)(num|count|score|id)s?(_|$)", name)
-    ):
-        return name.endswith("segmentation_counts")
-    is_bulk = is_binary(each.kind) or (each.lists > 0 and _is_number(each.kind))
-    return bool(_ALWAYS_GEOMETRY.fullmatch(name) or (is_bulk and _GEOMETRY_IN_BULK.fullmatch(name)))
-
-
-def _is_stored_frame(carried: Carried, boxes: BoxColumns | None, masks: Sequence[Leaf]) -> bool:
-    """For TensorFlow's records, whose names have slashes, and for masks that were found as files."""
-    if boxes:
-        return "/" in boxes.coordinates[0][0]
-    return any(mask[0] == "mask" and "mask" not in carried.features for mask in masks)
-
-
 def _find_boxes(leaves: Sequence[LeafType], carried: Carried, box_format: str | None) -> BoxColumns | None:
-    numeric = [each for each in leaves if _is_number(each.kind)]
+    numeric = [each for each in leaves if is_number(each.kind)]
     coordinates, orders = _packed_boxes(numeric) or _boxes_by_edge(numeric) or ((), ())
     if not coordinates:
         return None
@@ -234,17 +195,23 @@ def _find_boxes(leaves: Sequence[LeafType], carried: Carried, box_format: str | 
     # The fields of the same objects: in the same struct or, where names are paths, under the same beginning.
     first = coordinates[0]
     is_one_box = first.lists < (2 if len(coordinates) == 1 else 1) and "/" not in first.leaf[0]
-    home = _words(first.leaf[:1]).split("_")[0] if len(first.leaf) > 1 or "/" in first.leaf[0] else ""
-    beside = [e for e in leaves if _words(e.leaf).startswith(home) and (e.lists > 0 or (is_one_box and home))]
+    home = leaf_words(first.leaf[:1]).split("_")[0] if len(first.leaf) > 1 or "/" in first.leaf[0] else ""
+    beside = [e for e in leaves if leaf_words(e.leaf).startswith(home) and (e.lists > 0 or (is_one_box and home))]
 
     def field(pattern: str, fits: Callable[[pa.DataType], bool], most_lists: int = 1) -> Leaf | None:
-        named = (e for e in beside if e not in coordinates and re.fullmatch(f"(.*_)?({pattern})", _words(e.leaf)))
+        named = (e for e in beside if e not in coordinates and re.fullmatch(f"(.*_)?({pattern})", leaf_words(e.leaf)))
         return next((each.leaf for each in named if fits(each.kind) and each.lists <= most_lists), None)
 
     def is_words(kind: pa.DataType) -> bool:
         return is_text(kind) or is_binary(kind)
 
-    options = [field(name, fits) for fits in (pa.types.is_integer, is_words) for name in _CATEGORIES]
+    def is_coordinate(kind: pa.DataType) -> bool:
+        """An array of bytes is a mask."""
+        return is_number(kind) and kind.bit_width > 8
+
+    options = [
+        field(name, fits) for fits in (pa.types.is_integer, is_words, pa.types.is_floating) for name in _CATEGORIES
+    ]
     text = field(_CLASS_TEXT, is_words)
     category = next(filter(None, [*options, text]), None)
     return BoxColumns(
@@ -253,16 +220,16 @@ def _find_boxes(leaves: Sequence[LeafType], carried: Carried, box_format: str | 
         category=category,
         class_text=text if text != category else None,
         classes=_class_names(carried, category) if category else (),
-        polygons=field("segmentations?|polygons?", _is_number, most_lists=4),
+        polygons=field("segmentations?|polygons?", is_coordinate, most_lists=4),
         rle=field("rle", is_text) if "format" in declared else None,
-        area=field("areas?", _is_number),
+        area=field("areas?", is_number),
         origin=declared.get("origin"),
     )
 
 
 def _packed_boxes(numeric: Sequence[LeafType]) -> tuple[tuple[LeafType, ...], tuple[str, ...]] | None:
     for each in numeric:
-        if each.lists and _BOX.fullmatch(name := _words(each.leaf[-1:])):
+        if each.lists and _BOX.fullmatch(name := leaf_words(each.leaf[-1:])):
             # TensorFlow Datasets names its features as paths, and puts y first.
             if "/" in each.leaf[0]:
                 return (each,), ("yxyx",)
@@ -271,7 +238,7 @@ def _packed_boxes(numeric: Sequence[LeafType]) -> tuple[tuple[LeafType, ...], tu
 
 
 def _boxes_by_edge(numeric: Sequence[LeafType]) -> tuple[tuple[LeafType, ...], tuple[str, ...]] | None:
-    by_name = {_words(each.leaf): each for each in numeric}
+    by_name = {leaf_words(each.leaf): each for each in numeric}
     for edges, orders in _EDGES.items():
         for name, first in by_name.items():
             if not (match := re.fullmatch(f"(.*?_)??({edges[0]})", name)):
@@ -282,7 +249,8 @@ def _boxes_by_edge(numeric: Sequence[LeafType]) -> tuple[tuple[LeafType, ...], t
                 found += [each for each in options if each and each not in found and each.lists == first.lists][:1]
             # A bare `width` beside a bare `x` may as well be the image's, and a third corner makes a quadrilateral.
             is_bare = not prefix and not first.lists and name == "x" and found[-1].leaf[0].lower() == "height"
-            if len(found) == 4 and not is_bare and f"{prefix}x3" not in by_name:
+            corners = sum(f"{prefix}x{number}" in by_name for number in range(5))
+            if len(found) == 4 and not is_bare and corners < 3:
                 return tuple(found), orders
     return None
 

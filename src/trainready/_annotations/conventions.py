@@ -7,14 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from trainready._annotations.boxes import overshoot, read_boxes, to_corners, values_beside
+from trainready._annotations.boxes import categories_beside, overshoot, read_boxes, to_corners, values_beside
 from trainready._annotations.columns import AnnotationColumns, BoxColumns
 from trainready._annotations.leaves import values_at
-from trainready._annotations.moving import STORED, UPRIGHT, Photos, declared_sizes, frames_told, swapped
+from trainready._annotations.moving import MOST_RELATIVE, STORED, UPRIGHT, Photos, declared_sizes, frames_told, swapped
 
 _SLACK_PIXELS = 2
-_MOST_RELATIVE = 1.5
-"""A relative box may reach a little past the edge, and no box in pixels lies wholly this near the corner."""
 
 
 class AnnotatedRows(NamedTuple):
@@ -53,7 +51,7 @@ def settle(columns: AnnotationColumns, runs: Iterable[AnnotatedRows]) -> Annotat
             numbers, rows, _ = read_boxes(run.table, boxes)
             is_known = np.isfinite(numbers).all(axis=1) & (run.photos.orientations[rows] > 0)
             count += int(is_known.sum())
-            small += int((np.abs(numbers[is_known]).max(axis=1, initial=0) <= _MOST_RELATIVE).sum())
+            small += int((np.abs(numbers[is_known]).max(axis=1, initial=0) <= MOST_RELATIVE).sum())
             for each in boxes.formats:
                 misfits[each] += int((_misfits(run, numbers, rows, each) & is_known).sum())
                 matches[each] += _matches(run, boxes, each)
@@ -92,7 +90,7 @@ def _misfits(run: AnnotatedRows, numbers: np.ndarray, rows: np.ndarray, box_form
     for sizes in (run.photos.sizes[rows], swapped(run.photos.sizes, run.photos.orientations > 4)[rows]):
         corners = to_corners(numbers, box_format, sizes)
         is_outside &= overshoot(corners, sizes) > _SLACK_PIXELS
-    return is_outside | (corners[:, 2:] <= corners[:, :2]).any(axis=1)
+    return np.asarray(is_outside | (corners[:, 2:] <= corners[:, :2]).any(axis=1))
 
 
 def _matches(run: AnnotatedRows, columns: BoxColumns, box_format: str) -> int:
@@ -127,9 +125,8 @@ def _class_names(table: pa.Table, columns: BoxColumns) -> dict[int | str, str]:
     if columns.classes or not columns.category:
         return {}
     boxes = read_boxes(table, columns)
-    keys = values_beside(table, columns.category, boxes)
+    keys = categories_beside(table, columns.category, boxes)
     texts = values_beside(table, columns.class_text, boxes) if columns.class_text else keys
-    keys = keys if pa.types.is_integer(keys.type) else keys.cast(pa.string())
     pairs = pa.table({"key": keys, "text": texts.cast(pa.string())}).drop_null().group_by(["key", "text"]).aggregate([])
     return dict(zip(pairs["key"].to_pylist(), pairs["text"].to_pylist(), strict=True))
 

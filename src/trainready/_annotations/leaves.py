@@ -4,6 +4,7 @@ A leaf is named by its column and struct fields, whatever lists lie between. So 
 and a flat list all come to one run of values, with the row that each belongs to.
 """
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -46,6 +47,16 @@ def leaves_of(schema: pa.Schema) -> Iterator[LeafType]:
 
     for field in schema:
         yield from below((field.name,), field.type, 0)
+
+
+def leaf_words(leaf: Leaf) -> str:
+    """`image/object/bbox/XMin` as `image_object_bbox_x_min`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", "_".join(leaf))
+    return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def values_at(table: pa.Table, leaf: Leaf) -> LeafValues:

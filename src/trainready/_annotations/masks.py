@@ -4,7 +4,7 @@ import io
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from trainready._pixels.decode import UnreadableImage, read_header
 
@@ -44,6 +44,20 @@ def open_mask(data: bytes) -> Image.Image:
     except (OSError, ValueError, SyntaxError, KeyError) as error:
         raise UnreadableImage(str(error)) from error
     return mask
+
+
+def own_turn(mask: Image.Image) -> int:
+    """The EXIF orientation that an opened mask has itself."""
+    orientation = mask.getexif().get(ExifTags.Base.Orientation)
+    return orientation if orientation in _TURNS else 1
+
+
+def has_own_turn(data: bytes) -> bool:
+    """Without decoding it."""
+    try:
+        return read_header(data).orientation > 1
+    except UnreadableImage:
+        return False
 
 
 def mask_size(data: bytes | None) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Does to an image's annotations what was done to its pixels: a turn to upright, and a change of size."""
 
 import json
+import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,15 +11,19 @@ import pyarrow as pa
 
 from trainready._annotations.boxes import from_corners, read_boxes, to_corners, write_boxes
 from trainready._annotations.columns import AnnotationColumns, BoxColumns
-from trainready._annotations.leaves import Leaf, values_at, with_values
-from trainready._annotations.masks import encode_mask, mask_size, move_mask, open_mask
+from trainready._annotations.leaves import Leaf, leaves_of, values_at, with_values
+from trainready._annotations.masks import encode_mask, has_own_turn, mask_size, move_mask, open_mask, own_turn
+from trainready._annotations.other_geometry import are_written_geometry
 from trainready._errors import DataError
 from trainready._pixels.decode import UnreadableImage, read_header
 from trainready._sources.annotations.sheet import DECLARATION
 from trainready._sources.interface import Carried
+from trainready._sources.signatures import image_format
 from trainready._text.phrases import listed
 
 STORED, UNDECIDED, UPRIGHT = -1, 0, 1
+MOST_RELATIVE = 1.5
+"""A relative shape may reach a little past the edge, and no shape in pixels lies wholly this near the corner."""
 
 
 class Photos(NamedTuple):
@@ -73,6 +78,11 @@ class Moves(NamedTuple):
 
 def swapped(pairs: np.ndarray, where: np.ndarray) -> np.ndarray:
     return np.where(where[:, None], pairs[:, ::-1], pairs)
+
+
+def shares_of_image(numbers: np.ndarray, rows: np.ndarray, row_count: int) -> np.ndarray:
+    """For each row, whether its numbers are shares of the image's sides, and not pixels."""
+    return np.bincount(rows[np.abs(numbers) > MOST_RELATIVE], minlength=row_count) == 0
 
 
 def declared_sizes(table: pa.Table, columns: AnnotationColumns) -> np.ndarray:
@@ -138,11 +148,14 @@ def move_annotations(
     """
     is_changed = (photos.orientations > 1) | (photos.sizes != sizes).any(axis=1)
     boxes = columns.boxes
-    if not is_changed.any() and not (boxes and boxes.origin):
+    if not is_changed.any() and not (boxes and boxes.origin) and not columns.masks:
         return table
     for leaf in (leaf for leaf in columns.not_understood if leaf[0] in table.column_names):
         found = values_at(table, leaf)
         _refuse(is_changed, found.rows[found.values.is_valid().to_numpy(zero_copy_only=False)], leaf, photos, ids)
+    for leaf in (leaf for leaf in columns.watched_texts if leaf[0] in table.column_names):
+        found = values_at(table, leaf)
+        _refuse(is_changed, found.rows[are_written_geometry(found.values)], leaf, photos, ids)
     declared = declared_sizes(table, columns)
     told = frames_told(photos, declared, first_mask_sizes(table, columns))
     moves = plan_moves(photos, told, columns, sizes)
@@ -152,12 +165,14 @@ def move_annotations(
     for leaf in columns.masks:
         table = _move_masks(table, leaf, moves, photos)
     if columns.size:
-        is_true = (declared == photos.sizes).all(axis=1) | (declared == moves.before).all(axis=1) | (told == STORED)
+        stored = swapped(photos.sizes, photos.orientations > 4)
+        is_true = (declared == photos.sizes).all(axis=1) | (declared == stored).all(axis=1)
         # A size that was wrong stays as wrong for the boxes that go by it. Without boxes, it is some other size.
         scaled = swapped(declared, moves.turns > 4) * moves.scales if boxes else declared
         new = np.where(is_true[:, None], sizes, scaled)
         for side, leaf in enumerate(columns.size):
-            table = with_values(table, leaf, new[:, side])
+            was = values_at(table, leaf).numbers()
+            table = with_values(table, leaf, np.where(is_changed & np.isfinite(was), new[:, side], was))
     return table
 
 
@@ -180,7 +195,8 @@ def _move_boxes(table: pa.Table, columns: BoxColumns, moves: Moves, photos: Phot
     _refuse(moves.is_moved, boxes.rows[boxes.places[:, 0] < 0], columns.coordinates[0], photos, ids)
     # Every convention scales alike, so only a turn needs to know which one it is.
     is_turned = moves.turns[boxes.rows] > 1
-    if not columns.format and (is_turned.any() or len({each.endswith("_relative") for each in columns.formats}) > 1):
+    is_unit_known = len({each.endswith("_relative") for each in columns.formats}) == 1
+    if not columns.format and (is_turned.any() or (moves.is_moved[boxes.rows].any() and not is_unit_known)):
         raise DataError(
             f"The boxes in {columns.name} have to be moved with their images, and may be {listed(columns.formats, 6)}. "
             "Set box_format to the one that they are."
@@ -202,17 +218,21 @@ def _move_boxes(table: pa.Table, columns: BoxColumns, moves: Moves, photos: Phot
 
 
 def _move_outlines(table: pa.Table, columns: BoxColumns, moves: Moves, photos: Photos, ids: Sequence[str]) -> pa.Table:
-    """Polygons, run-length masks and areas. Polygons are in the boxes' unit, and so are areas."""
+    """Polygons, run-length masks and areas. Areas are in the boxes' unit, and polygons may be in either."""
     is_relative = columns.formats[0].endswith("_relative")
     if columns.polygons:
         found = values_at(table, columns.polygons)
         is_paired = np.repeat(found.lengths % 2 == 0, found.lengths)
         _refuse(moves.is_moved, found.rows[~is_paired], columns.polygons, photos, ids)
         values = found.numbers()
+        are_shares = (
+            shares_of_image(values, found.rows, len(table)) if not columns.origin else np.full(len(table), is_relative)
+        )
         chosen = is_paired & (moves.is_moved[found.rows] | (is_relative and bool(columns.origin)))
         rows, points = found.rows[chosen][::2], values[chosen].reshape(-1, 2)
-        points = moves.points(points * (moves.before[rows] if is_relative else 1), rows)
-        values[chosen] = (points / (moves.after[rows] if is_relative and not columns.origin else 1)).ravel()
+        is_share = are_shares[rows, None]
+        points = moves.points(points * np.where(is_share, moves.before[rows], 1), rows)
+        values[chosen] = (points / np.where(is_share & (not columns.origin), moves.after[rows], 1)).ravel()
         table = with_values(table, columns.polygons, values)
     if columns.area:
         found = values_at(table, columns.area)
@@ -243,21 +263,31 @@ def _move_runs(counts: str, moves: Moves, row: int) -> str:
 
 def _move_masks(table: pa.Table, leaf: Leaf, moves: Moves, photos: Photos) -> pa.Table:
     found = values_at(table, leaf)
-    masks = found.values.to_pylist()
+    masks, is_moved, rewritten = found.values.to_pylist(), moves.is_moved | (photos.orientations > 1), []
     for place, (data, row) in enumerate(zip(masks, found.rows, strict=True)):
-        if not data or (photos.orientations[row] <= 1 and not moves.is_moved[row]):
+        if not data or not (is_moved[row] or has_own_turn(data)):
             continue
         try:
             mask = open_mask(data)
         except UnreadableImage:
             continue
-        # A mask's own size outranks the row's: a tool may have turned one and not the other.
-        one = Photos(photos.sizes[[row]], photos.orientations[[row]])
-        turn = {STORED: one.orientations[0], UPRIGHT: 1}.get(
-            frames_told(one, np.array([mask.size]))[0], moves.turns[row]
-        )
-        if turn > 1 or (moves.scales[row] != 1).any():
+        one, turn = Photos(photos.sizes[[row]], photos.orientations[[row]]), own_turn(mask)
+        # A mask's own EXIF turn and its own size outrank the row's: a tool may have turned one and not the other.
+        if turn == 1 or mask.size[:: -1 if turn > 4 else 1] != tuple(one.sizes[0]):
+            told = frames_told(one, np.array([mask.size]))[0]
+            turn = {STORED: one.orientations[0], UPRIGHT: 1}.get(told, moves.turns[row])
+        if turn > 1 or has_own_turn(data) or (moves.scales[row] != 1).any():
             masks[place] = encode_mask(move_mask(mask, turn, moves.scales[row]))
+            rewritten.append(place)
+    if not rewritten:
+        return table
+    beside = (*leaf[:-1], "path")
+    if leaf[-1] == "bytes" and any(each.leaf == beside for each in leaves_of(table.schema)):
+        paths = values_at(table, beside).values
+        names = paths.to_pylist()
+        for place in (place for place in rewritten if names[place]):
+            names[place] = f"{posixpath.splitext(names[place])[0]}.{str(image_format(masks[place])).lower()}"
+        table = with_values(table, beside, pa.array(names, paths.type))
     return with_values(table, leaf, pa.array(masks, found.values.type))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from trainready._annotations.boxes import class_ids, read_boxes, to_corners, values_beside
+from trainready._annotations.boxes import categories_beside, class_ids, read_boxes, to_corners
 from trainready._annotations.columns import AnnotationColumns
 from trainready._annotations.leaves import Leaf, values_at
 
@@ -47,7 +47,7 @@ def read_targets(table: pa.Table, columns: AnnotationColumns, sizes: np.ndarray)
         corners, rows = to_corners(found.numbers, boxes.format or "xyxy", sizes[found.rows]), found.rows
         categories = np.zeros(len(rows), np.int64)
         if boxes.category:
-            categories = class_ids(values_beside(table, boxes.category, found), boxes.classes)
+            categories = class_ids(categories_beside(table, boxes.category, found), boxes.classes)
     tags = [np.empty(0, np.int64)] * count
     if columns.tags:
         listed = values_at(table, columns.tags)

@@ -72,7 +72,7 @@ class RowAnnotations:
         if settled.boxes and not settled.boxes.format:
             formats = " or ".join(settled.boxes.formats)
             raise DataError(f"The boxes of {rows.source} may be {formats}. Give box_format as the one that they are.")
-        self._columns = settled.model_copy(update={"not_understood": ()})
+        self._columns = settled.model_copy(update={"not_understood": (), "watched_texts": ()})
         self.object_classes = list(settled.boxes.classes) if settled.boxes else []
         ids = pa.array((rows.id(position) for position in range(len(rows))), pa.string())
         self._places = pc.index_in(ids, _mapped(self._path)["/ id"]).to_numpy()

@@ -1,7 +1,9 @@
 """Reads the annotation files among loose images. Those with one file for each image are read here."""
 
 import posixpath
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -12,7 +14,7 @@ import yaml
 from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._sources.annotations.coco import read_coco
-from trainready._sources.annotations.sheet import MALFORMED_BOX, UNKNOWN_CLASS, Sheet, stem
+from trainready._sources.annotations.sheet import MALFORMED_BOX, UNKNOWN_CLASS, Mention, Sheet, stem
 from trainready._sources.listing import Entry, Listing, extension
 from trainready._text.phrases import MIB
 from trainready._text.yaml_text import load_yaml
@@ -21,6 +23,8 @@ _MOST_BYTES = 16 * MIB
 """A larger file is no annotation of one image, and is left unread."""
 _SAMPLED_FILES = 200
 _MOST_CLASSES = 100_000
+_COORDINATES = re.compile(r"-?\d[\d.]*([\s,;]+-?\d[\d.]*){3}")
+"""As in the labels of KITTI, DOTA and ICDAR."""
 _LISTS_OF_CLASSES = ("classes.txt", "_darknet.labels", "labels.txt", "label_list.txt")
 
 
@@ -76,30 +80,36 @@ def _numbers(words: Sequence[str | None]) -> list[float] | None:
         return None
 
 
+def _photos_named_alike(sheet: Sheet, names: Sequence[str]) -> dict[str, int]:
+    return {mention.file: photo for mention, photo in sheet.photos(Mention(name, name) for name in names).items()}
+
+
+def _note_orphans(sheet: Sheet, names: Sequence[str]) -> None:
+    """Of files that were not read, those that are named as no photo is. The rest are a second set of annotations."""
+    orphans = [name for name in names if not sheet.has_photo_like(name)]
+    sheet.accounted.update(orphans)
+    sheet.orphans += map(stem, orphans)
+
+
 def _read_voc(listing: Listing, sheet: Sheet) -> None:
-    orphans = {}
+    files = {}
     for entry in _small_files(listing, ".xml"):
-        try:
-            root = ElementTree.fromstring(_bytes_of(listing, entry.name))
-        except (ElementTree.ParseError, ValueError):
-            continue
-        if root.tag != "annotation":
-            continue
-        # The name inside is often left from before the files were renamed.
-        named = (root.findtext("filename") or stem(entry.name)).strip()
-        photo = sheet.photo(entry.name, entry.name)
-        photo = sheet.photo(named, entry.name) if photo is None else photo
-        if photo is None:
-            orphans[entry.name] = named
-        elif photo not in sheet.objects:
-            sheet.accounted.add(entry.name)
-            sheet.objects[photo] = [_voc_object(each) for each in root.iterfind("object")]
-            size = _numbers([root.findtext("size/width"), root.findtext("size/height")])
+        with suppress(ElementTree.ParseError, ValueError, LookupError):
+            if (root := ElementTree.fromstring(_bytes_of(listing, entry.name))).tag == "annotation":
+                size = _numbers([root.findtext("size/width"), root.findtext("size/height")])
+                named = (root.findtext("filename") or stem(entry.name)).strip()
+                files[entry.name] = named, size, [_voc_object(each) for each in root.iterfind("object")]
+    # The name inside is often left from before the files were renamed, so a file's own name comes first.
+    by_own_name = _photos_named_alike(sheet, list(files))
+    inside = sheet.photos(Mention(named, name) for name, (named, *_) in files.items() if name not in by_own_name)
+    for name, photo in [*by_own_name.items(), *((mention.file, photo) for mention, photo in inside.items())]:
+        if photo not in sheet.objects:
+            sheet.accounted.add(name)
+            _, size, sheet.objects[photo] = files.pop(name)
             if size and all(0 < side < 2**31 for side in size):
                 sheet.cells["width"][photo], sheet.cells["height"][photo] = map(round, size)
     if sheet.objects:
-        sheet.accounted.update(orphans)
-        sheet.orphans += orphans.values()
+        _note_orphans(sheet, list(files))
         objects = [each for listed in sheet.objects.values() for each in listed]
         numbers = {name: number for number, name in enumerate(sorted({each["category"] for each in objects} - {""}))}
         for each in objects:
@@ -120,29 +130,42 @@ def _voc_object(element: ElementTree.Element) -> dict[str, Any]:
 
 
 def _read_texts(listing: Listing, sheet: Sheet) -> None:
-    """Text files that are named as photos are: YOLO's lines of numbers, or else captions."""
+    """Text files that are named as photos are: YOLO's lines of numbers, or captions. Any others are left unread."""
     names = [entry.name for entry in _small_files(listing, ".txt")]
-    photos = {name: photo for name in names if (photo := sheet.photo(name, name)) is not None}
-    texts = (text for name in photos if (text := _bytes_of(listing, name).replace(b"\0", b"").strip()))
-    first_lines = [text.decode("utf-8-sig", "ignore").partition("\n")[0] for text in islice(texts, _SAMPLED_FILES)]
-    numeric = sum(len(_numbers(line.split()) or ()) >= 5 for line in first_lines)
-    if 2 * numeric > len(first_lines):
-        if sheet.objects:
-            return
-        sheet.accounted.update(_read_yolo(listing, sheet, photos))
-    else:
-        homes = (posixpath.dirname(sheet.names[photo]) for photo in photos.values())
-        photos = {
-            name: photos[name] for name, home in zip(photos, homes, strict=True) if posixpath.dirname(name) == home
-        }
-        for name, photo in photos.items():
-            sheet.cells["text"][photo] = _text_of(listing, name).strip()
-    sheet.accounted.update(photos)
-    # Beside the photos, a text of another name may be a list or a README. In a folder of labels it has lost its photo.
-    folders = {posixpath.dirname(name) for name in photos} - {posixpath.dirname(name) for name in sheet.names}
-    orphans = [name for name in names if posixpath.dirname(name) in folders and name not in sheet.accounted]
-    sheet.accounted.update(orphans)
-    sheet.orphans += map(stem, orphans)
+    photos = _photos_named_alike(sheet, names)
+    lines = list(islice(filter(None, (_first_line(listing, name) for name in photos)), _SAMPLED_FILES))
+    if 2 * sum(map(_is_yolo, lines)) > len(lines):
+        if not sheet.objects:
+            sheet.accounted.update(_read_yolo(listing, sheet, photos), photos)
+            # In a folder of labels, a text of another name has lost its photo, unless it is a list or a README.
+            folders = set(map(posixpath.dirname, photos))
+            others = (name for name in names if posixpath.dirname(name) in folders and name not in sheet.accounted)
+            _note_orphans(sheet, [name for name in others if _is_yolo(_first_line(listing, name) or "0 0 0 0 0")])
+    elif 2 * sum(bool(_COORDINATES.search(line)) for line in lines) < len(lines):
+        _read_captions(listing, sheet, photos)
+
+
+def _first_line(listing: Listing, name: str) -> str:
+    """Only to tell the kind of file, in whatever encoding."""
+    return _bytes_of(listing, name).replace(b"\0", b"").decode("utf-8-sig", "ignore").strip().partition("\n")[0]
+
+
+def _is_yolo(line: str) -> bool:
+    """A class, and then shares of the image's sides. Other tools write pixels there."""
+    numbers = _numbers(line.split()) or []
+    return len(numbers) >= 5 and max(numbers[1:5]) <= 2
+
+
+def _read_captions(listing: Listing, sheet: Sheet, photos: dict[str, int]) -> None:
+    """A few stray notes are no captions, and neither is text in another encoding than UTF-8."""
+    homes = list(map(posixpath.dirname, sheet.names))
+    beside = {name: photo for name, photo in photos.items() if posixpath.dirname(name) == homes[photo]}
+    folders = set(map(posixpath.dirname, beside))
+    if 2 * len(beside) >= sum(home in folders for home in homes):
+        for name, photo in beside.items():
+            with suppress(DataError):
+                sheet.cells["text"][photo] = _text_of(listing, name).strip()
+                sheet.accounted.add(name)
 
 
 def _read_yolo(listing: Listing, sheet: Sheet, photos: dict[str, int]) -> list[str]:

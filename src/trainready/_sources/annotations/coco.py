@@ -1,13 +1,14 @@
 """Reads COCO's JSON: boxes, polygons, run-length masks and captions."""
 
 import json
+import posixpath
 import re
 from typing import Any
 
 import numpy as np
 
 from trainready._errors import DataError
-from trainready._sources.annotations.sheet import MALFORMED_BOX, UNKNOWN_CLASS, Sheet, stem
+from trainready._sources.annotations.sheet import MALFORMED_BOX, UNKNOWN_CLASS, Mention, Sheet, split_of_folder, stem
 from trainready._sources.listing import Entry, Listing
 from trainready._sources.splits import split_in_words
 from trainready._text.phrases import GIB, byte_size
@@ -22,17 +23,27 @@ def read_coco(listing: Listing, sheet: Sheet) -> None:
     categories: dict[str, tuple[int, str]] = {}
     # Narrow files come before one that joins them, and instances before the keypoints of some of them.
     entries = sorted(listing.others.with_extension({".json"}), key=lambda e: ("instances" not in e.name, e.size))
+    without_answers = []
     for entry in entries:
-        if document := _parse(listing, entry):
-            try:
-                _enter(document, entry.name, sheet, categories)
-            except (AttributeError, KeyError, TypeError, ValueError) as error:
-                raise DataError(
-                    f"{entry.name} is laid out as COCO, but an entry of it is not ({type(error).__name__}: {error}). "
-                    "Export it again, or move it out of the folder."
-                ) from error
+        if (document := _parse(listing, entry)) and document.get("annotations"):
+            _enter_or_refuse(document, entry.name, sheet, categories)
+        elif document:
+            without_answers.append((document, entry.name))
+        del document
     if sheet.objects:
+        for document, name in without_answers:
+            _enter_or_refuse(document, name, sheet, categories)
         _number_classes(sheet, categories)
+
+
+def _enter_or_refuse(document: dict[str, Any], name: str, sheet: Sheet, categories: dict[str, tuple[int, str]]) -> None:
+    try:
+        _enter(document, name, sheet, categories)
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
+        raise DataError(
+            f"{name} is laid out as COCO, but an entry of it is not ({type(error).__name__}: {error}). "
+            "Export it again, or move it out of the folder."
+        ) from error
 
 
 def _parse(listing: Listing, entry: Entry) -> dict[str, Any] | None:
@@ -49,10 +60,13 @@ def _parse(listing: Listing, entry: Entry) -> dict[str, Any] | None:
             )
         try:
             document = json.loads(head + file.read(), object_hook=_with_compact_polygons)
-        except (ValueError, RecursionError):
+        except (TypeError, ValueError, RecursionError):
             return None
     images = document.get("images") if isinstance(document, dict) else None
     if not images or not isinstance(images, list) or not isinstance(images[0], dict) or "id" not in images[0]:
+        return None
+    annotations = document.get("annotations") or []
+    if not isinstance(annotations, list) or not all(isinstance(a, dict) and "image_id" in a for a in annotations[:1]):
         return None
     return document if "annotations" in document or "categories" in document else None
 
@@ -68,30 +82,31 @@ def _with_compact_polygons(entry: dict[str, Any]) -> dict[str, Any]:
 def _enter(document: dict[str, Any], name: str, sheet: Sheet, categories: dict[str, tuple[int, str]]) -> None:
     annotations = document.get("annotations") or []
     has_captions = any("caption" in each for each in annotations[:100])
-    if annotations and not has_captions and not any({"bbox", "segmentation"} & each.keys() for each in annotations):
+    has_objects = not annotations or any(each.get("bbox") or each.get("segmentation") for each in annotations)
+    if not has_captions and not has_objects:
         return
     images = {str(image["id"]): image for image in document["images"]}
     references = {key: str(image.get("file_name") or image.get("coco_url") or key) for key, image in images.items()}
-    photos = {key: sheet.photo(reference, name) for key, reference in references.items()}
-    found = {key: photo for key, photo in photos.items() if photo is not None}
-    if not found or not (has_captions or sheet.objects.keys().isdisjoint(found.values())):
+    split = split_in_words(stem(name))
+    found = _photos(references, name, split, sheet)
+    if not found or (has_objects and not sheet.objects.keys().isdisjoint(found.values())):
         return
     sheet.accounted.add(name)
-    sheet.orphans += [references[key] for key in photos if key not in found]
+    sheet.orphans += [references[key] for key in references if key not in found]
     sheet.orphans += sorted(
         {f"image {each['image_id']}" for each in annotations if str(each["image_id"]) not in images}
     )
-    split = split_in_words(stem(name))
     for key, photo in found.items():
         for side in ("width", "height"):
             if images[key].get(side):
                 sheet.cells[side][photo] = round(float(images[key][side]))
         if split:
             sheet.splits.setdefault(photo, split)
-        if not has_captions:
+        if has_objects:
             sheet.objects[photo] = []
     names = {}
-    for category in document.get("categories") or []:
+    unnamed = ({"id": each["category_id"]} for each in annotations if each.get("category_id") is not None)
+    for category in document.get("categories") or unnamed:
         names[str(category["id"])] = text = str(category.get("name", category["id"]))
         categories.setdefault(text, (int(category["id"]), str(category.get("supercategory"))))
     for each in annotations:
@@ -99,8 +114,21 @@ def _enter(document: dict[str, Any], name: str, sheet: Sheet, categories: dict[s
             continue
         if has_captions:
             sheet.cells["captions"].setdefault(position, []).append(str(each.get("caption") or ""))
-        else:
+        if has_objects:
             sheet.objects[position].append(_object(each, names))
+
+
+def _photos(references: dict[str, str], name: str, split: str | None, sheet: Sheet) -> dict[str, int]:
+    """The photo of each of a file's image ids that has one."""
+    photos = sheet.photos(Mention(reference, name) for reference in references.values())
+    # Where a split's file has a folder of its own, a bare name that is only found in another split's is missing.
+    homes = {mention: split_of_folder(posixpath.dirname(sheet.names[photo])) for mention, photo in photos.items()}
+    if split and 2 * list(homes.values()).count(split) > len(homes):
+        for mention, home in homes.items():
+            if home not in (split, None, split_of_folder(posixpath.dirname(mention.reference))):
+                del photos[mention]
+    mentions = {key: Mention(reference, name) for key, reference in references.items()}
+    return {key: photos[mention] for key, mention in mentions.items() if mention in photos}
 
 
 def _object(annotation: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
@@ -135,7 +163,7 @@ def _number_classes(sheet: Sheet, categories: dict[str, tuple[int, str]]) -> Non
     objects = [each for listed in sheet.objects.values() for each in listed]
     used = {each["category"] for each in objects}
     # Roboflow adds a category that only stands above the others.
-    parents = {parent for _, parent in categories.values()} - used
+    parents = {parent for name, (_, parent) in categories.items() if parent != name} - used
     classes = sorted(categories.keys() - parents, key=lambda name: (categories[name][0], name))
     numbers = {name: number for number, name in enumerate(classes)}
     for each in objects:

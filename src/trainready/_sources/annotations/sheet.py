@@ -3,9 +3,10 @@
 import json
 import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -35,6 +36,17 @@ _OBJECT_FIELDS = {
 _COLUMN_TYPES = {"width": pa.int64(), "height": pa.int64(), "captions": pa.list_(pa.string()), "text": pa.string()}
 
 
+split_of_folder = lru_cache(maxsize=4096)(split_in_words)
+
+
+class Mention(NamedTuple):
+    """How an annotation file names an image."""
+
+    reference: str
+    """The file's own name, where that is what names the image."""
+    file: str
+
+
 @dataclass
 class Sheet:
     """What the annotation files say of each photo, by its position among `names`."""
@@ -53,17 +65,38 @@ class Sheet:
         for position, name in enumerate(self.names):
             self._by_stem[stem(name)].append(position)
 
-    def photo(self, reference: str, annotation_file: str) -> int | None:
-        """The photo that `reference` names in this file; None where there is none, or two fit as well."""
-        reference = reference.replace("\\", "/")
-        is_named_as_image = extension(reference) in IMAGE_EXTENSIONS or reference == annotation_file
+    def photos(self, mentions: Iterable[Mention]) -> dict[Mention, int]:
+        """The photo that each names. One is left out if it fits none, or two as well, or another fits its photo better.
+
+        So the annotations of a photo that is missing do not go to its namesake in another folder.
+        """
+        found = {mention: photo for mention in mentions if (photo := self._photo(mention)) is not None}
+        claims = defaultdict(list)
+        for mention, photo in found.items():
+            claims[photo].append(mention)
+        for photo, rivals in claims.items():
+            if len(rivals) > 1:
+                best = max(rivals, key=lambda mention: _nearness(self.names[photo], mention))
+                for mention in set(rivals) - {best}:
+                    del found[mention]
+        return found
+
+    def has_photo_like(self, name: str) -> bool:
+        """Whether a photo has this file's name, whichever file it takes its annotations from."""
+        return self._photo(Mention(name, name)) is not None
+
+    def _photo(self, mention: Mention) -> int | None:
+        reference = mention.reference.replace("\\", "/")
+        is_named_as_image = extension(reference) in IMAGE_EXTENSIONS or mention.reference == mention.file
         candidates = self._by_stem.get(stem(reference) if is_named_as_image else posixpath.basename(reference), [])
-        ranked = sorted((_nearness(self.names[each], reference, annotation_file), each) for each in candidates)
-        if not ranked or (len(ranked) > 1 and ranked[-1][0] == ranked[-2][0]):
+        if len(candidates) > 1:
+            ranked = sorted((_nearness(self.names[each], mention), each) for each in candidates)
+            candidates = [ranked[-1][1]] if ranked[-1][0] > ranked[-2][0] else []
+        if not candidates:
             return None
         # Splits often number their images alike, so a name in another split is another image.
-        splits = {split_in_words(posixpath.dirname(name)) for name in (self.names[ranked[-1][1]], annotation_file)}
-        return ranked[-1][1] if len(splits - {None}) < 2 else None
+        splits = {split_of_folder(posixpath.dirname(name)) for name in (self.names[candidates[0]], mention.file)}
+        return candidates[0] if len(splits - {None}) < 2 else None
 
     def columns(self) -> pa.Table:
         everyone = range(len(self.names))
@@ -99,15 +132,15 @@ def stem(name: str) -> str:
     return posixpath.splitext(posixpath.basename(name))[0]
 
 
-def _nearness(photo: str, reference: str, annotation_file: str) -> tuple[int, ...]:
+def _nearness(photo: str, mention: Mention) -> tuple[int, ...]:
     """Greater for a photo whose path ends as the reference does, and then for one that lies near the file."""
     *folders, leaf = photo.split("/")
-    *named, named_leaf = reference.split("/")
-    around = annotation_file.split("/")[:-1]
+    *named, named_leaf = mention.reference.replace("\\", "/").split("/")
+    around = mention.file.split("/")[:-1]
     return (
         len(posixpath.commonprefix([folders[::-1], named[::-1]])),
         len(set(folders) & set(around)),
-        sum(folder in stem(annotation_file) for folder in folders),
-        split_in_words("/".join(folders)) == split_in_words(annotation_file),
+        sum(folder in stem(mention.file) for folder in folders),
+        split_of_folder("/".join(folders)) == split_of_folder(mention.file),
         leaf == named_leaf,
     )

@@ -55,7 +55,7 @@ class MaskClasses:
     """
 
     def __init__(self) -> None:
-        self.masks = self.empty = 0
+        self.masks = self.empty = self._photos = 0
         self._masks_with: Counter[int] = Counter()
         self._pixels: Counter[int] = Counter()
         self._inner: Counter[int] = Counter()
@@ -64,6 +64,7 @@ class MaskClasses:
     def add(self, mask: dict[str, Any]) -> None:
         self.masks += 1
         self.empty += mask["values"] == [0]
+        self._photos += 2 * sum(mask["pixels"]) < mask["size"][0] * mask["size"][1]
         self._masks_with.update(mask["values"])
         self._pixels.update(dict(zip(mask["values"], mask["pixels"], strict=True)))
         self._inner.update(dict(zip(mask["values"], mask["inner_pixels"], strict=True)))
@@ -85,6 +86,11 @@ class MaskClasses:
         return found
 
     @property
+    def are_photos(self) -> bool:
+        """As a restored image in a column `gt` is: its commonest colours cover less than half of it."""
+        return 2 * self._photos > self.masks
+
+    @property
     def are_often_empty(self) -> bool:
         """As where most images show no defect, or no tumour."""
         return self.empty >= max(10, self.masks / 10)
@@ -104,7 +110,7 @@ def mask_faults(mask: dict[str, Any], sizes: list[list[int]], classes: set[int])
     if mask["fault"]:
         yield "unreadable"
         return
-    if mask["size"] not in sizes:
+    if mask["size"] not in sizes and not (mask["orientation"] > 4 and mask["size"][::-1] in sizes):
         yield "of another size than the image"
     if mask["values"] == [0]:
         yield EMPTY_MASK

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from trainready._annotations.columns import AnnotationColumns, find_columns
+from trainready._annotations.columns import OTHER_GEOMETRY, AnnotationColumns, find_columns
 from trainready._annotations.conventions import AnnotatedRows
 from trainready._annotations.leaves import values_at, with_values
-from trainready._annotations.masks import measure_mask, open_mask
+from trainready._annotations.masks import measure_mask, open_mask, own_turn
 from trainready._annotations.moving import Photos
 from trainready._engine.job import Job
 from trainready._engine.records import StageResult
@@ -27,6 +27,7 @@ _MASK = pa.struct(
         "column": pa.int64(),  # A position among the columns of masks.
         "fault": pa.string(),  # Why it can't be read. The rest is then null.
         "size": _INTEGERS,
+        "orientation": pa.int64(),
         "values": _INTEGERS,
         "pixels": _INTEGERS,
         "inner_pixels": _INTEGERS,
@@ -93,10 +94,19 @@ def measured_rows(run: Run) -> Iterator[MeasuredRows]:
             first += len(table)
 
 
-def without_absent_masks(columns: AnnotationColumns, present: set[int]) -> AnnotationColumns:
-    """A column that only names its masks' files is geometry that can't be moved."""
-    absent = [leaf for number, leaf in enumerate(columns.masks) if number not in present and leaf[1:] == ("bytes",)]
-    return columns.model_copy(update={"not_understood": (*columns.not_understood, *((m[0], "path") for m in absent))})
+def without_false_masks(columns: AnnotationColumns, true: set[int]) -> AnnotationColumns:
+    """`true` are positions among the masks. The other columns hold arrays, photos or paths, which can't be moved."""
+    false = [leaf for number, leaf in enumerate(columns.masks) if number not in true]
+    whole = [leaf[0] for leaf in false if leaf[1:] in ((), ("bytes",))]
+    # A whole column is named alone, so that a cell counts whether it has bytes or only a path.
+    others = [leaf[:1] if leaf[0] in whole else leaf for leaf in false]
+    return columns.model_copy(
+        update={
+            "masks": tuple(leaf for leaf in columns.masks if leaf not in false),
+            "not_understood": (*columns.not_understood, *others),
+            "roles": columns.roles | dict.fromkeys(whole, OTHER_GEOMETRY),
+        }
+    )
 
 
 def _has_path(table: pa.Table, leaf: tuple[str, ...], count: int) -> np.ndarray:
@@ -113,4 +123,4 @@ def _measure(data: bytes | None) -> dict[str, Any] | None:
         mask = open_mask(data)
     except UnreadableImage as error:
         return {"fault": str(error)}
-    return {"size": mask.size, **measure_mask(mask)._asdict()}
+    return {"size": mask.size, "orientation": own_turn(mask), **measure_mask(mask)._asdict()}

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from trainready._annotations.columns import AnnotationColumns
 from trainready._annotations.leaves import values_at
 from trainready._annotations.masks import mask_values, open_mask
-from trainready._annotations.moving import Photos, move_annotations
+from trainready._annotations.moving import Photos, move_annotations, shares_of_image
 from trainready._annotations.targets import Targets, read_targets
 from trainready._errors import DataError
 from trainready._pixels.decode import UnreadableImage, decode_rgb
@@ -38,7 +38,9 @@ def draw_overlays(
     schema = pa.schema([carried.field(name) for name in columns.names])
     # Boxes that may be in either of two conventions are not drawn in one of them.
     is_known = bool(columns.boxes and columns.boxes.format)
-    columns = columns.model_copy(update={"not_understood": (), "boxes": columns.boxes if is_known else None})
+    columns = columns.model_copy(
+        update={"not_understood": (), "watched_texts": (), "boxes": columns.boxes if is_known else None}
+    )
     part = Part("", "", dataset.location, dataset.kind, dataset.files.named(rows))
     for samples, other in read_batches(part, other_columns=True, rows=rows):
         table = conform(other, schema, len(samples))
@@ -69,7 +71,7 @@ def _polygons(row: pa.Table, columns: AnnotationColumns, size: np.ndarray) -> li
     if not boxes or not boxes.polygons:
         return []
     found = values_at(row, boxes.polygons)
-    unit = size if boxes.formats[0].endswith("_relative") else 1
+    unit = size if shares_of_image(found.numbers(), found.rows, 1)[0] else 1
     outlines = np.split(np.nan_to_num(found.numbers()), np.cumsum(found.lengths)[:-1])
     return [each.reshape(-1, 2) * unit for each in outlines if len(each) >= 6 and len(each) % 2 == 0]
 

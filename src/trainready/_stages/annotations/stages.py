@@ -29,7 +29,7 @@ STAGES = (
     ),
     Stage(
         "annotations",
-        "trainready._stages.annotations.review",
+        "trainready._stages.annotations.judging",
         "audit",
         settings=("column_roles", "box_format", "image_size"),
         cost=Cost(2000, mb_per_million_rows=2000, minutes_per_gib=0.2),

@@ -1,4 +1,4 @@
-"""The `annotations` stage: settles their conventions, counts them, and turns their faults into flags and findings."""
+"""Counts a dataset's annotations by class and split, and turns their faults into flags and findings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -7,57 +7,22 @@ import numpy as np
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from trainready._annotations.boxes import class_ids, read_boxes, to_corners, values_beside
-from trainready._annotations.columns import AnnotationColumns, BoxColumns, find_columns
-from trainready._annotations.conventions import settle
+from trainready._annotations.boxes import categories_beside, class_ids, read_boxes, to_corners
+from trainready._annotations.columns import AnnotationColumns, BoxColumns
 from trainready._annotations.leaves import Leaf, values_at
-from trainready._annotations.moving import STORED, UNDECIDED, declared_sizes, plan_moves, swapped
-from trainready._engine.job import Job
+from trainready._annotations.moving import declared_sizes, plan_moves, swapped
 from trainready._findings import Finding
-from trainready._sources.reader import carried_columns
 from trainready._stages.annotations import faults
-from trainready._stages.annotations.measuring import MeasuredRows, measured_rows, without_absent_masks
-from trainready._stages.annotations.overlays import draw_overlays
-from trainready._stages.annotations.result import AnnotatedSplit, AnnotationsResult, Overlay
+from trainready._stages.annotations.measuring import MeasuredRows
+from trainready._stages.annotations.result import AnnotatedSplit, Overlay
 from trainready._text.phrases import counted, listed
 
 _SHOWN = 8
-_OVERLAY_SIDE = 320
 _SIDE_STEPS = 12
-_NOUNS = {"bad_box": ("box", "boxes"), "bad_mask": ("mask", "masks"), "empty_caption": ("caption", "captions")}
+FLAGS = {"bad_box": ("box", "boxes"), "bad_mask": ("mask", "masks"), "empty_caption": ("caption", "captions")}
 
 
-def run(job: Job) -> AnnotationsResult:
-    settings = job.settings
-    columns = find_columns(carried_columns(job.dataset), settings.box_format, settings.column_roles)
-    learnt = faults.learn_mask_classes(mask for run in measured_rows(job) for masks in run.masks for mask in masks)
-    columns = without_absent_masks(settle(columns, (run.rows for run in measured_rows(job))), set(learnt))
-    review = _Review(columns, learnt, settings.image_size, sum(part.rows for part in job.plan.parts))
-    for rows in measured_rows(job):
-        review.add(rows)
-    np.savez(job.output(".npz"), **{flag: np.array(sorted(review.flagged[flag]), int) for flag in _NOUNS})  # type: ignore[arg-type]
-
-    shown = [overlay for overlays in review.overlays.values() for overlay in overlays]
-    drawn = draw_overlays(job.dataset, columns, (each.id for each in shown), _OVERLAY_SIDE, settings.image_size)
-    pictures = {image: rest for image, *rest in drawn}
-    for overlay in (each for each in shown if each.id in pictures):
-        overlay.jpeg_base64, overlay.caption = pictures[overlay.id]
-    return AnnotationsResult(
-        findings=[*review.findings(), *_doubts(columns, review)],
-        columns=columns.model_dump(),
-        kinds=columns.kinds,
-        described=list(_described(columns)),
-        object_classes=list(columns.boxes.classes) if columns.boxes else [],
-        tag_classes=list(columns.tag_classes),
-        splits=review.splits,
-        box_sides=review.box_sides.tolist(),
-        mask_shares=review.mask_shares.tolist(),
-        image_size=settings.image_size,
-        overlays=review.overlays,
-    )
-
-
-class _Review:
+class Census:
     """Takes the rows a run at a time. Those whose image has no header are passed over: the audit names them."""
 
     def __init__(self, columns: AnnotationColumns, learnt: dict[int, faults.MaskClasses], image_size: int, rows: int):
@@ -81,6 +46,7 @@ class _Review:
         columns, (table, photos, *_) = self._columns, run.rows
         split, is_readable = self.splits[run.split], photos.orientations > 0
         told = run.rows.frames(columns)
+        run = run._replace(masks=[[m for m in masks if m["column"] in self._mask_classes] for masks in run.masks])
         has_any = np.array([bool(masks) for masks in run.masks])
         if columns.boxes:
             has_any[self._add_boxes(run, columns.boxes, plan_moves(photos, told, columns, photos.sizes).before)] = True
@@ -105,7 +71,7 @@ class _Review:
                 self._show("sample", run, row, "")
 
     def findings(self) -> Iterator[Finding]:
-        for flag, nouns in _NOUNS.items():
+        for flag, nouns in FLAGS.items():
             if found := self._faults[flag]:
                 images = len(self.flagged[flag])
                 what = "; ".join(f"{counted(count, *nouns)} {fault}" for fault, count in found.most_common())
@@ -118,12 +84,15 @@ class _Review:
             texts = listed(f'"{text[:60]}" ({count:,})' for count, text, _ in often)
             remedy = "If that is a placeholder, correct it in the source, or drop those images with `edits`."
             count, examples = sum(each[0] for each in often), tuple(each[2] for each in often)
-            yield Finding("repeated_caption", "warn", count, f"Many images share a caption: {texts}.", remedy, examples)
+            # Where there are several texts and each of them repeats, they are the names of classes, or their prompts.
+            are_classes = len(self._captions) > 1 and len(self._repeated_captions) == len(self._captions)
+            message = f"Many images share a caption: {texts}."
+            yield Finding("repeated_caption", "info" if are_classes else "warn", count, message, remedy, examples)
         if count := self._normal_empty_masks:
             message = f"{counted(count, 'mask marks', 'masks mark')} nothing, which is common here and so not flagged."
             yield Finding("empty_masks", "info", count, message, "Nothing to do, if such images show nothing to mark.")
         for name, split in self.splits.items():
-            if bare := split.images - split.annotated:
+            if (bare := split.images - split.annotated) and self._columns.kinds:
                 # A test split is often published without its answers.
                 is_odd = 2 * bare > split.images and bool(split.annotated or name != "test")
                 message = f"{bare:,} of {counted(split.images, 'image')} in {name} {'has' if bare == 1 else 'have'} "
@@ -140,7 +109,7 @@ class _Review:
         boxes = read_boxes(table, columns)
         categories = np.zeros(len(boxes.rows), int)
         if columns.category:
-            categories = class_ids(values_beside(table, columns.category, boxes), columns.classes)
+            categories = class_ids(categories_beside(table, columns.category, boxes), columns.classes)
         is_readable = photos.orientations[boxes.rows] > 0
         numbers, rows, categories = (each[is_readable] for each in (boxes.numbers, boxes.rows, categories))
         split = self.splits[run.split]
@@ -167,13 +136,13 @@ class _Review:
         stored = swapped(photos.sizes, photos.orientations > 4)
         for row in (row for row, masks in enumerate(run.masks) if masks and photos.orientations[row]):
             for mask in run.masks[row]:
-                classes = self._mask_classes.get(mask["column"], set())
+                classes = self._mask_classes[mask["column"]]
                 for fault in faults.mask_faults(mask, [photos.sizes[row].tolist(), stored[row].tolist()], classes):
                     if fault == faults.EMPTY_MASK and mask["column"] in self._often_empty:
                         self._normal_empty_masks += 1
                     else:
                         self._flag("bad_mask", fault, run, row)
-                if mask["column"] == 0 and not mask["fault"]:
+                if mask["column"] == min(self._mask_classes) and not mask["fault"]:
                     split.masks += 1
                     for value in classes.intersection(mask["values"]):
                         split.masks_by_value[value] = split.masks_by_value.get(value, 0) + 1
@@ -217,49 +186,3 @@ def _added(counts: list[int], ids: np.ndarray, classes: tuple[str, ...]) -> list
     """Ids that no list names are not counted by class: they may be codes of any size."""
     more = np.bincount(ids[(ids >= 0) & (ids < len(classes))], minlength=len(classes))
     return list((more + (counts or 0)).tolist())
-
-
-def _doubts(columns: AnnotationColumns, review: _Review) -> Iterator[Finding]:
-    """What was assumed, and what was not read."""
-    if (boxes := columns.boxes) and not boxes.format and (count := sum(each.boxes for each in review.splits.values())):
-        message = f"The boxes in {boxes.name} may be {' or '.join(boxes.formats)}: the data does not tell which."
-        remedy = "Set `box_format`. Until then they are not drawn, and no photo that has them can be turned upright."
-        yield Finding("box_format_unknown", "warn", count, message, remedy)
-    if boxes and boxes.unlikely_format:
-        message = f"The boxes in {boxes.name} are read as {boxes.format}, though {boxes.unlikely_format} fits them too."
-        remedy = "See in the report that they lie on their objects, and set `box_format`."
-        yield Finding("box_format_assumed", "warn", sum(each.boxes for each in review.splits.values()), message, remedy)
-    if turned := review.frames.total():
-        told = turned - review.frames[UNDECIDED]
-        default = f"the {columns.frame} pixels, as "
-        default += "theirs do" if told else f"is usual for {(boxes and boxes.origin) or 'data in this form'}"
-        stored = review.frames[STORED]
-        parts = [
-            f"By their stated sizes, {stored:,} refer to the stored pixels and {told - stored:,} to the upright ones."
-        ]
-        parts = parts * bool(told) + [f"Nothing tells for {turned - told:,}: they are taken to refer to {default}."] * (
-            told < turned
-        )
-        message = f"{counted(turned, 'annotated photo has', 'annotated photos have')} an EXIF turn. {' '.join(parts)}"
-        remedy = "See in the report that the annotations lie on their objects. The conversion makes both upright."
-        yield Finding(
-            "turned_annotations", "info", turned, message, remedy, tuple(o.id for o in review.overlays["turned"])
-        )
-    if names := [".".join(leaf) for leaf in columns.not_understood]:
-        message = f"Not checked, and in the way of any turn or resize: {listed(names)}, which may be geometry."
-        remedy = "Set `column_roles` to `plain` for a column that is none, or to `omit` to leave it out."
-        yield Finding("geometry_not_understood", "info", len(names), message, remedy, tuple(names[:5]))
-    message = f"This dataset has {listed(columns.kinds)}. The memory and speed figures are for its images alone."
-    remedy = "Allow for more. `ParquetImageDataset(..., annotations=True)` and `tfdata.load` give the annotations too."
-    yield Finding("images_timed_alone", "info", 1, message, remedy)
-
-
-def _described(columns: AnnotationColumns) -> Iterator[tuple[str, str]]:
-    if boxes := columns.boxes:
-        yield (
-            "Boxes",
-            f"from {boxes.origin} files" if boxes.origin else f"{boxes.name}, as {' or '.join(boxes.formats)}",
-        )
-    for title, leaves in (("Masks", columns.masks), ("Captions", [columns.captions]), ("Tags", [columns.tags])):
-        if names := [leaf[0] for leaf in leaves if leaf]:
-            yield title, f"column {listed(names)}"
