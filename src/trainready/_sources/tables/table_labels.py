@@ -100,7 +100,7 @@ def _guess(draft: Draft, columns: dict[str, Column], single: dict[str, Column], 
     if not (is_likely_label(likely[0]) or is_chosen or is_called_labels or is_of_a_split):
         message = f"Labels are read from {likely[0]}, only because {single[likely[0]].tables[0]} has no other column."
         draft.notes.append(uncertain(message, f"Set label_column={likely[0]} if that is right, or label_column=none."))
-    elif rivals := [name for name in few if name != likely[0]]:
+    elif rivals := [name for name in few if name != likely[0] and _repeats(single[name].values)]:
         message = f"Labels are read from {likely[0]}, by its name; {listed(rivals)} could be labels too."
         draft.notes.append(uncertain(message, f"Set label_column={likely[0]} if that is right, or to another of them."))
     return _use(draft, columns, likely[0])
@@ -192,6 +192,10 @@ def _one_hot(columns: dict[str, Column]) -> list[str]:
     ones = marks(columns, names).sum(axis=1)
     rows = max(len(columns[name].values) - columns[name].values.null_count for name in names)
     return names if ones.max() == 1 and ones.sum() >= 0.8 * rows else []
+
+
+def _repeats(column: pa.Array) -> bool:
+    return len(column.drop_null().unique()) < len(column) - column.null_count
 
 
 def _are_whole(column: pa.Array) -> bool:
