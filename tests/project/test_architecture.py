@@ -1,0 +1,40 @@
+"""docs/architecture.md draws the real graph, and its recipe for a stage works."""
+
+import json
+import os
+import re
+import shutil
+
+from builders import write_dataset
+from workflow_runner import PROJECT, snakemake
+
+PAGE = (PROJECT / "docs/architecture.md").read_text()
+
+
+def edges(mermaid):
+    names = dict(re.findall(r"(id\d+)\[(\w+)\]", mermaid))
+    return {(names[first], names[second]) for first, second in re.findall(r"(id\d+) --> (id\d+)", mermaid)}
+
+
+def test_the_graph_is_the_one_that_snakemake_draws(tmp_path):
+    write_dataset(tmp_path / "data")
+    drawn = edges(snakemake(tmp_path, "all", "--rulegraph", "mermaid-js", data="data"))
+    assert ("scan", "audit_images") in drawn and edges(PAGE) == drawn
+
+
+def test_the_recipe_adds_a_stage_that_its_target_runs(tmp_path):
+    module, declaration, rule = re.findall(r"```(?:py|snakemake)\n(.*?)```", PAGE, re.DOTALL)
+    project = tmp_path / "project"
+    for name in ("workflow", "config", "profiles", "scripts", "envs", "src"):
+        shutil.copytree(PROJECT / name, project / name)
+    shutil.copy(PROJECT / "Snakefile", project)
+    (project / "src/trainready/_stages/count.py").write_text(module)
+    catalog, rules = project / "src/trainready/_stages/catalog.py", project / "workflow/rules/audit.smk"
+    catalog.write_text(catalog.read_text().replace("_SOURCE = (\n", f"_SOURCE = (\n{declaration}"))
+    rules.write_text(f"{rules.read_text()}\n\n{rule}")
+    write_dataset(tmp_path / "data")
+
+    env = {**os.environ, "PYTHONPATH": str(project / "src")}
+    snakemake(tmp_path, "audit", project=project, data="data", batch_size=8, env=env)
+    findings = json.loads((tmp_path / "results/summary.json").read_text())["findings"]
+    assert "There are 4 batches." in [finding["message"] for finding in findings]
