@@ -57,17 +57,39 @@ def parts(folder):
 
 
 def many_photos(folder):
-    rows = []
+    rows, edits = [], []
     for count in (13_000, 130_000):
         results = folder / f"results-{count}"
         row = {"photos": count, "seconds": time_command(run(photos(count), results, "convert"), cwd=folder).seconds}
-        for stage in ("scan", "repair", "audit", "assemble", "pack", "verify"):
+        for stage in ("scan", "audit", "select", "write_parquet", "check_parquet", "write_tfdata", "check_tfdata"):
             artifacts = [json.loads(path.read_text()) for path in (results / "stages" / stage).glob("*.json")]
             seconds, peak = sum(a["seconds"] for a in artifacts), max(a["peak_memory_mb"] for a in artifacts)
             row[stage] = f"{len(artifacts)} × {peak:.0f} MiB, {seconds:.0f} s"
         rows.append(row)
+        edits.append({"photos": count} | _relabel_two(photos(count), results))
         shutil.rmtree(results)
     show(f"convert: {rows[1]['seconds'] / rows[0]['seconds']:.1f} times as long at ten times the photos", rows)
+    show("convert again, with the first and the last image relabelled", edits)
+
+
+def _relabel_two(data, results):
+    images = pq.read_table(results / "audit/images.parquet", columns=["id", "class"])
+    edits = results.with_suffix(".csv")
+    classes = images["class"].unique().to_pylist()
+    chosen = images.take([0, len(images) - 1]).to_pylist()
+    lines = [f"{row['id']},relabel,{next(name for name in classes if name != row['class'])}" for row in chosen]
+    edits.write_text("\n".join(["id,action,value", *lines]))
+    patterns = {"scans": "stages/scan/*.parquet", "clean files": "clean/*/*.parquet", "shards": "tfdata/**/*.snapshot"}
+
+    def written(pattern):
+        return {(path, path.stat().st_ino, path.stat().st_mtime_ns) for path in results.glob(pattern)}
+
+    before = {name: written(pattern) for name, pattern in patterns.items()}
+    seconds = time_command(run(data, results, "convert", f"edits={edits}"), cwd=results.parent).seconds
+    return {"seconds": seconds} | {
+        f"{name} rewritten": f"{len(written(pattern) - before[name])} of {len(before[name])}"
+        for name, pattern in patterns.items()
+    }
 
 
 def one_row_group(folder):

@@ -19,3 +19,10 @@ def in_report(path, category):
     """List an output on the page that `snakemake --report` makes."""
     labels = {"stage": Path(path).parent.name}
     return report(path, caption=f"../report/{category.lower()}.rst", category=category, labels=labels)
+
+
+def name_the_format(format):
+    """Fill in the descriptions of the rules just made. From Python 3.12 on, Snakemake takes no f-string for one."""
+    for made in workflow.rules:
+        if made.docstring:
+            made.docstring = made.docstring.replace("<name>", format.name).replace("<folder>", format.folder)

@@ -2,13 +2,6 @@ from trainready._stages.convert.stages import drops_by_meaning
 from trainready._writers.registry import FORMATS
 
 
-def name_the_format(format):
-    """Fill in the descriptions of the rules just made. From Python 3.12 on, Snakemake takes no f-string for one."""
-    for made in workflow.rules:
-        if made.docstring:
-            made.docstring = made.docstring.replace("<name>", format.name).replace("<folder>", format.folder)
-
-
 rule repair:
     """Re-encode those of one part's images that stock decoders misread."""
     input:

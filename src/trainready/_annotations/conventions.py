@@ -96,7 +96,7 @@ def _misfits(run: AnnotatedRows, numbers: np.ndarray, rows: np.ndarray, box_form
 def _matches(run: AnnotatedRows, columns: BoxColumns, box_format: str) -> int:
     """How many boxes, read this way, have the area that is stated for them, or span their row's mask or polygons."""
     boxes = read_boxes(run.table, columns)
-    sizes = np.where(run.mask_sizes.any(axis=1)[:, None], run.mask_sizes, run.photos.sizes)
+    sizes = np.where(run.mask_sizes.any(axis=1, keepdims=True), run.mask_sizes, run.photos.sizes)
     corners = to_corners(boxes.numbers, box_format, sizes[boxes.rows])
     extents = run.mask_extents
     if columns.polygons and not ((found := values_at(run.table, columns.polygons)).lengths % 2).any():

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
@@ -25,7 +26,8 @@ class Audited:
     """The flags and groups of copies in the audit's table and, if given, the semantic one. Both are in source order."""
 
     def __init__(self, images_table: Path, semantic_table: Path | None = None) -> None:
-        self._groups, self._flags = {}, []
+        self._groups: dict[str, pa.ChunkedArray] = {}
+        self._flags: list[pa.ListArray] = []
         for path, groups in ((images_table, ["duplicate_group", "exact_group"]), (semantic_table, ["copy_group"])):
             if path:
                 with open(path, "rb") as file:
