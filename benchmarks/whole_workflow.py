@@ -1,6 +1,6 @@
 """The whole workflow on the grocery photos, in turns with another checkout: whole_workflow.py OTHER_CHECKOUT [TURNS]
 
-Each run starts from empty results, and is then repeated with nothing to do. `encoder=none` leaves out the semantic stage.
+Each run starts from empty results, and is then repeated with nothing to do. `encoder=none` leaves out `semantic`.
 """
 
 import json
