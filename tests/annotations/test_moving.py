@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from annotations.scenes import Scene, extent, is_near, object_in, pictures, pixels, to_corners, write_coco, write_scenes
 from builders import encode
+from container_builders import write_files
 from convert.converting import convert, stored
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -169,3 +170,73 @@ def test_the_shared_case_converts(shared, tmp_path):
         mask = pixels(row["annotation"]["bytes"])
         assert mask.shape == pixels(row["image"]["bytes"]).shape[:2]
     assert [row["objects"]["bbox"] for row in rows[:2]] == [[[2, 30, 15, 15]], [[30, 15, 15, 15]]]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"nose_x": [3.0], "nose_y": [4.0]},
+        {"x1": [1], "y1": [1], "x2": [9], "y2": [1], "x3": [9], "y3": [9], "x4": [1], "y4": [9]},
+        {"annotations": ['[{"points": [[3, 4], [9, 9]]}]']},
+        {"label_file": ["1 0.5 0.5 0.2 0.2"]},
+        {"mask": ["masks/0.png"]},
+        {"mask": [[[0, 1], [1, 0]]]},
+        {"depth": pictures([Scene().mask()])},
+    ],
+    ids=lambda columns: next(iter(columns)),
+)
+def test_other_geometry_stops_a_resize_however_it_is_stored(columns):
+    table = pa.table(columns)
+    with pytest.raises(DataError, match="column_roles"):
+        halved(table)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"landmark": ["Eiffel Tower"], "landmark_id": [7]},
+        {"n_boxes": [3], "num_keypoints": [17]},
+        {"umap_x": [0.3], "umap_y": [0.1]},
+        {"annotations": ["checked twice"]},
+    ],
+    ids=lambda columns: next(iter(columns)),
+)
+def test_a_column_that_only_sounds_like_geometry_is_carried(columns):
+    assert halved(pa.table(columns)) == pa.table(columns)
+
+
+def halved(table):
+    columns = find_columns(Carried(table.schema, {}))
+    return move_annotations(table, columns, Photos.of([Scene().photo]), np.array([[48, 32]]), ["one"])
+
+
+def test_polygons_keep_their_own_unit_beside_boxes_in_another():
+    def table(box, polygon):
+        return pa.table({"objects": [{"bbox_xyxy": [box], "segmentation": [[polygon]]}]})
+
+    shares = [0.25, 0.25, 0.5, 0.25, 0.5, 0.5]
+    before = table([24.0, 16, 48, 32], shares)
+    columns = find_columns(Carried(before.schema, {}), "xyxy")
+    moved = move_annotations(before, columns, Photos.of([Scene().photo]), np.array([[48, 32]]), ["one"])
+    assert moved == table([12.0, 8, 24, 16], shares)
+
+
+def test_a_mask_with_an_exif_turn_of_its_own_is_turned_once(tmp_path):
+    scene, exif = Scene(orientation=3), Image.Exif()
+    exif[0x0112] = 3
+    mask = {"bytes": encode(Image.fromarray(scene.marked), "TIFF", exif=exif), "path": "0.tif"}
+    convert(write_scenes(tmp_path / "data", [scene], mask=[mask]), tmp_path / "results")
+    [row] = stored(tmp_path / "results")
+    assert extent(pixels(row["mask"]["bytes"])) == object_in(row["image"]["bytes"])[0]
+    assert row["mask"]["path"] == "0.png"
+
+
+def test_masks_in_files_of_their_own_refer_to_the_stored_pixels(tmp_path):
+    scenes = [Scene(orientation=3, shade=shade) for shade in range(3)]
+    files = {f"images/{n}.png": scene.photo for n, scene in enumerate(scenes)}
+    files |= {f"masks/{n}.png": scene.mask() for n, scene in enumerate(scenes)}
+    convert(write_files(tmp_path / "data", files), tmp_path / "results")
+    rows = stored(tmp_path / "results")
+    assert [extent(pixels(row["mask"]["bytes"])) for row in rows] == [
+        object_in(row["image"]["bytes"])[0] for row in rows
+    ]

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from trainready._findings import Finding
 from trainready._sources.accounting import ignored, uncertain
+from trainready._sources.annotations.sheet import DECLARATION
 from trainready._sources.file_table import MASK_FILE
 from trainready._sources.folders.draft import Draft
 from trainready._sources.listing import extension
@@ -85,7 +86,9 @@ def carry_masks(draft: Draft, is_settled: bool) -> None:
         choices = ["mask", *["instance_mask"] * is_instances, own, f"mask_{len(taken) + 1}"]
         taken.add(column := next(choice for choice in choices if choice not in taken))
         cells = [entry and entry._asdict() for entry in draft.masks[name]]
-        draft.add_column(pa.field(column, MASK_FILE), pa.array(cells, MASK_FILE))
+        # Pillow, with which such masks are drawn and read, does not turn a photo upright.
+        field = pa.field(column, MASK_FILE, metadata={DECLARATION: '{"frame": "stored"}'})
+        draft.add_column(field, pa.array(cells, MASK_FILE))
         message = f"{counted(len(names), 'image')} ({name}) are masks of the photos, and become the column {column}."
         remedy = "If they are photos themselves, set layout."
         if "*" in name and not is_settled:
