@@ -8,6 +8,8 @@ import shutil
 from builders import write_dataset
 from workflow_runner import PROJECT, snakemake
 
+from trainready._stages.semantic import weights
+
 PAGE = (PROJECT / "docs/architecture.md").read_text()
 
 
@@ -18,12 +20,14 @@ def edges(mermaid):
 
 def test_the_graph_is_the_one_that_snakemake_draws(tmp_path):
     write_dataset(tmp_path / "data")
+    # A look at the graph downloads nothing, and so has the semantic stage only if the encoder is here.
+    weights.download("auto")
     drawn = edges(snakemake(tmp_path, "all", "--rulegraph", "mermaid-js", data="data"))
     assert ("scan", "audit_images") in drawn and edges(PAGE) == drawn
 
 
 def test_the_recipe_adds_a_stage_that_its_target_runs(tmp_path):
-    module, declaration, rule = re.findall(r"```(?:py|snakemake)\n(.*?)```", PAGE, re.DOTALL)
+    module, declaration, rule = re.findall(r"```(?:py|text|snakemake)\n(.*?)```", PAGE, re.DOTALL)
     project = tmp_path / "project"
     for name in ("workflow", "config", "profiles", "scripts", "envs", "src"):
         shutil.copytree(PROJECT / name, project / name)
