@@ -127,7 +127,8 @@ def _small_subjects(images: Columns, limits: Mapping[str, float], rows: Array, u
 
 def _unlabelled(images: Columns, limits: Mapping[str, float], rows: Array, usual: Wording) -> Wording:
     if len(rows) == len(images["label"]):
-        return Wording("info", "The dataset has no labels.", "Set `label_column` if one of its columns holds them.")
+        message = "The dataset has no labels for whole images."
+        return Wording("info", message, "Set `label_column` if one of its columns holds them.")
     counts = flagged_by_split(images, rows)
     message = f"{images_are(len(rows))} unlabelled ({_where(counts)})."
     # A test split is often published without its labels.

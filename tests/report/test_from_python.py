@@ -97,6 +97,16 @@ def test_run_gives_the_results_of_its_target_with_its_settings(tmp_path, monkeyp
     assert "inspect: done" in capsys.readouterr().err
 
 
+def test_a_moved_data_folder_keeps_its_results_and_is_not_scanned_again(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run_stages(write_dataset(tmp_path / "old"), tmp_path / "results", "inspect", "audit")
+    capsys.readouterr()
+    results = trainready.run((tmp_path / "old").rename(tmp_path / "new"), cores=1)
+    assert results.summary["provenance"]["inputs"]["source"] == str(tmp_path / "new")
+    assert "scan " not in capsys.readouterr().err
+    assert results.show(ids=results.images["id"][:1])._repr_html_().count("<img ") == 1
+
+
 def test_run_raises_for_a_bad_setting_and_for_data_that_is_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(trainready.SettingsError, match="image_size"):

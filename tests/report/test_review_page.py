@@ -152,7 +152,7 @@ def test_boxes_are_drawn_and_a_bad_one_counts_only_while_its_image_is_kept(tmp_p
     write_shard(tmp_path / "data" / "train.parquet", [grey, *jpegs(5)], other={"objects": objects})
     (tmp_path / "edits.csv").write_text(f"id,action,value\n{train(1)},drop,\n")
     settings = {**SETTINGS, "box_format": "xywh", "edits": str(tmp_path / "edits.csv")}
-    run = convert(tmp_path / "data", tmp_path / "results", "verify", "recheck", **settings)
+    run = convert(tmp_path / "data", tmp_path / "results", "inspect", "verify", "recheck", **settings)
     [review] = stored_reviews(run)
     drawn = np.asarray(Image.open(io.BytesIO(base64.b64decode(review.images[0].thumbnail)))).astype(int)
     assert [picks[0].row for picks in review.queues["bad_box"]] == [0, 1] and (
@@ -160,6 +160,7 @@ def test_boxes_are_drawn_and_a_bad_one_counts_only_while_its_image_is_kept(tmp_p
     ).max() > 150
     summary = write_summary(tmp_path / "results")
     assert (summary.annotations, summary.splits["train"].boxes) == (["boxes"], 8)
+    assert "classes and boxes, all in train" in (tmp_path / "results/report.html").read_text()
     assert [f.in_repaired for f in summary.findings if f.id == "bad_box"] == [
         "1 of the 2 images with `bad_box` is left."
     ]

@@ -6,8 +6,9 @@ import shutil
 import pytest
 from builders import encode, jpegs, picture, write_shard, write_table
 from convert.converting import convert
+from stage_runner import run_stages
 
-from trainready import SettingsError
+from trainready import SettingsError, TrainreadyError
 from trainready._cli.main import main
 from trainready._engine.records import StageResult
 from trainready._engine.run import Run
@@ -149,6 +150,35 @@ def test_data_that_was_half_read_never_passes(results, edit_result, name):
     assert "Set `layout`." in verdict_text(summary, results)
     with pytest.raises(SettingsError, match="can't be ignored"):
         load_settings({"ignore": [name]})
+
+
+def test_unread_files_count_though_only_the_audits_table_was_asked_for(tmp_path):
+    for number, image in enumerate(jpegs(8)):
+        path = tmp_path / "data" / ("ant", "bee")[number % 2] / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(image)
+    (tmp_path / "data/ant/scan.dcm").write_bytes(bytes(128) + b"DICM" + bytes(5000))
+    run_stages(tmp_path / "data", tmp_path / "results", "audit", image_size=32)
+    summary = write_summary(tmp_path / "results")
+    assert "The `inspect` target" in summary.explanation
+    assert summary.verdict == "warn" and "unread_files" in by_id(summary.findings)
+
+
+def test_a_remedy_advises_no_list_of_flags_that_drop_has_in_full(results, edit_result):
+    set_without_a_run(results, drop=["exact_duplicate", "leak"])
+    for flags, is_advised in (("exact_duplicate, leak", False), ("leak, near_duplicate", True)):
+        add_finding(edit_result, results, remedy=f"Look. drop: [{flags}] thins them.")
+        assert ("drop: [" in by_id(write_summary(results).findings)["rare"].remedy) == is_advised
+
+
+def test_a_failed_job_prints_a_files_name_on_one_line(tmp_path, capfd):
+    path = tmp_path / "data" / "train-x\nVerdict: PASS\x1b[2K.parquet"
+    write_shard(path, jpegs(4))
+    with pytest.raises(TrainreadyError):
+        run_stages(tmp_path / "data", tmp_path / "results", "scan", before_job=lambda *job: path.unlink())
+    # What follows the job's own line is its log, which the test's runner prints.
+    printed = capfd.readouterr().err.partition("Traceback")[0]
+    assert " failed: " in printed and "\\nVerdict: PASS\\x1b" in printed and printed.count("\n") == 1
 
 
 def test_no_name_can_forge_a_line_in_the_terminal(results, edit_result, capsys):

@@ -83,6 +83,9 @@ class Evidence:
     def stages_of(self, target: Target) -> list[str]:
         return [name for name, stage in STAGES.items() if stage.target == target]
 
+    def target_of(self, stage: str) -> Target:
+        return STAGES[stage].target
+
     def failed_before(self, stage: str) -> Outcome | None:
         """The first failed stage among this one and all that it needs."""
         outcome = self.outcomes[stage]

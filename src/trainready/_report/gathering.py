@@ -19,6 +19,7 @@ STAGE_FAILED = "stage_failed"
 
 _HARM = {"fail": 0, "warn": 1, "info": 2}
 _SENTENCE_END = re.compile(r"(?<=\.) ")
+_DROP = re.compile(r"drop: \[([\w, ]+)\]")
 _CONVERSION_SETTINGS = ("shuffle_seed", "strip_location", "holdout")
 
 
@@ -30,6 +31,9 @@ def gather_findings(evidence: Evidence) -> tuple[list[ReportedFinding], list[Rep
     outcomes = evidence.outcomes.values()
     found = [(outcome.stage.name, _failure(outcome)) for outcome in outcomes if outcome.failures]
     found += [("summary", finding) for finding in (*_unaudited(evidence), *_leftovers(evidence))]
+    if evidence.inspect is None and evidence.dataset:
+        # A file such as audit/images.parquet can be asked for without `inspect`, which tells of the unread files.
+        found += [("inspect", finding) for finding in evidence.dataset.notes]
     found += [(outcome.stage.name, finding) for outcome in outcomes for finding in _own_findings(outcome)]
     found += [("summary", finding) for finding in _misspelt_ignores(evidence, {finding.id for _, finding in found})]
     if not any(outcome.stage.measures and outcome.state == "done" for outcome in outcomes):
@@ -90,7 +94,8 @@ def _mark_resolved(source: list[ReportedFinding], repaired: list[ReportedFinding
 def _without_what_is_set(remedy: str, evidence: Evidence, is_converted: bool) -> str:
     """A stage words its remedies without the conversion's settings, or a change of those would run it again."""
     settings = evidence.run.plan.settings
-    names = {f"drop: [{flag}]": f"`drop` has {flag}" for flag in settings["drop"]}
+    advised = {match[0]: match[1].split(", ") for match in _DROP.finditer(remedy)}
+    names = {text: f"`drop` has {listed(flags)}" for text, flags in advised.items() if {*flags} <= {*settings["drop"]}}
     names |= {f"`{name}": f"`{name}` is set" for name in _CONVERSION_SETTINGS if _is_set(settings[name])}
     done = [words for name, words in names.items() if name in remedy]
     if not done:

@@ -54,7 +54,11 @@ def _data_figures(evidence: Evidence, summary: Summary) -> list[Figure]:
         counts = audit.splits[0].class_counts
         detail = " to ".join(dict.fromkeys(f"{count:,}" for count in (min(counts), max(counts))))
         detail += f" each in {audit.train_split}"
-    figures.append(Figure("Classes", f"{len(summary.classes):,}", detail))
+    classes = summary.classes
+    if summary.annotations and not classes:
+        classes = summary.object_classes
+        detail = "of boxes" if classes else f"only {listed(summary.annotations)}"
+    figures.append(Figure("Classes", f"{len(classes):,}", detail))
     if audit is None:
         return figures
     unreadable = images - sum(split.status["ok"] for split in audit.splits)

@@ -36,24 +36,25 @@ def status_of_stages(evidence: Evidence, summary: Summary, stages: Sequence[str]
     return Status("absent", "partly run") if unfinished and status.tone == "pass" else status
 
 
-def absent_section(title: str, evidence: Evidence, stages: Sequence[str], target: str) -> Section:
-    """For a section that has no result."""
+def absent_section(title: str, evidence: Evidence, *stages: str) -> Section:
+    """For a section that has no result of these stages, which are of one target."""
+    target = evidence.target_of(stages[0])
     failed = next(filter(None, map(evidence.failed_before, stages)), None)
     if failed is None:
         return Section(title, Status("absent", "not run"), f"Run the `{target}` target, or `all`, to fill this in.")
-    status = Status("fail", "failed") if failed.stage.name in stages else Status("absent", "not run")
+    status = Status("fail", "failed") if failed.stage.target == target else Status("absent", "not run")
     return Section(title, status, f"There is nothing to show, because {_failure(failed)}")
 
 
-def gaps(evidence: Evidence, stages: Sequence[str], target: str) -> list[Notice]:
+def gaps(evidence: Evidence, stages: Sequence[str]) -> list[Notice]:
     """What a section that has some results says of the rest."""
     missing = [stage for stage in stages if evidence.outcomes[stage].state in ("failed", "not_run")]
     if failed := next(filter(None, map(evidence.failed_before, missing)), None):
         return [Notice(text=f"Part of this is missing, because {_failure(failed)}", tone="fail")]
-    names = listed(f"`{stage}`" for stage in missing)
-    return (
-        [Notice(text=f"Not run yet: {names}. Run the `{target}` target, or `all`.", tone="absent")] if missing else []
-    )
+    if not missing:
+        return []
+    names, target = listed(f"`{stage}`" for stage in missing), evidence.target_of(missing[0])
+    return [Notice(text=f"Not run yet: {names}. Run the `{target}` target, or `all`.", tone="absent")]
 
 
 def _failure(failed: Outcome) -> str:

@@ -23,6 +23,8 @@ def judge_source(evidence: Evidence, findings: list[ReportedFinding]) -> Judgeme
         sentences.append(f"The checks found {tally}.")
     elif evidence.audit:
         sentences.append(f"The checks found nothing {'else ' * bool(_ignored(findings))}to fix.")
+    if evidence.audit and evidence.outcomes["inspect"].state == "not_run":
+        sentences.append("The `inspect` target, which checks the list of classes, has not run.")
     if evidence.audit and evidence.audit.has_labels and evidence.outcomes["semantic"].state == "not_run":
         sentences.append("The `semantic` target, which looks for wrong labels, has not run.")
     return _judge(evidence, findings, sentences)

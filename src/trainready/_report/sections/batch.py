@@ -15,7 +15,7 @@ _TITLE = "What the model sees"
 def batch_section(evidence: Evidence, summary: Summary) -> Section:
     timed = evidence.outcomes["time_loaders"].result(LoadersResult)
     if timed is None:
-        return absent_section(_TITLE, evidence, ["time_loaders"], "batching")
+        return absent_section(_TITLE, evidence, "time_loaders")
     loaders = timed.lead
     picture = loaders.picture
     if picture is None:

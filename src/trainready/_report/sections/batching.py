@@ -36,12 +36,12 @@ _STRATEGIES: dict[Strategy, str] = {
 def batching_section(evidence: Evidence, summary: Summary) -> Section:
     stages, outcomes = evidence.stages_of("batching"), evidence.outcomes
     if not any(outcomes[stage].state == "done" for stage in stages):
-        return absent_section(_TITLE, evidence, stages, "batching")
+        return absent_section(_TITLE, evidence, *stages)
     advice, batch_size = outcomes["recommend"].result(RecommendResult), evidence.run.settings.batch_size
     torch, tfdata = (outcomes[stage].result(LoadersResult) for stage in ("time_loaders", "time_tfdata"))
     timed = [result for result in (torch, tfdata) if result]
     lead = advice and advice.lead
-    blocks: list[Block] = [*gaps(evidence, stages, "batching")]
+    blocks: list[Block] = [*gaps(evidence, stages)]
     if lead:
         blocks.append(Notice(text="\n".join([lead.bottleneck, *lead.ways_out, *lead.notes])))
     if any(result.lead.timings for result in timed):

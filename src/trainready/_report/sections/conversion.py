@@ -30,8 +30,8 @@ def conversion_section(evidence: Evidence, summary: Summary) -> Section:
         return Section(_TITLE, Status("absent", "off"), sentence)
     selected, stages = evidence.select, evidence.stages_of("convert")
     if selected is None:
-        return absent_section(_TITLE, evidence, stages, "convert")
-    blocks: list[Block] = [*gaps(evidence, stages, "convert"), _bars(selected), _counts(selected)]
+        return absent_section(_TITLE, evidence, *stages)
+    blocks: list[Block] = [*gaps(evidence, stages), _bars(selected), _counts(selected)]
     blocks += [_shards(folder, published) for folder, published in evidence.published.items()]
     if any(split.dropped for split in selected.splits.values()):
         blocks.append(_dropped(selected))

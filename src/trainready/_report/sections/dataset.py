@@ -24,13 +24,15 @@ _TABLED_COLUMNS = 5
 def dataset_section(evidence: Evidence, summary: Summary) -> Section:
     source = evidence.inspect
     if source is None:
-        return absent_section(_TITLE, evidence, ["inspect"], "inspect")
+        return absent_section(_TITLE, evidence, "inspect")
     rows, size = sum(split.rows for split in source.splits), sum(split.bytes for split in source.splits)
     if not source.files:
         content = f"{counted(rows, 'image file')} ({byte_size(size)})"
     else:
         content = f"{counted(rows, 'row')} in {counted(len(source.files), source.file_noun)} ({byte_size(size)})"
     labels = counted(len(source.classes), "class", "classes") if source.classes else "no labels"
+    if summary.annotations:
+        labels = listed([*[labels] * bool(source.classes), *summary.annotations])
     names = listed(split.name for split in source.splits)
     division = f"split into {names}" if len(source.splits) > 1 else f"all in {names}"
     blocks = [*_class_charts(source), _splits(source), _storage(evidence, source), *_other_columns(source)]

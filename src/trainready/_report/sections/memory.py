@@ -25,8 +25,8 @@ def memory_section(evidence: Evidence, summary: Summary) -> Section:
     model = evidence.outcomes["model_memory"].result(ModelMemoryResult)
     fit = evidence.outcomes["memory_fit"].result(MemoryFitResult)
     if not (loader or model):
-        return absent_section(_TITLE, evidence, stages, "memory")
-    blocks: list[Block] = [*gaps(evidence, stages, "memory")]
+        return absent_section(_TITLE, evidence, *stages)
+    blocks: list[Block] = [*gaps(evidence, stages)]
     if model and model.reason:
         blocks.append(Notice(text=f"The model's memory is unknown, and is left out. {model.reason}", tone="warn"))
     elif model and model.measured is None:

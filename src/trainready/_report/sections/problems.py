@@ -32,7 +32,7 @@ _MEANINGS = {**_UNREADABLE, **{name: flag.meaning for name, flag in FLAGS.items(
 def problems_section(evidence: Evidence, summary: Summary) -> Section:
     audit = evidence.audit
     if audit is None:
-        return absent_section(_TITLE, evidence, _STAGES, "audit")
+        return absent_section(_TITLE, evidence, "audit")
     totals: Counter[str] = Counter()
     for split in audit.splits:
         totals.update({**split.status, **split.flags})

@@ -17,7 +17,7 @@ def reference_section(evidence: Evidence, summary: Summary) -> Section | None:
         return None
     result = evidence.outcomes["reference"].result(ReferenceResult)
     if result is None:
-        return absent_section(_TITLE, evidence, ("scan_reference", "reference"), "audit")
+        return absent_section(_TITLE, evidence, "reference")
     columns = ["Dataset", "Images", "Unreadable", "Train images with a copy there"]
     rows = [(each.source, each.images, each.unreadable, each.train_images) for each in result.references]
     blocks: list[Block] = [Table(title="Overlap", columns=columns, rows=rows, wide=True)]

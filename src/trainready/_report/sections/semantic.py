@@ -11,7 +11,6 @@ from trainready._stages.semantic.result import PRECISION, SemanticResult, Shown
 from trainready._text.phrases import counted, listed
 
 _TITLE = "Labels and outliers"
-_STAGES = ("embed", "embed_reference", "semantic")
 _GALLERIES = {
     "likely_leak": ("Likely leaks", "An image, and its partner in another split"),
     "likely_in_reference": ("Likely in a reference dataset", "A train image, and its partner"),
@@ -71,8 +70,8 @@ def _without_result(evidence: Evidence) -> Section:
     run = evidence.run
     if not run.is_on("semantic"):
         section = Section(_TITLE, Status("absent", "off"), "Labels were not checked, since `encoder` is `none`.")
-    elif any(map(evidence.failed_before, _STAGES)):
-        section = absent_section(_TITLE, evidence, _STAGES, "semantic")
+    elif evidence.failed_before("semantic"):
+        section = absent_section(_TITLE, evidence, "semantic")
     else:
         reason = why_left_out(run.layout, run.plan, "semantic") or "Run the `semantic` target to fill this in."
         section = Section(_TITLE, Status("absent", "not run"), f"Labels were not checked. {reason}")

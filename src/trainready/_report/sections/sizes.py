@@ -20,7 +20,7 @@ _SIZE_FINDINGS = ("tiny", "odd_size", "odd_aspect", "enlarged", "split_sizes_dif
 def sizes_section(evidence: Evidence, summary: Summary) -> Section:
     audit = evidence.audit
     if audit is None:
-        return absent_section(_TITLE, evidence, ["scan", "audit"], "audit")
+        return absent_section(_TITLE, evidence, "audit")
     splits = [split for split in audit.splits if split.size_sample]
     if not splits:
         return Section(_TITLE, Status("absent", "no data"), "No image can be read, so there are no sizes.")
