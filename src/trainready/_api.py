@@ -19,7 +19,7 @@ class Results:
     """A results folder as its latest run left it. `run` and `open_results` give one."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        from trainready._report.stored import StoredResults
+        from trainready._report.stored_results import StoredResults
 
         self._stored = StoredResults(Path(folder))
 

@@ -13,8 +13,8 @@ from typing import Self
 import psutil
 
 from trainready._errors import SettingsError, TrainreadyError
-from trainready._system.accounting import tree_usage
 from trainready._system.machine import usable_memory
+from trainready._system.memory_usage import tree_usage
 from trainready._system.nvidia import query_gpus
 from trainready._text.phrases import MIB
 from trainready._text.tables import inert_text

@@ -8,7 +8,7 @@ from multiprocessing.shared_memory import SharedMemory
 import pytest
 
 from trainready import TrainreadyError
-from trainready._system.accounting import tree_usage
+from trainready._system.memory_usage import tree_usage
 from trainready.memory import MemoryLog
 
 MIB = 2**20

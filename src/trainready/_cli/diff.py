@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from trainready._text.phrases import printable
 
 if TYPE_CHECKING:
-    from trainready._report.comparison import Comparison
+    from trainready._report.comparison import Differences
 
 _KINDS = {"added": None, "removed": None, "changed": None, "relabelled": "class", "moved": "split"}
 """Each with the column that differs."""
@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from trainready._report.comparison import compare
-    from trainready._report.stored import StoredResults
+    from trainready._report.stored_results import StoredResults
 
     old, new = StoredResults(Path(arguments.old)), StoredResults(Path(arguments.new))
     comparison = compare(old, new, arguments.repaired)
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _lines(comparison: "Comparison") -> list[str]:
+def _lines(comparison: "Differences") -> list[str]:
     tables = {kind: getattr(comparison, kind) for kind in _KINDS}
     counts = [f"{len(table):,} {kind}" for kind, table in tables.items()]
     lines = [f"Images: {', '.join(counts)}, {comparison.unchanged:,} unchanged."]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from trainready._errors import TrainreadyError
 from trainready._report.schema import ReportedFinding
-from trainready._report.stored import StoredResults
+from trainready._report.stored_results import StoredResults
 
 _BY_CONTENT = (
     ["content_hash", "split", "class", "id"],
@@ -22,7 +22,7 @@ _BY_NAME = (["path", "id"], ["path", "split", "class"])
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Differences:
     """Each table has `id`, `split` and `class`. Those of images on both sides also have them with `_old`."""
 
     added: pd.DataFrame
@@ -37,14 +37,14 @@ class Comparison:
     findings_went: list[ReportedFinding]
 
 
-def compare(old: StoredResults, new: StoredResults, repaired: bool = False) -> Comparison:
+def compare(old: StoredResults, new: StoredResults, repaired: bool = False) -> Differences:
     """Compares the sources, or the repaired copies. An image's content is its source's bytes in both."""
     before, after = _images(old, repaired), _images(new, repaired)
     partner = _match(before, after)
     former = before.iloc[partner[partner >= 0]].set_axis(after.index[partner >= 0])
     both = after[partner >= 0].join(former.add_suffix("_old"))
     differs = {name: both[name] != both[f"{name}_old"] for name in ("content_hash", "class", "split")}
-    return Comparison(
+    return Differences(
         added=after[partner < 0],
         removed=before.drop(index=partner[partner >= 0]),
         changed=both[differs["content_hash"]],

@@ -17,7 +17,7 @@ Result = TypeVar("Result", bound=StageResult)
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedJob:
     reason: str
     log: str
     """Relative to the results folder."""
@@ -29,7 +29,7 @@ class Outcome:
     state: State
     artifacts: list[Artifact]
     """Of the jobs that finished: one, or one for each part."""
-    failures: list[Failure]
+    failures: list[FailedJob]
 
     @property
     def seconds(self) -> float | None:
@@ -54,7 +54,7 @@ def _read_outcome(run: Run, stage: Stage) -> Outcome:
             artifacts.append(artifact)
         elif (reason := run.failure(stage.name, part)) is not None:
             log = run.layout.log(stage.name, part).relative_to(run.layout.root)
-            failures.append(Failure(reason.strip() or "It gave no reason.", log.as_posix()))
+            failures.append(FailedJob(reason.strip() or "It gave no reason.", log.as_posix()))
     state: State = "failed" if failures else "done" if len(artifacts) == len(jobs) else "not_run"
     return Outcome(stage, state, artifacts, failures)
 

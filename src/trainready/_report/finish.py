@@ -80,7 +80,7 @@ def write_summary(results: Path) -> Summary:
     from trainready._report.markdown import render_markdown
     from trainready._report.page import render_page
     from trainready._report.review_page import Review
-    from trainready._report.summarize import summarize
+    from trainready._report.summary_json import summarize
 
     evidence = Evidence(run)
     summary = summarize(evidence)

@@ -12,7 +12,7 @@ from trainready._errors import DataError, SettingsError
 from trainready._flags import FLAGS, STATUSES
 from trainready._report.blocks import Card
 from trainready._report.rendering import render_template
-from trainready._report.stored import StoredResults
+from trainready._report.stored_results import StoredResults
 from trainready._sources.reader import stream_images
 from trainready._stages.review import MOST_IN_A_SET, stored_reviews, thumbnail
 from trainready._text.phrases import counted, listed, printable

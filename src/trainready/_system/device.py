@@ -22,7 +22,7 @@ _OLDER_BUILD, _NEWER_BUILD = "cu126", "cu130"
 _SET_FOR_A_JOB_WITH_GPUS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
 
 
-class Found(NamedTuple):
+class FoundDevice(NamedTuple):
     """The device that a measuring job uses."""
 
     device: torch.device
@@ -49,16 +49,16 @@ def choose_device(setting: str = "auto") -> torch.device:
     raise TrainreadyError(f"device is {setting}, but {why}. Run where there is one, or set it to auto or cpu.")
 
 
-def find_device(setting: str, asked_for_gpu: bool = False) -> Found:
+def find_device(setting: str, asked_for_gpu: bool = False) -> FoundDevice:
     """`choose_device` for a measuring job. A GPU that is there and can't be used fails a job that asked for one."""
     device = choose_device(setting)
     if setting != "auto" or device.type != "cpu":
-        return Found(device)
+        return FoundDevice(device)
     if not (unusable := unusable_gpu()):
-        return Found(device, "No GPU was found, so this was measured on the CPU.")
+        return FoundDevice(device, "No GPU was found, so this was measured on the CPU.")
     if asked_for_gpu or any(os.environ.get(name) for name in _SET_FOR_A_JOB_WITH_GPUS):
         raise TrainreadyError(f"This job asked for a GPU, but gpu_unusable: {unusable.message} {unusable.remedy}")
-    return Found(device, "PyTorch can't use the GPU, so this was measured on the CPU.", (unusable,))
+    return FoundDevice(device, "PyTorch can't use the GPU, so this was measured on the CPU.", (unusable,))
 
 
 def unusable_gpu() -> Finding | None:

@@ -29,8 +29,8 @@ from trainready._stages.memory.result import (
     LoaderSetting,
 )
 from trainready._stages.memory.watching import Watched, Workload, thinned, total_mb, watch_loader
-from trainready._system.accounting import METHOD
 from trainready._system.machine import shared_memory, usable_memory
+from trainready._system.memory_usage import METHOD
 from trainready._text.phrases import MIB, counted
 from trainready.progress import Progress
 

@@ -21,7 +21,7 @@ from trainready._sources.labels import read_labels
 from trainready._stages.memory.prediction import predict_device
 from trainready._stages.memory.result import MeasuredStep, ModelMemoryResult
 from trainready._stages.memory.watching import sample_moment, total_mb
-from trainready._system.device import Found, find_device, is_out_of_memory, synchronize
+from trainready._system.device import FoundDevice, find_device, is_out_of_memory, synchronize
 from trainready._system.nvidia import GpuMemory, query_gpus
 from trainready._text.phrases import MIB
 
@@ -48,7 +48,7 @@ def run(job: Job) -> ModelMemoryResult:
     return result
 
 
-def job_device(job: Job) -> Found:
+def job_device(job: Job) -> FoundDevice:
     return find_device(job.settings.device, Settings.model_validate(job.plan.settings).gpus_asked > 0)
 
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from trainready._sources.model import Dataset
 from trainready._stages.memory.result import LoaderSetting, Moment
-from trainready._system.accounting import tree_usage
+from trainready._system.memory_usage import tree_usage
 from trainready._text.phrases import MIB, duration, mebibytes
 
 _PROCESS = "trainready._stages.memory.loader_process"

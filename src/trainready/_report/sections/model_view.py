@@ -12,7 +12,7 @@ from trainready._stages.batching.result import LoadersResult
 _TITLE = "What the model sees"
 
 
-def batch_section(evidence: Evidence, summary: Summary) -> Section:
+def model_view_section(evidence: Evidence, summary: Summary) -> Section:
     timed = evidence.outcomes["time_loaders"].result(LoadersResult)
     if timed is None:
         return absent_section(_TITLE, evidence, "time_loaders")
