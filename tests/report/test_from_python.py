@@ -107,6 +107,15 @@ def test_a_moved_data_folder_keeps_its_results_and_is_not_scanned_again(tmp_path
     assert results.show(ids=results.images["id"][:1])._repr_html_().count("<img ") == 1
 
 
+def test_the_gate_lets_a_repaired_leak_through_and_the_source_still_fails(shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data, settings = shared / "cases/duplicates", {"drop": ["leak"], "formats": ["parquet"], "fail_on": "fail"}
+    results = trainready.run(data, "convert", gate="repaired", **settings)
+    assert (results.verdict, results.summary["repaired_verdict"]) == ("fail", "warn")
+    with pytest.raises(trainready.TrainreadyError, match="because fail_on is fail"):
+        trainready.run(data, "convert", **settings)
+
+
 def test_run_raises_for_a_bad_setting_and_for_data_that_is_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(trainready.SettingsError, match="image_size"):
