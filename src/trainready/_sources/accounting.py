@@ -11,6 +11,8 @@ from trainready._sources.splits import match_globs
 from trainready._text.phrases import byte_size, counted, listed
 
 EXCLUDED = "they match exclude"
+MOST_FIGURES = 10
+"""So few loose pictures beside the data may be a README's."""
 
 _LITTER_EXTENSIONS = frozenset(
     {".md", ".rst", ".pdf", ".html", ".htm", ".bib", ".cff", ".doc", ".docx", ".rtf", ".tex", ".url", ".log", ".lock"}

@@ -78,6 +78,13 @@ def distinct_values(column: pa.Array | pa.ChunkedArray) -> tuple[list[Any], NDAr
     return encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices)
 
 
+def first_value(column: pa.Array) -> object:
+    try:
+        return column[0].as_py()
+    except (ValueError, OverflowError):  # A time that Python's types can't hold.
+        return f"<{column.type}>"
+
+
 def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | pa.Array:
     try:
         return column.cast(kind)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainready._findings import Finding
+from trainready._settings.source import SourceSettings
 from trainready._sources.file_table import FileTable
 from trainready._sources.model import Dataset, Derivation, Location, Part, Sample, SourceFile, SplitRows
 
@@ -126,6 +127,11 @@ class Reader(ABC):
         With None, the PyTorch loaders copy the file's images to their cache.
         """
         return None
+
+
+def asks_for_loose_images(settings: SourceSettings) -> bool:
+    """Whether a setting is given that only image files can meet, so that shards beside them are not the dataset."""
+    return bool(settings.layout) or settings.label_table not in ((), ("none",))
 
 
 def rows_among(split_rows: SplitRows, values: list[Any], codes: NDArray[Any]) -> NDArray[Any]:

@@ -25,10 +25,11 @@ from trainready._sources.containers.streams import Damage, Stream, Unusable, Win
 from trainready._sources.containers.tar_headers import tar_codec, walk_tar
 from trainready._sources.model import Location, SourceFile
 from trainready._sources.paths import is_passing, refuse_if_changed
-from trainready._sources.rows.cache import CACHE_VARIABLE, ensure_file
+from trainready._sources.rows.cache import ensure_file
+from trainready._system.files import CACHE_VARIABLE
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
-_UTF8_NAME, _ENCRYPTED = 0x800, 0x1
+_ENCRYPTED = 0x1
 _LARGEST_HELD = 16 << 20
 _LINK = 0o120000
 
@@ -39,7 +40,7 @@ class Packing(IntEnum):
     DEFLATED = zipfile.ZIP_DEFLATED
 
 
-class Place(NamedTuple):
+class MemberPlace(NamedTuple):
     """Where a member lies: in a tar its content, and in a zip its header."""
 
     offset: int
@@ -49,7 +50,7 @@ class Place(NamedTuple):
     crc: int
 
 
-_SCHEMA = pa.schema([("name", pa.string()), *((name, pa.int64()) for name in Place._fields)])
+_SCHEMA = pa.schema([("name", pa.string()), *((name, pa.int64()) for name in MemberPlace._fields)])
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Archive:
     size: int
     mtime_ns: int
     inner: str | None = None
-    place: Place | None = None
+    place: MemberPlace | None = None
 
     @property
     def name(self) -> str:
@@ -80,7 +81,7 @@ class Opening(NamedTuple):
 
 
 def list_members(location: Location, archive: Archive) -> Index:
-    """Each file's `name` and `Place`, in the archive's order.
+    """Each file's `name` and `MemberPlace`, in the archive's order.
 
     The facts are its empty `folders`, why each of its `unread` members is so, and its `damage`.
     """
@@ -98,7 +99,7 @@ def prepare(location: Location, archive: Archive) -> Opening:
         return _expanded(path, window, codec, archive)
 
 
-def read_member(window: Window, place: Place) -> bytes:
+def read_member(window: Window, place: MemberPlace) -> bytes:
     """Raises Damage unless the bytes are those that the archive lists."""
     data = window.at(_content_offset(window, place), place.stored)
     if len(data) < place.stored:
@@ -117,7 +118,7 @@ def read_member(window: Window, place: Place) -> bytes:
     return data
 
 
-def open_member(opening: Opening, name: str, place: Place) -> IO[bytes]:
+def open_member(opening: Opening, name: str, place: MemberPlace) -> IO[bytes]:
     """A member as a seekable file, of which little is held if it is large. Damage raises Unusable."""
     try:
         with opened(opening, name) as window:
@@ -129,7 +130,7 @@ def open_member(opening: Opening, name: str, place: Place) -> IO[bytes]:
 
 
 class _LargeMember(zipfile.ZipExtFile):
-    def __init__(self, window: Window, place: Place) -> None:
+    def __init__(self, window: Window, place: MemberPlace) -> None:
         self._content = window.within(window.name, _content_offset(window, place), place.stored)
         self._content.descriptor = os.dup(window.descriptor)
         weakref.finalize(self, os.close, self._content.descriptor)
@@ -151,7 +152,7 @@ def _damaged(name: str, cause: object) -> Unusable:
     return Unusable(f"{name} is damaged: {cause}. Download the archive again.")
 
 
-def peek_member(location: Location, archive: Archive, place: Place) -> bytes:
+def peek_member(location: Location, archive: Archive, place: MemberPlace) -> bytes:
     """A member, without expanding a compressed tar for it. Cheap only for the first ones."""
     with _packed(location, archive) as (_, window):
         if place.packing != Packing.TAR:
@@ -200,7 +201,7 @@ def _expanded(path: str, window: Window, codec: str, archive: Archive) -> Openin
     return Opening(str(kept), 0, os.path.getsize(kept))
 
 
-def _content_offset(window: Window, place: Place) -> int:
+def _content_offset(window: Window, place: MemberPlace) -> int:
     if place.packing == Packing.TAR:
         return place.offset
     header = window.at(place.offset, _LOCAL_HEADER.size) if place.offset >= 0 else b""
@@ -209,15 +210,15 @@ def _content_offset(window: Window, place: Place) -> int:
     return int(place.offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(header)[1:]))
 
 
-class _Contents:
+class _MemberList:
     def __init__(self) -> None:
-        self.files: dict[str, Place] = {}
+        self.files: dict[str, MemberPlace] = {}
         self.links: dict[str, str] = {}
         self.folders: set[str] = set()
         self.unread: dict[str, str] = {}
         self.damage: list[str] = []
 
-    def add(self, name: str, place: Place) -> None:
+    def add(self, name: str, place: MemberPlace) -> None:
         if (earlier := self.files.get(name)) and earlier != place:
             self.unread[name] = "an earlier member of the same name, which unpacking would overwrite"
         self.files[name] = place
@@ -232,18 +233,21 @@ class _Contents:
         # A folder that holds only hidden files, such as .gitkeep, is empty.
         self.folders.update(map(dirname, self.files))
         filled = {dirname(name) for names in (self.files, self.folders) for name in names if basename(name)[:1] != "."}
-        columns = [list(self.files), *([place[i] for place in self.files.values()] for i in range(len(Place._fields)))]
+        columns = [
+            list(self.files),
+            *([place[i] for place in self.files.values()] for i in range(len(MemberPlace._fields))),
+        ]
         facts = {"folders": sorted(self.folders - filled - {""}), "unread": self.unread, "damage": self.damage[:3]}
         return Index(pa.table(columns, schema=_SCHEMA), facts)
 
 
 def _list_tar(window: Window, size_on_disk: int) -> Index:
-    contents, stream = _Contents(), Stream(window, tar_codec(window), size_on_disk)
+    contents, stream = _MemberList(), Stream(window, tar_codec(window), size_on_disk)
     try:
         for member in walk_tar(stream):
             name = _inside(member.name)
             if member.kind == "file":
-                contents.add(name, Place(member.offset, member.size, member.size, Packing.TAR, 0))
+                contents.add(name, MemberPlace(member.offset, member.size, member.size, Packing.TAR, 0))
             elif member.kind == "folder":
                 contents.folders.add(name)
             elif member.kind == "damage":
@@ -260,7 +264,13 @@ def _list_tar(window: Window, size_on_disk: int) -> Index:
 
 def _list_zip(window: Window, size_on_disk: int) -> Index:
     try:
-        members = zipfile.ZipFile(window).infolist()
+        # macOS and Info-ZIP write UTF-8 without saying so.
+        members = zipfile.ZipFile(window, metadata_encoding="utf-8").infolist()
+    except UnicodeDecodeError as error:
+        raise Unusable(
+            f"{window.name} has a name that is not UTF-8: {error.object!r}. "
+            "Unpack it with a tool that knows its encoding, and point data at the result."
+        ) from error
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, struct.error, zlib.error) as error:
         if is_passing(error):
             raise
@@ -270,9 +280,9 @@ def _list_zip(window: Window, size_on_disk: int) -> Index:
             f"{window.name} is cut short, damaged or one volume of several: its list of members can't be read. "
             "Download it again, or unpack it."
         ) from error
-    contents = _Contents()
+    contents = _MemberList()
     for member in members:
-        name = _inside(_zip_name(member))
+        name = _inside(member.filename.replace("\\", "/"))
         if member.filename.endswith(("/", "\\")):
             contents.folders.add(name)
         elif member.volume or member.flag_bits & _ENCRYPTED or member.compress_type not in tuple(Packing):
@@ -285,7 +295,7 @@ def _list_zip(window: Window, size_on_disk: int) -> Index:
         elif max(member.header_offset, member.compress_size, member.file_size) >= 2**62:
             contents.damage.append(f"it lists {name} with an impossible size")
         else:
-            place = Place(
+            place = MemberPlace(
                 member.header_offset, member.compress_size, member.file_size, member.compress_type, member.CRC
             )
             if member.external_attr >> 16 & 0o170000 == _LINK and place.size < 4096:
@@ -296,15 +306,6 @@ def _list_zip(window: Window, size_on_disk: int) -> Index:
             else:
                 contents.add(name, place)
     return contents.index()
-
-
-def _zip_name(member: zipfile.ZipInfo) -> str:
-    name = member.filename
-    if not member.flag_bits & _UTF8_NAME and not name.isascii():
-        # macOS and Info-ZIP write UTF-8 without saying so.
-        with suppress(UnicodeError):
-            name = name.encode("cp437").decode()
-    return name.replace("\\", "/")
 
 
 def _inside(name: str) -> str:

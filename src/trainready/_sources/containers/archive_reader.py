@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pydantic import TypeAdapter
 
 from trainready._sources.arrow_types import distinct_values
-from trainready._sources.containers.archive_members import Archive, Opening, Place, opened, prepare, read_member
+from trainready._sources.containers.archive_members import Archive, MemberPlace, Opening, opened, prepare, read_member
 from trainready._sources.containers.streams import Damage
 from trainready._sources.file_table import CARRIED, MASK_FILE, STATE_COLUMNS, FileTable
 from trainready._sources.folders.folder_reader import FolderReader
@@ -21,10 +21,10 @@ from trainready._sources.model import Location, Part, Sample, SourceFile
 from trainready._sources.paths import read_image_file, too_large
 
 ARCHIVE = "archive"
-"""The column that holds each image's `Archive` as JSON, or null for a loose one. Those of its `Place` follow.
+"""The column that holds each image's `Archive` as JSON, or null for a loose one. Those of its `MemberPlace` follow.
 
 A column of masks has the same columns, after its own name and a colon."""
-PLACE_COLUMNS = tuple(f"member_{name}" for name in Place._fields)
+PLACE_COLUMNS = tuple(f"member_{name}" for name in MemberPlace._fields)
 
 _adapter = cache(TypeAdapter)
 
@@ -89,7 +89,7 @@ class Members:
         code, sample = self._codes[position], Sample(name, 0, -1, None, name)
         if (opening := self._openings[code]) is None:
             return read_image_file(self._location, self.path(position, name), sample, listed_as)
-        archive, place = self._archives[code], Place(*self._places[position].tolist())
+        archive, place = self._archives[code], MemberPlace(*self._places[position].tolist())
         archive.path(self._location)
         if max(place.size, place.stored) > self._location.max_image_bytes:
             return too_large(sample, place.size)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainready._sources.arrow_types import conform, is_countable, plain_type
+from trainready._sources.arrow_types import conform, first_value, is_countable, plain_type
 from trainready._sources.containers.index_cache import Index
 from trainready._sources.containers.loose_values import read_schema, schema_text
 from trainready._sources.containers.shard_reader import GROUP_BYTES, GROUP_ROWS, ShardReader, lost_sample, open_shard
@@ -95,7 +95,7 @@ class ArrowReader(ShardReader):
         for _, batch in _sound_batches(location, files[0], self.index_of(location, files[0], []).facts):
             if len(batch):
                 return {
-                    name: _first_value(column) for name, column in zip(batch.schema.names, batch.columns, strict=True)
+                    name: first_value(column) for name, column in zip(batch.schema.names, batch.columns, strict=True)
                 }
         return {}
 
@@ -234,10 +234,3 @@ def _taken(others: pa.RecordBatch, rows: list[int], schema: pa.Schema) -> pa.Tab
         for n, c in zip(run.schema.names, run.columns, strict=True)
     }
     return conform(pa.table(plain), schema, len(rows))
-
-
-def _first_value(column: pa.Array) -> object:
-    try:
-        return column[0].as_py()
-    except (ValueError, OverflowError):  # A time that Python's types can't hold.
-        return f"<{column.type}>"

@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainready._sources.containers.streams import Unusable, Window, fingerprint
-from trainready._sources.rows.cache import CACHE_VARIABLE, CacheError, default_folder, digest, ensure_file
+from trainready._sources.rows.cache import CacheError, digest, ensure_file
+from trainready._system.files import CACHE_VARIABLE, cache_folder
 from trainready.progress import Progress
 
 _VERSION = 1
@@ -65,7 +66,7 @@ def kept_index(
 def cache_path(folder: str, path: str, window: Window, purpose: object) -> Path:
     """Where something that is made from a file is kept. The place changes with the file."""
     state = digest(_VERSION, os.fstat(window.descriptor).st_mtime_ns // 10**9, fingerprint(window))
-    return default_folder() / folder / f"{digest(os.path.realpath(path), purpose)}.{state}.kept"
+    return cache_folder() / folder / f"{digest(os.path.realpath(path), purpose)}.{state}.kept"
 
 
 def index_each(items: Sequence[Item], index: Callable[[Item], Result]) -> tuple[list[Result], list[str]]:

@@ -19,7 +19,12 @@ from trainready._sources.containers.tar_samples import CLASS_SUFFIXES, FOLDER
 from trainready._sources.label_column import ColumnSet, can_be_label, choose_label_column, match_name, offer
 from trainready._sources.model import ImageColumn, Location, SourceFile
 from trainready._sources.parquet.footers import features_in
-from trainready._sources.parquet.image_column import NoImageColumn, UnclearImageColumn, choose_image_column
+from trainready._sources.parquet.image_column import (
+    NoImageColumn,
+    UnclearImageColumn,
+    choose_image_column,
+    note_other_images,
+)
 from trainready._text.phrases import listed
 
 _USUAL_IMAGES = ("image/encoded", "image", "img", "jpg", "jpeg", "webp", "png")
@@ -82,7 +87,7 @@ def record_images(shards: list[Shard], wanted: str | None) -> list[Finding]:
                 chosen.append(name)
     for shard in shards:
         shard.file = replace(shard.file, image=ImageColumn(";".join(chosen), "bytes"))
-    return _other_images(chosen[0], [name for name in counts if name not in chosen])
+    return note_other_images(chosen[0], [name for name in counts if name not in chosen])
 
 
 def arrow_images(shards: list[Shard], reader: ArrowReader, location: Location, wanted: str | None) -> list[Finding]:
@@ -101,14 +106,14 @@ def arrow_images(shards: list[Shard], reader: ArrowReader, location: Location, w
                 yield from ((shard.file.name, value, path) for value, path in cells)
 
         image, others = choose_image_column(family[0].file.name, family[0].schema, sample, location, wanted)
-        notes += _other_images(image.name, others)
+        notes += note_other_images(image.name, others)
         for shard in family:
             points = image.storage == "path" or bool(image.path_field and image.name in shard.facts["with_nulls"])
             shard.file = replace(shard.file, image=image, has_paths=points)
     return notes[:1]
 
 
-def choose_labels(
+def choose_shard_labels(
     shards: list[Shard],
     reader: ShardReader,
     location: Location,
@@ -177,9 +182,3 @@ def _image_rank(name: str) -> int:
     if name.lower() in _USUAL_IMAGES:
         return _USUAL_IMAGES.index(name.lower())
     return len(_USUAL_IMAGES) + (2 if _NO_PHOTO.search(name) else 0 if _PHOTO.search(name) else 1)
-
-
-def _other_images(chosen: str, others: list[str]) -> list[Finding]:
-    message = f"The images are read from {chosen}; {listed(others)} also holds images."
-    remedy = "Set image_column to audit another column. The others are copied unchecked."
-    return [Finding("other_image_columns", "info", len(others), message, remedy)] if others else []

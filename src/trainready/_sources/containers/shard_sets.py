@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
-from trainready._sources.accounting import ignored
+from trainready._sources.accounting import MOST_FIGURES, ignored
 from trainready._sources.arrow_types import plain_type, wider_type
 from trainready._sources.card import Card, read_card
 from trainready._sources.containers import recognition
@@ -21,13 +21,13 @@ from trainready._sources.containers.descriptions import Description, describe
 from trainready._sources.containers.file_names import ARROW, TAR, TFRECORD
 from trainready._sources.containers.index_cache import index_each
 from trainready._sources.containers.loose_values import common_type, read_schema, schema_text
-from trainready._sources.containers.shard_columns import Shard, arrow_images, choose_labels, record_images
+from trainready._sources.containers.shard_columns import Shard, arrow_images, choose_shard_labels, record_images
 from trainready._sources.containers.shard_reader import ShardReader, damaged_shard
 from trainready._sources.containers.streams import fingerprint, open_window
 from trainready._sources.containers.tar_samples import WebDatasetReader
 from trainready._sources.containers.tf_examples import TFRecordReader
 from trainready._sources.file_table import FileTable
-from trainready._sources.interface import Found
+from trainready._sources.interface import Found, asks_for_loose_images
 from trainready._sources.listing import Entry, Listing, natural_key
 from trainready._sources.model import Derivation, Location, SourceFile
 from trainready._sources.parquet.footers import features_in, refuse
@@ -37,12 +37,11 @@ from trainready._sources.split_column import divide_files
 from trainready._sources.splits import canonical, match_globs, name_splits, split_in_words, split_order
 from trainready._text.phrases import counted, listed
 
-_FEW_PICTURES = 10
 _MAP_CACHE = re.compile(r"cache-[0-9a-f]+(_\d+_of_\d+)?\.arrow")
 
 
 def open_webdataset(listing: Listing, location: Location, settings: SourceSettings) -> Found | None:
-    if settings.layout or settings.label_table not in ((), ("none",)):
+    if asks_for_loose_images(settings):
         return None  # These speak of files, so the tars are read as archives.
     return _open(WebDatasetReader(), recognition.webdataset_shards(listing), listing, location, settings)
 
@@ -112,8 +111,8 @@ def _open(
         lambda entry: _index(reader, listing, entry, selection.splits[entry.name]),
     )
     rows = sum(shard.file.rows for shard in shards)
-    has_loose = len(listing.images) > max(_FEW_PICTURES, rows / 2)
-    is_loose_wanted = listing.images and (settings.layout or settings.label_table not in ((), ("none",)))
+    has_loose = len(listing.images) > max(MOST_FIGURES, rows / 2)
+    is_loose_wanted = listing.images and asks_for_loose_images(settings)
     if is_loose_wanted or (has_loose and not isinstance(reader, ArrowReader)):
         return None
     notes += _check_whole(shards, problems, description, listing, location, settings)
@@ -138,7 +137,9 @@ def _open(
     if has_loose and not points:
         return None
     features = card.features.get(selection.subset) or card.features.get(None) or {}
-    class_lists, label_notes = choose_labels(shards, reader, location, settings.label_column, description, features)
+    class_lists, label_notes = choose_shard_labels(
+        shards, reader, location, settings.label_column, description, features
+    )
     notes += label_notes + _strays(shards) + ([] if points else _loose_pictures(listing, reader))
     by_name = {shard.file.name: shard for shard in shards}
     divided, split_notes, origin = divide_files(
@@ -208,7 +209,7 @@ def _strays(shards: list[Shard]) -> list[Finding]:
 
 def _loose_pictures(listing: Listing, reader: ShardReader) -> list[Finding]:
     names = listing.images.names
-    may_be_data = len(names) > _FEW_PICTURES or any(split_in_words(name.rpartition("/")[0]) for name in names)
+    may_be_data = len(names) > MOST_FIGURES or any(split_in_words(name.rpartition("/")[0]) for name in names)
     remedy = "Point data at their folder to read them instead."
     return ignored(names, f"images beside the {reader.noun}s", remedy, "warn" if may_be_data else "info")
 

@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
-from trainready._sources.accounting import ignored, uncertain
+from trainready._sources.accounting import MOST_FIGURES, ignored, uncertain
 from trainready._sources.containers.archive_members import (
     Archive,
-    Place,
+    MemberPlace,
     list_members,
     open_member,
     peek_member,
@@ -40,7 +40,6 @@ from trainready._sources.splits import split_in_words
 from trainready._text.phrases import counted, listed
 
 _PROBES = 4
-_FEW_PICTURES = 10
 
 
 @dataclass
@@ -68,8 +67,8 @@ class _Mounted:
             return [join(self.prefix + dirname(name), f"{self.stem}-{basename(name)}") for name in self.names()]
         return [self.prefix + name for name in self.names()]
 
-    def place(self, row: int) -> Place:
-        return Place(*(self.table[name][row].as_py() for name in Place._fields))
+    def place(self, row: int) -> MemberPlace:
+        return MemberPlace(*(self.table[name][row].as_py() for name in MemberPlace._fields))
 
 
 @dataclass
@@ -88,7 +87,7 @@ class _UnpackedListing(Listing):
         number, *place = next(row.values(ARCHIVE, *PLACE_COLUMNS))
         archive = self.mounted[number].archive
         try:
-            return open_member(prepare(self.location, archive), f"{name} in {archive.name}", Place(*place))
+            return open_member(prepare(self.location, archive), f"{name} in {archive.name}", MemberPlace(*place))
         except Unusable:
             if extension(name) in IMAGE_EXTENSIONS:
                 return io.BytesIO()  # The audit will call it corrupt.
@@ -128,7 +127,7 @@ def open_archives(listing: Listing, location: Location, settings: SourceSettings
             "Parquet, Arrow and TFRecord files are not read inside an archive: unpack it first."
         )
     found.notes += notes + view.notes
-    if len(listing.images) > _FEW_PICTURES and not settings.layout and not settings.splits:
+    if len(listing.images) > MOST_FIGURES and not settings.layout and not settings.splits:
         found.notes += _doubt_merging(mounted)
     # What is left to account for is now the members, and not their archives.
     listing.others = view.others

@@ -53,7 +53,7 @@ def set_aside_masks(draft: Draft, among: np.ndarray | None = None) -> None:
         is_candidate[positions] = True
     if not sets or is_candidate.all():
         return
-    photos = _Photos(draft.images.names, np.flatnonzero(~is_candidate).tolist())
+    photos = _PhotoFinder(draft.images.names, np.flatnonzero(~is_candidate).tolist())
     is_mask, unpaired = np.zeros(len(draft), bool), []
     for name, positions in sets.items():
         partners = [photos.partner_of(draft.images.names[position]) for position in positions]
@@ -103,7 +103,7 @@ def carry_masks(draft: Draft, is_settled: bool) -> None:
             draft.notes.append(Finding("masks_found", "info", len(names), message, remedy, tuple(names[:10])))
 
 
-class _Photos:
+class _PhotoFinder:
     """Finds the photo that a mask belongs to."""
 
     def __init__(self, names: Sequence[str], positions: list[int]) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from trainready._sources.accounting import MOST_FIGURES
 from trainready._sources.folders.draft import Draft
 from trainready._sources.splits import split_in_name
 from trainready._sources.words import is_container, words_in
@@ -18,7 +19,6 @@ _DECORATION = frozenset(
     | {"preview", "previews", "assets", "figure", "figures", "figs", "sample", "samples", "example", "examples"}
     | {"overview", "readme", "montage", "visualization", "visualizations"}
 )
-_MOST_FIGURES = 10
 _DEEPEST_FIGURES = 2
 
 
@@ -98,7 +98,7 @@ def _set_aside_decoration(draft: Draft) -> None:
             aside |= chosen & (2 * chosen.sum() < draft.under(*inside).sum())
     readme = _readme(draft)
     for number, folder in enumerate(draft.folders):
-        is_few = children[folder] and counts[number] <= _MOST_FIGURES and folder.count("/") < _DEEPEST_FIGURES
+        is_few = children[folder] and counts[number] <= MOST_FIGURES and folder.count("/") < _DEEPEST_FIGURES
         if is_few and 2 * draft.under(*children[folder]).sum() > len(draft):
             for position in np.flatnonzero(draft.folder_of == number).tolist():
                 name = draft.images.names[position]

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from trainready._sources.interface import BATCH_BYTES, MOST_ROWS
 from trainready._sources.model import ImageColumn, Location, Sample, SourceFile
 from trainready._sources.parquet.footers import leaf_index, open_parquet
-from trainready._sources.parquet.large_pages import Damaged, Entry, can_stream, has_large_pages, stream_rows
+from trainready._sources.parquet.large_pages import Damaged, LevelAndValue, can_stream, has_large_pages, stream_rows
 from trainready._sources.paths import is_passing, read_loose, too_large
 from trainready._sources.signatures import from_base64
 
@@ -147,7 +147,7 @@ def _until_unreadable(paths: Iterator[Any]) -> Iterator[Any]:
         yield from repeat(None)
 
 
-def _cell(entries: list[Entry], paths: Any, image: ImageColumn, first_item_level: int) -> Any:
+def _cell(entries: list[LevelAndValue], paths: Any, image: ImageColumn, first_item_level: int) -> Any:
     """The cell as Arrow would have given it."""
     if isinstance(entries[0][1], Damaged):
         return entries[0][1]

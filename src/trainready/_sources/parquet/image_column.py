@@ -8,6 +8,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from trainready._errors import DataError
+from trainready._findings import Finding
 from trainready._sources.arrow_types import is_binary, is_list, is_text
 from trainready._sources.label_column import match_name
 from trainready._sources.listing import IMAGE_EXTENSIONS, extension
@@ -40,7 +41,7 @@ class NoImageColumn(UnclearImageColumn):
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class _ExaminedColumn:
     column: ImageColumn
     holds: Literal["images", "paths", "lost_paths", "nothing", "urls", "blobs", "text"]
     example: str = ""
@@ -85,6 +86,12 @@ def choose_image_column(
     raise _explain(file, schema, fields, candidates, location)
 
 
+def note_other_images(chosen: str, others: list[str]) -> list[Finding]:
+    message = f"The images are read from {chosen}; {listed(others)} also holds images."
+    remedy = "Set image_column to audit another column. The others are copied unchecked."
+    return [Finding("other_image_columns", "info", len(others), message, remedy)] if others else []
+
+
 def _is_usual(name: str) -> bool:
     return name.lower() in _USUAL_NAMES
 
@@ -125,7 +132,7 @@ def _sample(footers: Sequence[Footer], column: ImageColumn, search: bool) -> Ite
             raise damaged(footer.entry.name, error) from error
 
 
-def _examine(column: ImageColumn, sample: Sampler, location: Location, is_wanted: bool) -> _Candidate:
+def _examine(column: ImageColumn, sample: Sampler, location: Location, is_wanted: bool) -> _ExaminedColumn:
     is_plain_text = column.storage == "base64" and column.data_field is None
     is_likely = is_wanted or _is_usual(column.name)
     candidate = _classify(column, sample(column, False), location, is_likely)
@@ -136,15 +143,15 @@ def _examine(column: ImageColumn, sample: Sampler, location: Location, is_wanted
 
 def _classify(
     column: ImageColumn, values: Iterator[tuple[str, Any, str | None]], location: Location, is_likely: bool
-) -> _Candidate:
-    best = _Candidate(column, "nothing")
+) -> _ExaminedColumn:
+    best = _ExaminedColumn(column, "nothing")
     for file, value, path in values:
         if isinstance(value, bytes) and is_image(value):
-            return _Candidate(column, "images")
+            return _ExaminedColumn(column, "images")
         if value and len(value) > 32 and is_image(from_base64(value[:256]) or from_base64(value) or b""):
-            return _Candidate(replace(column, storage="base64"), "images")
+            return _ExaminedColumn(replace(column, storage="base64"), "images")
         if isinstance(value, bytes) and value:
-            best = best if best.holds == "blobs" else _Candidate(column, "blobs", describe_blob(value))
+            best = best if best.holds == "blobs" else _ExaminedColumn(column, "blobs", describe_blob(value))
         elif text := value or path:
             as_path = column if column.data_field else replace(column, storage="path")
             found = _classify_text(as_path, file, text, location, is_likely)
@@ -154,25 +161,25 @@ def _classify(
     return best
 
 
-def _classify_text(column: ImageColumn, file: str, text: str, location: Location, is_likely: bool) -> _Candidate:
+def _classify_text(column: ImageColumn, file: str, text: str, location: Location, is_likely: bool) -> _ExaminedColumn:
     if URL.match(text) and not text.startswith("file:"):
-        return _Candidate(column, "urls", text[:80])
+        return _ExaminedColumn(column, "urls", text[:80])
     is_named_as_image = extension(text) in IMAGE_EXTENSIONS
     if len(text) < 4096 and (is_named_as_image or is_likely):
         try:
             with open(resolve(location, file, text), "rb") as stream:
                 start = stream.read(256)
             if is_named_as_image or is_image(start):
-                return _Candidate(column, "paths")
-            return _Candidate(column, "blobs", f"paths to {describe_blob(start)}")
+                return _ExaminedColumn(column, "paths")
+            return _ExaminedColumn(column, "blobs", f"paths to {describe_blob(start)}")
         except (NotFollowed, OSError) as reason:
             if is_named_as_image:
-                return _Candidate(column, "lost_paths", f"{text}: {reason}")
-    return _Candidate(column, "text")
+                return _ExaminedColumn(column, "lost_paths", f"{text}: {reason}")
+    return _ExaminedColumn(column, "text")
 
 
 def _explain(
-    file: str, schema: pa.Schema, fields: list[pa.Field], candidates: list[_Candidate], location: Location
+    file: str, schema: pa.Schema, fields: list[pa.Field], candidates: list[_ExaminedColumn], location: Location
 ) -> DataError:
     first = {candidate.holds: candidate for candidate in reversed(candidates)}
     blobs = (first["blobs"].column.name, first["blobs"].example) if "blobs" in first else None

@@ -40,7 +40,7 @@ class Damaged(NamedTuple):
     cause: str
 
 
-Entry = tuple[int, bytes | Damaged | None]
+LevelAndValue = tuple[int, bytes | Damaged | None]
 """A definition level, which says how much of a nested value is there, and the value if all of it is."""
 
 
@@ -72,12 +72,12 @@ def can_stream(metadata: pq.FileMetaData, group: int, leaf: int) -> bool:
 
 def stream_rows(
     path: str, metadata: pq.FileMetaData, group: int, leaf: int, skip_damaged: bool = False
-) -> Iterator[list[Entry]]:
+) -> Iterator[list[LevelAndValue]]:
     """Each row's entries: one, unless the column is a list.
 
     Damage raises OSError. With `skip_damaged`, which is not for lists, each row of a damaged page is `Damaged`.
     """
-    row: list[Entry] = []
+    row: list[LevelAndValue] = []
     chunk, column = metadata.row_group(group).column(leaf), metadata.schema.column(leaf)
     try:
         for repetition, entry in _entries(path, chunk, column, skip_damaged):
@@ -107,7 +107,7 @@ class _Dictionary:
 
 def _entries(
     path: str, chunk: pq.ColumnChunkMetaData, column: pq.ColumnSchema, skip_damaged: bool
-) -> Iterator[tuple[int, Entry]]:
+) -> Iterator[tuple[int, LevelAndValue]]:
     dictionary: _Dictionary | list[bytes] = []
     left = chunk.num_values
     with ExitStack() as stack:
@@ -170,7 +170,7 @@ def _values(
     chunk: pq.ColumnChunkMetaData,
     column: pq.ColumnSchema,
     dictionary: _Dictionary | list[bytes],
-) -> Iterator[tuple[int, Entry]]:
+) -> Iterator[tuple[int, LevelAndValue]]:
     """A data page's entries, each with its repetition level."""
     if page.encoding not in (PLAIN, PLAIN_DICTIONARY, RLE_DICTIONARY):
         raise UnknownPage

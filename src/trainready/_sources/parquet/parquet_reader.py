@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from trainready._errors import DataError
-from trainready._sources.arrow_types import distinct_values, plain_type, wider_type
+from trainready._sources.arrow_types import distinct_values, first_value, plain_type, wider_type
 from trainready._sources.file_table import FileTable
 from trainready._sources.interface import Batch, Carried, Reader, Rows, StoredLabels, Survey, in_batches, rows_among
 from trainready._sources.model import Dataset, Location, Part, Piece, SourceFile
@@ -102,7 +102,7 @@ class ParquetReader(Reader):
                 cells, batch = next(_group_cells(location, file, parquet, group, others))
             else:
                 batch = next(parquet.iter_batches(1, use_threads=False))
-        row |= {name: _first_cell(column) for name, column in zip(batch.schema.names, batch.columns, strict=True)}
+        row |= {name: first_value(column) for name, column in zip(batch.schema.names, batch.columns, strict=True)}
         return row | ({file.image.name: cells[0]} if file.image else {}) | dict(file.constants)
 
     def in_split(self, location: Location, file: SourceFile) -> NDArray[Any] | None:
@@ -211,13 +211,6 @@ def _other_names(file: SourceFile, schema: pa.Schema) -> list[str]:
 
 def _other_constants(file: SourceFile) -> dict[str, str | None]:
     return {name: value for name, value in file.constants if name != file.label_column}
-
-
-def _first_cell(column: pa.Array) -> object:
-    try:
-        return column[0].as_py()
-    except (ValueError, OverflowError):  # A time that Python's types can't hold.
-        return f"<{column.type}>"
 
 
 def _storage(file: SourceFile) -> str:

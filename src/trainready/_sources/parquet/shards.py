@@ -14,10 +14,10 @@ import pyarrow as pa
 from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
-from trainready._sources.accounting import ignored
+from trainready._sources.accounting import MOST_FIGURES, ignored
 from trainready._sources.card import Card, class_names, read_card
 from trainready._sources.file_table import FileTable
-from trainready._sources.interface import Found
+from trainready._sources.interface import Found, asks_for_loose_images
 from trainready._sources.label_column import ColumnSet, choose_label_column
 from trainready._sources.listing import PARQUET_EXTENSIONS, Entry, Listing, extension
 from trainready._sources.model import Derivation, ImageColumn, Location, Part, SourceFile
@@ -30,7 +30,7 @@ from trainready._sources.parquet.footers import (
     read_footers,
     refuse,
 )
-from trainready._sources.parquet.image_column import NoImageColumn, find_image_column
+from trainready._sources.parquet.image_column import NoImageColumn, find_image_column, note_other_images
 from trainready._sources.parquet.parquet_reader import pointed_paths
 from trainready._sources.parquet.selection import Selection, check_shard_series, select_files
 from trainready._sources.paths import NotFollowed, resolve
@@ -58,9 +58,7 @@ class _Family(ColumnSet):
 
 def open_shards(listing: Listing, location: Location, settings: SourceSettings) -> Found | None:
     """None without parquet files, or when they only describe the loose images beside them."""
-    if not _parquet_entries(listing) or (
-        listing.images and (settings.layout or settings.label_table not in ((), ("none",)))
-    ):
+    if not _parquet_entries(listing) or (listing.images and asks_for_loose_images(settings)):
         return None
     if listing.is_one_file and extension(listing.others.names[0]) in (".csv", ".tsv", ".json", ".jsonl"):
         name = listing.others.names[0]
@@ -213,10 +211,7 @@ def _families(
         if re.sub(r"\d+", "0", name) in series:
             raise DataError(f"The shards disagree: {families[0].example} holds images, but {name} does not. {reason}")
     notes += ignored([name for name, _ in without_images], "no column of images", "Set image_column if they have one.")
-    if other_images:
-        message = f"The images are read from {families[0].image.name}; {listed(other_images)} also holds images."
-        remedy = "Set image_column to audit another column. The others are copied unchecked."
-        notes.append(Finding("other_image_columns", "info", len(other_images), message, remedy))
+    notes += note_other_images(families[0].image.name, list(other_images))
     return families
 
 
@@ -242,7 +237,7 @@ def _unread_images(listing: Listing, location: Location, files: FileTable) -> li
             with suppress(NotFollowed):
                 pointed.add(resolve(location, file, path))
         names = [name for name in names if os.path.realpath(listing.root / name) not in pointed]
-    are_figures = len(names) <= 10 and not any(split_in_name(name.rpartition("/")[0]) for name in names)
+    are_figures = len(names) <= MOST_FIGURES and not any(split_in_name(name.rpartition("/")[0]) for name in names)
     remedy = "To read the image files, with the parquet as their table, set label_table to it."
     return ignored(names, "images that no row of the parquet points to", remedy, "info" if are_figures else "warn")
 

@@ -16,20 +16,16 @@ import psutil
 import xxhash
 
 from trainready._errors import TrainreadyError
-from trainready._system.files import PARTIAL_SUFFIX
+from trainready._system.files import CACHE_VARIABLE as CACHE_VARIABLE
+from trainready._system.files import PARTIAL_SUFFIX, cache_folder
 from trainready._text.phrases import byte_size
 
-CACHE_VARIABLE = "TRAINREADY_CACHE"
+default_folder = cache_folder
 _ABANDONED_AFTER_SECONDS = 3600
 
 
 class CacheError(TrainreadyError):
     """The cache folder can't take a file."""
-
-
-def default_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(os.environ.get(CACHE_VARIABLE) or Path(base, "trainready")).expanduser().absolute()
 
 
 def digest(*values: object) -> str:

@@ -22,8 +22,9 @@ from trainready._sources.opening import open_dataset, resolve_split
 from trainready._sources.parts import stamp
 from trainready._sources.paths import read_image_file, read_loose
 from trainready._sources.reader import whole_split
-from trainready._sources.rows.cache import default_folder, digest
+from trainready._sources.rows.cache import digest
 from trainready._sources.rows.entries import ENTRY, Kind, list_entries
+from trainready._system.files import cache_folder
 from trainready._text.phrases import GIB
 from trainready.progress import Progress
 
@@ -77,7 +78,7 @@ class RowIndex:
             with Progress(files.rows, f"Indexing {self.split}", "rows") as progress:
                 for number in range(len(files)):
                     one = replace(part, files=files.slice(number, number + 1))
-                    entries, copied = list_entries(one, cache or default_folder(), keep, progress.advance)
+                    entries, copied = list_entries(one, cache or cache_folder(), keep, progress.advance)
                     listed.append(entries)
                     if copied:
                         self._copies[number] = str(copied)

@@ -18,7 +18,7 @@ from trainready._sources.splits import match_globs
 from trainready._sources.tables.class_lists import use_class_lists
 from trainready._sources.tables.joining import Joined, Joiner, join_through, split_of_table, table_stem
 from trainready._sources.tables.merging import merge_columns
-from trainready._sources.tables.parsing import TABLE_EXTENSIONS, NotATable, Sheet, read_sheets
+from trainready._sources.tables.parsing import TABLE_EXTENSIONS, NotATable, ParsedTable, read_sheets
 from trainready._sources.tables.table_labels import choose_labels
 from trainready._sources.tables.table_splits import split_by_column, split_by_lists
 from trainready._sources.words import words_in
@@ -101,10 +101,10 @@ def _candidates(draft: Draft) -> list[Entry]:
 
 def _join_all(
     draft: Draft, entries: dict[str, Entry], settings: SourceSettings
-) -> tuple[list[Joined], dict[str, list[Sheet]], dict[str, str]]:
+) -> tuple[list[Joined], dict[str, list[ParsedTable]], dict[str, str]]:
     """The tables that name images; and of the others, their readings and why they were not joined."""
     tables: list[Joined] = []
-    sheets: dict[str, list[Sheet]] = defaultdict(list)
+    sheets: dict[str, list[ParsedTable]] = defaultdict(list)
     failures: dict[str, str] = {}
     joiner = Joiner(draft, settings.image_column) if entries else None
     for name in _without_sidecars(list(entries), joiner)[:MOST_TABLES] if joiner else ():

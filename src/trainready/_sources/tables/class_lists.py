@@ -7,13 +7,13 @@ import numpy as np
 
 from trainready._sources.folders.draft import Draft
 from trainready._sources.tables.joining import as_text, is_class_list, table_stem
-from trainready._sources.tables.parsing import Sheet
+from trainready._sources.tables.parsing import ParsedTable
 from trainready._sources.words import words_in
 
 _MOST_ROWS = 100_000
 
 
-def use_class_lists(draft: Draft, sheets: Mapping[str, list[Sheet]]) -> None:
+def use_class_lists(draft: Draft, sheets: Mapping[str, list[ParsedTable]]) -> None:
     """`sheets` are the readings of each table that joined no images. Those that list the classes are accounted for."""
     labels = set(draft.labels) - {None}
     readings = (
@@ -48,7 +48,7 @@ def _speaks_of_labels(name: str) -> bool:
     return not {"label", "labels", "class", "category", "cat"}.isdisjoint(words_in(table_stem(name)))
 
 
-def _cells(sheet: Sheet) -> list[list[str]]:
+def _cells(sheet: ParsedTable) -> list[list[str]]:
     if len(sheet.columns[0]) > _MOST_ROWS or len(sheet.columns) > 8:
         return []
     return [[cell or "" for cell in text.to_pylist()] for text in map(as_text, sheet.columns) if text is not None]

@@ -16,7 +16,7 @@ from trainready._sources.folders.draft import Draft
 from trainready._sources.label_column import match_name
 from trainready._sources.listing import IMAGE_EXTENSIONS, extension
 from trainready._sources.splits import split_in_name
-from trainready._sources.tables.parsing import Sheet
+from trainready._sources.tables.parsing import ParsedTable
 from trainready._sources.words import IMAGE_WORDS, words_in
 
 _EXTENSION = rf"\.({'|'.join(kind[1:] for kind in sorted(IMAGE_EXTENSIONS))})$"
@@ -100,7 +100,7 @@ class Joiner:
         stems = _key(pa.array([table_stem(name) for name in names], pa.string()), STEM, 1)
         return np.asarray(pc.is_in(stems, self._image_keys(STEM, 1)))
 
-    def join(self, name: str, sheet: Sheet) -> Joined | None:
+    def join(self, name: str, sheet: ParsedTable) -> Joined | None:
         """None if no column names images."""
         self.is_ambiguous = False
         texts = {index: text for index, column in enumerate(sheet.columns) if (text := as_text(column)) is not None}
@@ -185,7 +185,7 @@ class Joiner:
         return self._keys[level, segments]
 
 
-def join_through(name: str, sheet: Sheet, index: Joined) -> Joined | None:
+def join_through(name: str, sheet: ParsedTable, index: Joined) -> Joined | None:
     """Join a table that has no file names by the ids that another table, of nothing else, gives to the files."""
     if len(index.columns) != 1 or is_class_list(name) or len(sheet.columns) < 2:
         return None
@@ -240,7 +240,7 @@ def _score(table: str, head: str, text: pa.Array, hits: int, distinct: int, imag
     return is_named_as_key, hits, False, is_named_as_key
 
 
-def _joined(name: str, sheet: Sheet, key: int, text: pa.Array, positions: NDArray[Any]) -> Joined:
+def _joined(name: str, sheet: ParsedTable, key: int, text: pa.Array, positions: NDArray[Any]) -> Joined:
     heads, is_row = sheet.names, np.asarray(text.is_valid()).copy()
     if heads is None and positions[0] < 0 and is_row[0] and _is_header(sheet, key):
         heads, is_row[0] = [column[0].as_py() for column in sheet.columns], False
@@ -259,7 +259,7 @@ def _joined(name: str, sheet: Sheet, key: int, text: pa.Array, positions: NDArra
     return Joined(name, positions[kept], columns, bool(heads and any(heads)), lost, sheet.class_names)
 
 
-def _is_header(sheet: Sheet, key: int) -> bool:
+def _is_header(sheet: ParsedTable, key: int) -> bool:
     """Whether a first row that names no image is a header, and not the row of a file that is gone."""
     cell, below = sheet.columns[key][0].as_py(), sheet.columns[key][-1].as_py()
     if extension(cell) in IMAGE_EXTENSIONS or (re.search(r"\d", cell) and re.search(r"\d", below) and ":" not in cell):

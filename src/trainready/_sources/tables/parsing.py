@@ -37,7 +37,7 @@ class NotATable(Exception):
 
 
 @dataclass
-class Sheet:
+class ParsedTable:
     """One way to read a file."""
 
     columns: list[pa.Array]
@@ -46,7 +46,7 @@ class Sheet:
     class_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-def read_sheets(stream: IO[bytes], name: str, size: int) -> Iterator[Sheet]:
+def read_sheets(stream: IO[bytes], name: str, size: int) -> Iterator[ParsedTable]:
     """The ways in which the file can be a table, the likeliest first. Raises NotATable."""
     kind = extension(name)
     if size > (limit := MOST_JSON_BYTES if kind == ".json" else MOST_BYTES):
@@ -68,14 +68,14 @@ def read_sheets(stream: IO[bytes], name: str, size: int) -> Iterator[Sheet]:
         raise NotATable(f"it can't be parsed: {str(error).splitlines()[0][:200]}") from error
 
 
-def _parquet(stream: IO[bytes]) -> Sheet:
+def _parquet(stream: IO[bytes]) -> ParsedTable:
     table = pq.ParquetFile(stream).read(use_threads=False)
     columns = [column.cast(plain_type(column.type)).combine_chunks() for column in table.columns]
     named = {name: class_names(feature) for name, feature in features_in(table.schema).items()}
-    return Sheet(columns, table.column_names, {name: names for name, names in named.items() if names})
+    return ParsedTable(columns, table.column_names, {name: names for name, names in named.items() if names})
 
 
-def _from_json(value: Any) -> Sheet:
+def _from_json(value: Any) -> ParsedTable:
     """A list of records, rows or names; or a mapping from names to values, or from groups to such lists."""
     if isinstance(value, dict) and {"images", "annotations"} <= value.keys():
         raise NotATable("it holds annotations in COCO's form")
@@ -98,10 +98,10 @@ def _from_json(value: Any) -> Sheet:
     if all(isinstance(row, dict) for row in value):
         names = list(dict.fromkeys(key for row in value for key in row))
         _check_width(len(names))
-        return Sheet([_array([row.get(name) for row in value]) for name in names], names)
+        return ParsedTable([_array([row.get(name) for row in value]) for name in names], names)
     rows = [row if isinstance(row, list) else [row] for row in value]
     _check_width(width := max(map(len, rows)))
-    return Sheet([_array([row[i] if i < len(row) else None for row in rows]) for i in range(width)], [""] * width)
+    return ParsedTable([_array([row[i] if i < len(row) else None for row in rows]) for i in range(width)], [""] * width)
 
 
 def _with_key(key: str, name: str, item: Any) -> Any:
@@ -120,7 +120,7 @@ def _check_width(columns: int) -> None:
         raise NotATable(f"it has more than {MOST_COLUMNS:,} columns")
 
 
-def _text_sheets(text: str, is_list: bool) -> Iterator[Sheet]:
+def _text_sheets(text: str, is_list: bool) -> Iterator[ParsedTable]:
     if "\0" in text[:4096]:
         raise NotATable('it is not UTF-8 text; in a spreadsheet, save it as "CSV UTF-8"')
     head = [line.rstrip("\n") for line in islice(io.StringIO(text[: 4 * MIB]), _HEAD_LINES)]
@@ -167,7 +167,7 @@ def _shape(head: list[str], delimiter: str) -> tuple[float, int, int]:
     return count / (len(rows) - first), width, rows[first][0]
 
 
-def _delimited(text: str, delimiter: str, width: int, skipped: int) -> Sheet:
+def _delimited(text: str, delimiter: str, width: int, skipped: int) -> ParsedTable:
     ragged: list[str] = []
 
     def keep(row: Any) -> str:
@@ -190,7 +190,7 @@ def _delimited(text: str, delimiter: str, width: int, skipped: int) -> Sheet:
     ):
         raise NotATable("a quote is never closed")
     padded = _from_rows(list(_cells(ragged, delimiter, width)), width).columns
-    return Sheet(
+    return ParsedTable(
         [
             pc.utf8_trim_whitespace(pa.concat_arrays([*column.chunks, more]))
             for column, more in zip(table.columns, padded, strict=True)
@@ -209,7 +209,7 @@ def _cells(lines: Any, delimiter: str, width: int) -> Iterator[list[str]]:
             yield [cell.strip() for cell in row]
 
 
-def _spaced(lines: list[str]) -> Sheet | None:
+def _spaced(lines: list[str]) -> ParsedTable | None:
     """Columns between spaces. Above them may be a count, and a header that has no name for the first column."""
     width = len(lines[-1].split())
     first = next(i for i, line in enumerate(lines) if len(line.split()) == width)
@@ -220,8 +220,8 @@ def _spaced(lines: list[str]) -> Sheet | None:
     if not all(line.isdecimal() for line in lines[: first - len(header)]):
         return None
     cells = pc.utf8_split_whitespace(pa.array([*map(" ".join, header), *lines[first:]], pa.string()))
-    return Sheet([pc.list_element(cells, index) for index in range(width)])
+    return ParsedTable([pc.list_element(cells, index) for index in range(width)])
 
 
-def _from_rows(rows: list[list[str]], width: int) -> Sheet:
-    return Sheet([pa.array([row[i] if i < len(row) else "" for row in rows], pa.string()) for i in range(width)])
+def _from_rows(rows: list[list[str]], width: int) -> ParsedTable:
+    return ParsedTable([pa.array([row[i] if i < len(row) else "" for row in rows], pa.string()) for i in range(width)])
