@@ -226,3 +226,10 @@ def test_an_archive_of_other_images_beside_a_dataset_is_not_merged_in_silence(tm
 @pytest.mark.parametrize("name", ["train/dog/", "train/dog/.gitkeep"])
 def test_an_empty_class_folder_in_an_archive_is_named(tmp_path, name):
     assert "empty_class_folder" in Read(write_zip(tmp_path / "a.zip", WHOLE | {name: b""})).warnings
+
+
+def test_a_zip_whose_names_are_not_utf8_is_refused_and_gives_no_garbled_class(tmp_path):
+    path = write_zip(tmp_path / "data.zip", {"XXXX/0.jpg": IMAGES[0], "bee/0.jpg": IMAGES[1]})
+    path.write_bytes(path.read_bytes().replace(b"XXXX/", "蚂蚁/".encode("gbk")))
+    with pytest.raises(DataError, match=r"data\.zip has a name that is not UTF-8.*Unpack"):
+        Read(path)

@@ -68,6 +68,12 @@ def test_folders_are_read_without_doubt(tmp_path, photos, expected):
         (["train/{cat,dog}.{1,2}.jpg", "test1/1.jpg"], "", ["cat dog"]),
         (["{great_dane,pug}_{1,2}.jpg"], "", ["great_dane pug"]),
         (["train/p{1,2}/{0,1}/a.jpg", "test/p{3,4}/{0,1}/a.jpg"], "0 1", ["p1 p2 p3 p4", "0 1"]),
+        (["train/p{1,2}/1.jpg", "test/p{3,4}/1.jpg"], "p1 p2 p3 p4", ["p1 p2 p3 p4"]),
+        (
+            ["train/{arm,leg}/p1/{ill,well}/1.jpg", "test/{arm,leg}/p2/{ill,well}/1.jpg"],
+            "arm leg",
+            ["arm leg", "ill well"],
+        ),
         (["part{1,2}/1.jpg"], "part1 part2", ["part1 part2"]),
         (["{ant,bee,test}/1.jpg"], "ant bee test", ["ant bee test"]),
     ],

@@ -288,6 +288,80 @@ DOWNLOADS = {
         {"train": "- -"},
         [],
     ),
+    "a sample solution, which is no data": (
+        ["train/{a,b}.jpg", "test/{c,d}.jpg"],
+        {"train.csv": "id,label\na,cat\nb,dog\n", "sample_solution.csv": "id,label\nc,cat\nd,cat\n"},
+        {"train": "cat dog", "test": "- -"},
+        [],
+    ),
+    "a test table of placeholders": (
+        ["train/{a,b}.jpg", "test/{c,d,e,f}{0,1,2,3,4}.jpg"],
+        {
+            "train.csv": "id,label\na,0\nb,1\n",
+            "test.csv": "id,label\n" + "".join(f"{c}{n},0\n" for c in "cdef" for n in range(5)),
+        },
+        {"train": "0 1", "test": " ".join("0" * 20)},
+        ["layout_uncertain"],
+    ),
+    "a model's predictions beside class folders": (
+        ["cat/a.jpg", "dog/b.jpg"],
+        {"predictions.csv": "file,label\na.jpg,dog\nb.jpg,dog\n"},
+        {"train": "dog dog"},
+        ["layout_uncertain"],
+    ),
+    "names in one table and ids in another": (
+        ["train/{a,b}.jpg", "test/{c,d}.jpg"],
+        {"train.csv": "id,label\na,cat\nb,dog\n", "test.csv": "id,label\nc,0\nd,1\n"},
+        {"train": "cat dog", "test": "0 1"},
+        ["layout_uncertain"],
+    ),
+    "two tables that call their labels otherwise, which are not one-hot": (
+        ["train/{a,b}.jpg", "test/{c,d}.jpg"],
+        {"train.csv": "id,diagnosis\na,0\nb,1\n", "test.csv": "id,level\nc,0\nd,1\n"},
+        {"train": "0 1", "test": "- -"},
+        ["layout_uncertain"],
+    ),
+    "whales, whose label is called id": (
+        ["train/{a,b,c,d}.jpg"],
+        {"train.csv": "Image,Id\na.jpg,w_1\nb.jpg,w_2\nc.jpg,w_1\nd.jpg,w_2\n"},
+        {"train": "w_1 w_2 w_1 w_2"},
+        [],
+    ),
+    "a column of splits in words of its own": (
+        ["images/{a,b}.jpg"],
+        {"meta.csv": "id,label,set\na,x,tr\nb,y,te\n"},
+        {"train": "x y"},
+        ["layout_uncertain"],
+    ),
+    "labels in a manifest, beside one that is bookkeeping": (
+        ["images/{a,b}.jpg"],
+        {
+            "manifest.json": json.dumps([{"file": "a.jpg", "label": "x"}, {"file": "b.jpg", "label": "y"}]),
+            "images/manifest.json": '{"version": 1}',
+        },
+        {"train": "x y"},
+        [],
+    ),
+    "a Hub imagefolder, whose card names the ids": (
+        ["data/{train,test}/{a,b}.jpg"],
+        {
+            "data/{train,test}/metadata.csv": "file_name,label\na.jpg,1\nb.jpg,0\n",
+            "README.md": "---\ndataset_info:\n  features:\n  - name: label\n    dtype:\n      class_label:\n"
+            "        names: [wasp, bee]\n---\n",
+        },
+        {"train": "bee wasp", "test": "bee wasp"},
+        [],
+    ),
+    "places, with classes at two depths": (
+        ["data_256/a/abbey/1.jpg", "data_256/b/bakery/shop/1.jpg", "val_256/val_{1,2}.jpg"],
+        {
+            "places_train.txt": "/a/abbey/1.jpg 0\n/b/bakery/shop/1.jpg 1\n",
+            "places_val.txt": "val_1.jpg 1\nval_2.jpg 0\n",
+            "categories_places.txt": "/a/abbey 0\n/b/bakery/shop 1\n",
+        },
+        {"train": "/a/abbey /b/bakery/shop", "validation": "/b/bakery/shop /a/abbey"},
+        [],
+    ),
     "captions": (
         ["Images/{a,b}.jpg"],
         {"captions.txt": 'image,caption\na.jpg,"A dog, running"\na.jpg,A dog\nb.jpg,A cat\n'},

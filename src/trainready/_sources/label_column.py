@@ -125,10 +125,12 @@ def may_be_classes(name: str, column: pa.Array | pa.ChunkedArray) -> bool:
     kind = plain_type(column.type)
     if not (is_text(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
         return False
-    if not _OTHER_WORDS.isdisjoint(words_in(name)) or not words_in(name) or words_in(name) == ["id"]:
+    if not _OTHER_WORDS.isdisjoint(words_in(name)) or not words_in(name):
         return False
     filled = column.cast(kind).drop_null()
-    return len(filled) > 0 and 1 < len(filled.unique()) <= max(len(filled) / 2, min(len(filled), FEW_ROWS))
+    # An id that repeats names an individual, such as one whale, and not a row.
+    few = 0 if words_in(name) == ["id"] else min(len(filled), FEW_ROWS)
+    return 1 < len(filled.unique()) <= max(len(filled) / 2, few)
 
 
 def offer(names: Sequence[str], where: str, severity: Severity) -> list[Finding]:

@@ -50,17 +50,14 @@ def divide_by(column: str, values: Collection[str | None], is_chosen: bool = Fal
     if is_flag and (flagged := _flagged_split(column)):
         return Division(empty | _by_flag(texts, flagged), [])
     if not is_chosen and not (len(texts) > 1 and {"split", "partition"} & set(words_in(column))):
-        return None
+        return _unused(column) if column.lower() in ("set", "subset") and 1 < len(texts) <= len(STANDARD) else None
     if is_flag and first_word:
         splits = _by_flag(texts, first_word)
     elif lowered in ({"0", "1", "2"}, {"1", "2", "3"}) and "fold" not in words_in(column):
         splits = dict(zip(texts, STANDARD, strict=True))
     else:
         own = {text: canonical(f"{column}_{text}" if text.lstrip("-").isdecimal() else text) for text in texts}
-        if is_chosen:
-            return Division(empty | dict(own.items()), [])
-        message = f"The column {column} may give splits, but its values name none, so it is not used."
-        return Division({}, [uncertain(message, f"Set split_column={column} to use it, or split_column=none.")])
+        return Division(empty | dict(own.items()), []) if is_chosen else _unused(column)
     meaning = ", ".join(f"{text} is {split}" for text, split in splits.items())
     message = f"The column {column} numbers its splits without naming them. The guess is that {meaning}."
     notes = (
@@ -102,6 +99,11 @@ def divide_files(
         if wanted or len({file.split for file in divided}) > 1:
             return sorted(divided, key=lambda file: split_order(file.split)), division.notes, f"column {name}"
     return files, [], None
+
+
+def _unused(column: str) -> Division:
+    message = f"The column {column} may give splits, but its values name none, so it is not used."
+    return Division({}, [uncertain(message, f"Set split_column={column} to use it, or split_column=none.")])
 
 
 def _stored_values(

@@ -39,6 +39,18 @@ def label_by_folders(draft: Draft, places: Mapping[str, Place]) -> None:
         message = f"The folders {listed(names)} are read as classes, but are named as lots, or as halves of pairs."
         remedy = 'If they are classes, set layout="**/{label}/*". If not, set label_column=none.'
         draft.label_doubts.append(uncertain(message, remedy, names))
+    elif not draft.label_doubts and _are_groups(classes, places):
+        message = (
+            f"The folders {listed(names, 3)} are read as classes, but are only numbered, and no two splits share one."
+        )
+        layout = f"{_split_pattern(places)}{{label}}/**"
+        draft.label_doubts.append(
+            uncertain(
+                message,
+                f'If they are classes, set layout="{layout}". If they are patients or videos, set label_column=none.',
+                names,
+            )
+        )
 
 
 def note_class_folders(draft: Draft) -> None:
@@ -66,6 +78,18 @@ def note_class_folders(draft: Draft) -> None:
         )
         remedy = "Fill the folder if its images were lost, or delete it."
         draft.notes.append(Finding("empty_class_folder", "warn", len(empty), message, remedy, tuple(empty[:10])))
+
+
+def _are_groups(classes: Mapping[str, str | None], places: Mapping[str, Place]) -> bool:
+    """Whether the folders are such as `patient01` and `patient02`, and each is in one of several splits."""
+    pairs = {(name, places[folder].split) for folder, name in classes.items() if name}
+    names = {name for name, _ in pairs}
+    is_in_one = len(names) == len(pairs) > 1 and len({split for _, split in pairs}) > 1
+    return is_in_one and len(set(map(_unnumbered, names))) == 1
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"\d+", "", name)
 
 
 def _class_paths(places: Mapping[str, Place]) -> dict[str, Parts]:
@@ -134,8 +158,11 @@ def _choose_level(draft: Draft, paths: Mapping[str, Parts], places: Mapping[str,
         for level in (0, -1)
     )
     if is_outer_shared and all(len(splits_of[path]) == 1 for path in nested):
-        return outer
-    if is_inner_shared and not is_outer_shared:
+        # Below a patient, folders such as `positive` and `negative` may be the classes after all.
+        if not is_inner_shared or len({_unnumbered(path[-1]) for path in nested}) == 1:
+            return outer
+        is_inner = False
+    elif is_inner_shared and not is_outer_shared:
         is_inner, inner = True, {folder: path[-1] if path else None for folder, path in paths.items()}
     elif is_crossed:
         is_inner = len(leaves) > len(inside)

@@ -15,7 +15,7 @@ from trainready._sources.folders.draft import Draft
 from trainready._sources.listing import Entry, extension
 from trainready._sources.paths import is_passing, unreadable_now
 from trainready._sources.splits import match_globs
-from trainready._sources.tables.class_lists import use_class_lists
+from trainready._sources.tables.class_lists import use_card, use_class_lists
 from trainready._sources.tables.joining import Joined, Joiner, join_through, split_of_table, table_stem
 from trainready._sources.tables.merging import merge_columns
 from trainready._sources.tables.parsing import TABLE_EXTENSIONS, NotATable, ParsedTable, read_sheets
@@ -25,6 +25,7 @@ from trainready._sources.words import words_in
 from trainready._text.phrases import counted, listed
 
 MOST_TABLES = 2000
+_MANIFESTS = ("manifest.json", "dataset_metadata.json")
 _MOST_KEPT_ROWS = 2_000_000
 
 
@@ -49,6 +50,7 @@ def attach_tables(draft: Draft, settings: SourceSettings) -> None:
     split_by_column(draft, columns, before, settings)
     label = choose_labels(draft, columns, [entry.name for entry in chosen], settings)
     use_class_lists(draft, sheets)
+    use_card(draft, settings.label_column)
     for name, column in columns.items():
         draft.add_column(pa.field(name, column.values.type), column.values)
     _note_gaps(draft, tables, label.tables if label else [])
@@ -96,7 +98,9 @@ def _chosen_tables(draft: Draft, settings: SourceSettings) -> list[Entry]:
 
 
 def _candidates(draft: Draft) -> list[Entry]:
-    return [e for e in draft.unaccounted if extension(e.name) in TABLE_EXTENSIONS and not is_litter(e.name) and e.size]
+    """A manifest is bookkeeping only if it names no images. A licence may name them all, and is still no table."""
+    tables = (entry for entry in draft.unaccounted if extension(entry.name) in TABLE_EXTENSIONS and entry.size)
+    return [entry for entry in tables if not is_litter(entry.name) or entry.name.lower().endswith(_MANIFESTS)]
 
 
 def _join_all(
@@ -169,7 +173,9 @@ def _has_digit(name: str) -> bool:
 
 
 def _is_submission(name: str) -> bool:
-    return not {"submission", "submissions", "samplesubmission"}.isdisjoint(words_in(table_stem(name)))
+    words = set(words_in(table_stem(name)))
+    is_example = words & {"sample", "example"} and words & {"solution", "answer", "answers", "output", "sub"}
+    return bool(is_example or words & {"submission", "submissions", "samplesubmission"})
 
 
 def _note_gaps(draft: Draft, tables: list[Joined], label_tables: list[str]) -> None:
@@ -196,7 +202,7 @@ def _note_gaps(draft: Draft, tables: list[Joined], label_tables: list[str]) -> N
 def _note_failures(draft: Draft, failures: dict[str, str], is_settled: bool) -> None:
     by_reason = defaultdict(list)
     for name, reason in failures.items():
-        if name not in draft.accounted:
+        if name not in draft.accounted and not is_litter(name):
             by_reason[reason].append(name)
     remedy = "If it holds labels or splits, mend that. If not, set label_table to the table that does, or to none."
     for reason, names in list(by_reason.items())[:10]:

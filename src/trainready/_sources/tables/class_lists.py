@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from trainready._sources.card import class_names, read_card
 from trainready._sources.folders.draft import Draft
 from trainready._sources.tables.joining import as_text, is_class_list, table_stem
 from trainready._sources.tables.parsing import ParsedTable
@@ -42,6 +43,19 @@ def use_class_lists(draft: Draft, sheets: Mapping[str, list[ParsedTable]]) -> No
             and (rows <= 2 * len(classes) + 2 or is_class_list(name) or table_stem(name) == "words")
         ):
             draft.accounted.add(name)
+
+
+def use_card(draft: Draft, label_column: str | None) -> None:
+    """Give ids the names that a Hub card lists for the label column."""
+    labels = set(draft.labels) - {None, -1}
+    if draft.class_names or not labels or not all(isinstance(label, int) for label in labels):
+        return
+    if (column := label_column or "label") not in str(draft.label_origin).split()[:2]:
+        return
+    if "README.md" in draft.listing.others.names:
+        lists = {class_names(features.get(column)) for features in read_card(draft.listing.root).features.values()}
+        if len(lists) == 1 and (names := lists.pop()) and labels <= set(range(len(names))):
+            _rename(draft, dict(enumerate(names)), "README.md")
 
 
 def _speaks_of_labels(name: str) -> bool:

@@ -116,7 +116,7 @@ class Joiner:
             scores = {i: _score(name, heads[i], texts[i], hits[i], len(distinct[i]), len(scope)) for i in hits}
             ranked = sorted((index for index in scores if scores[index]), key=scores.__getitem__, reverse=True)
             for index in ranked[:1]:
-                match = self._match(texts[index], scope)
+                match = self._with_shorter_paths(texts[index], scope, self._match(texts[index], scope))
                 if 2 * match.images < hits[index]:
                     self.is_ambiguous = True
                 elif best is None or match.images > best[0].images:
@@ -163,12 +163,7 @@ class Joiner:
         most = len(text.unique().drop_null())
         for segments in range(depth, 0, -1):
             for level in (EXACT, STEM, NUMBER)[: 3 if segments == depth else 2]:
-                keys = self._image_keys(level, segments).take(scope).dictionary_encode()
-                codes = np.asarray(keys.indices)
-                # A name that two images have joins neither.
-                owners = np.full(len(keys.dictionary) + 1, -1)
-                owners[codes] = np.where(np.bincount(codes)[codes] == 1, scope, -1)
-                positions = owners[np.asarray(pc.index_in(_key(text, level, segments), keys.dictionary).fill_null(-1))]
+                positions = self._positions(text, scope, level, segments)
                 images = np.count_nonzero(np.bincount(positions + 1)[1:])
                 if images > best.images:
                     best = _Match(int(images), positions)
@@ -178,6 +173,28 @@ class Joiner:
             if 2 * best.images > min(most - 1, len(scope)):
                 break
         return best
+
+    def _positions(self, text: pa.Array, scope: NDArray[np.int64], level: int, segments: int) -> NDArray[np.int64]:
+        """The image whose path ends as each row's does; -1 for none."""
+        keys = self._image_keys(level, segments).take(scope).dictionary_encode()
+        codes = np.asarray(keys.indices)
+        # A name that two images have joins neither.
+        owners = np.full(len(keys.dictionary) + 1, -1)
+        owners[codes] = np.where(np.bincount(codes)[codes] == 1, scope, -1)
+        rows = pc.index_in(_key(text, level, segments), keys.dictionary).fill_null(-1)
+        return np.asarray(owners[np.asarray(rows)])
+
+    def _with_shorter_paths(self, text: pa.Array, scope: NDArray[np.int64], match: _Match) -> _Match:
+        """Where a table's paths differ in depth, a row that found nothing is compared over all that it has."""
+        if not match.images or len(lost := np.flatnonzero(match.positions < 0)) == 0:
+            return match
+        paths = pc.replace_substring_regex(text.take(lost), r"^\.?[/\\]", "")
+        depths = np.asarray(pc.count_substring_regex(paths, r"[/\\]").fill_null(0)) + 1
+        positions = match.positions.copy()
+        for depth in set(depths.tolist()).intersection(range(2, _MOST_SEGMENTS)):
+            found = self._positions(paths.filter(depths == depth), scope, STEM, depth)
+            positions[lost[depths == depth]] = np.where(np.isin(found, match.positions), -1, found)
+        return _Match(int(np.count_nonzero(np.bincount(positions + 1)[1:])), positions)
 
     def _image_keys(self, level: int, segments: int) -> pa.Array:
         if (level, segments) not in self._keys:

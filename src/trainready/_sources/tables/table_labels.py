@@ -14,13 +14,21 @@ from trainready._settings.source import SourceSettings
 from trainready._sources.accounting import uncertain
 from trainready._sources.arrow_types import distinct_values, is_countable, is_text
 from trainready._sources.folders.draft import Draft
-from trainready._sources.label_column import is_likely_label, label_candidates, match_name, may_be_classes, offer
+from trainready._sources.label_column import (
+    FEW_ROWS,
+    is_likely_label,
+    label_candidates,
+    match_name,
+    may_be_classes,
+    offer,
+)
 from trainready._sources.tables.joining import split_of_table, table_stem
 from trainready._sources.tables.merging import Column
 from trainready._sources.tables.tags import binary_columns, carry_tags, holds_tags, marks
 from trainready._sources.words import words_in
 from trainready._text.phrases import counted, listed
 
+_OUTPUT_WORDS = frozenset({"pred", "preds", "predicted", "prediction", "predictions", "pseudo"})
 _LABEL_FILE_WORDS = frozenset({"label", "labels", "truth", "groundtruth", "gt", "solution", "targets"})
 
 
@@ -53,6 +61,8 @@ def choose_labels(
         raise DataError(f"label_table: {listed(chosen_tables)} names images, but has no column of labels. Add one.")
     if label is None:
         _note_unused(draft, columns)
+    elif not chosen_tables:
+        draft.notes += _doubt_labels(draft, label, columns)
     return label
 
 
@@ -93,6 +103,7 @@ def _guess(draft: Draft, columns: dict[str, Column], single: dict[str, Column], 
     likely = [name for name in few if is_likely_label(name)] or (few if len(single) == 1 else [])
     if not likely:
         return None
+    likely.sort(key=lambda name: all(split_of_table(table) not in (None, "train") for table in single[name].tables))
     is_called_labels = any(not _LABEL_FILE_WORDS.isdisjoint(words_in(table_stem(t))) for t in single[likely[0]].tables)
     if len(classes) > 1 and not (is_chosen or is_called_labels or draft.label_doubts):
         return None
@@ -153,6 +164,26 @@ def _with_names(draft: Draft, ids: NDArray[np.object_], names: NDArray[np.object
     return np.array([pairs.get(number, number) for number in ids], object)
 
 
+def _doubt_labels(draft: Draft, label: Column, others: dict[str, Column]) -> list[Finding]:
+    """Signs that guessed labels come from tables that do not belong together, or that hold no true labels."""
+    doubts, is_labelled = [], _is_set(draft.labels)
+    if outputs := [name for name in label.tables if not _OUTPUT_WORDS.isdisjoint(words_in(table_stem(name)))]:
+        doubts.append(f"Labels are read from {listed(outputs, 3)}, which is named as a model's output.")
+    by_split = {split: draft.labels[is_labelled & (draft.splits == split)] for split in set(draft.splits)}
+    test = by_split.get("test", ())
+    if len(label.tables) > 1 and len(test) >= FEW_ROWS and len(set(test)) == 1 < len(set(draft.labels[is_labelled])):
+        doubts.append(f"Every test image has the label {test[0]}, which may only be a placeholder.")
+    kinds = [{str(value).isdecimal() for value in set(values)} for values in by_split.values()]
+    if {True} in kinds and {False} in kinds:
+        doubts.append(f"{listed(label.tables, 3)} label one split with names and another with numbers.")
+    for name, column in others.items():
+        is_elsewhere = set(column.tables).isdisjoint(label.tables) and not _both(column, label).any()
+        if is_elsewhere and is_likely_label(name) and np.asarray(column.values.is_valid())[~is_labelled].any():
+            doubts.append(f"Some images have no label, and {name} of {column.tables[0]} is not read as theirs.")
+    remedy = "Set label_table to the tables that hold the true labels, in columns of one name, or to none."
+    return [uncertain(doubt, remedy) for doubt in doubts]
+
+
 def _note_unused(draft: Draft, columns: dict[str, Column]) -> None:
     few = [
         name
@@ -189,6 +220,12 @@ def _one_hot(columns: dict[str, Column]) -> list[str]:
     """The columns of 0 and 1, if nearly every row has 1 in exactly one of them and none has it in two."""
     if len(names := binary_columns(columns, {0, 1})) < 2:
         return []
+    if any(
+        set(columns[name].tables).isdisjoint(columns[names[0]].tables)
+        and not _both(columns[names[0]], columns[name]).any()
+        for name in names
+    ):
+        return []  # They are of different tables, about different images.
     ones = marks(columns, names).sum(axis=1)
     rows = max(len(columns[name].values) - columns[name].values.null_count for name in names)
     return names if ones.max() == 1 and ones.sum() >= 0.8 * rows else []
