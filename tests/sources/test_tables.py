@@ -353,13 +353,13 @@ DOWNLOADS = {
         [],
     ),
     "places, with classes at two depths": (
-        ["data_256/a/abbey/1.jpg", "data_256/b/bakery/shop/1.jpg", "val_256/val_{1,2}.jpg"],
+        ["data_256/a/abbey/1.jpg", "data_256/b/bakery/{shop,yard}/1.jpg", "val_256/val_{1,2}.jpg"],
         {
-            "places_train.txt": "/a/abbey/1.jpg 0\n/b/bakery/shop/1.jpg 1\n",
+            "places_train.txt": "/a/abbey/1.jpg 0\n/b/bakery/shop/1.jpg 1\n/b/bakery/yard/1.jpg 2\n",
             "places_val.txt": "val_1.jpg 1\nval_2.jpg 0\n",
-            "categories_places.txt": "/a/abbey 0\n/b/bakery/shop 1\n",
+            "categories_places.txt": "/a/abbey 0\n/b/bakery/shop 1\n/b/bakery/yard 2\n",
         },
-        {"train": "/a/abbey /b/bakery/shop", "validation": "/b/bakery/shop /a/abbey"},
+        {"train": "/a/abbey /b/bakery/shop /b/bakery/yard", "validation": "/b/bakery/shop /a/abbey"},
         [],
     ),
     "captions": (
