@@ -14,7 +14,18 @@ from trainready._engine.run import Run
 from trainready._flags import FLAGS, STATUSES
 from trainready._report.finish import write_summary
 
-SECTIONS = ["Dataset", "Sizes", "Problems", "What the model sees", "Conversion", "Memory", "Batching", "The run"]
+LABELS = "Labels and outliers"
+SECTIONS = [
+    "Dataset",
+    "Sizes",
+    "Problems",
+    LABELS,
+    "What the model sees",
+    "Conversion",
+    "Memory",
+    "Batching",
+    "The run",
+]
 
 
 def statuses(page):
