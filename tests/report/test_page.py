@@ -150,7 +150,9 @@ def test_a_thousand_classes_and_a_million_images_stay_readable_and_under_10_mb(b
         example = {**group["members"][0], "thumbnail": base64.b64encode(encode(noise, quality=75)).decode()}
         groups = [{**group, "group": number, "members": [example] * 4} for number in range(24)]
         result["duplicates"].update(groups=50_000, examples=groups)
-        result.update(images=total, examples={name: [example] * 8 for name in (*STATUSES[1:], *list(FLAGS)[:-4])})
+        # Copies are shown in their groups, and the flags of annotations by their own stage.
+        pictured = [name for name, flag in FLAGS.items() if flag.predicate and not flag.group]
+        result.update(images=total, examples={name: [example] * 8 for name in (*STATUSES[1:], *pictured)})
         result["splits"][0].update(
             images=total,
             class_counts=counts,

@@ -33,7 +33,7 @@ def training_settings(evidence: Evidence) -> list[tuple[str, str]]:
         ("Prefetch", str(chosen.prefetch_factor or "none")),
         *[("Cores for each GPU", f"{chosen.cpus_per_task}{reckoned}")] * bool(chosen.cpus_per_task),
         ("RAM to ask for", request(chosen.host_memory_mb)),
-        ("/dev/shm", request(chosen.shm_mb) if chosen.shm_mb else "none"),
+        *[("/dev/shm", request(chosen.shm_mb))] * bool(chosen.shm_mb),
     ]
 
 
@@ -53,7 +53,7 @@ def training_advice(evidence: Evidence) -> list[str]:
         lines.append("The cache holds centre crops. If you train with augmentation, set `transform` and run again.")
     fit = evidence.outcomes["memory_fit"].result(MemoryFitResult)
     if fit and fit.basis.trains_on == "cpu":
-        lines.append("That RAM is for training on the CPU. The SLURM script allows for a GPU.")
+        lines.append("The RAM above is for training on the CPU. The SLURM script allows for a GPU.")
     return lines
 
 
