@@ -28,11 +28,11 @@ AnnotationSummary = Annotated[dict[str, Any] | None, Field(exclude_if=lambda val
 """The kinds of annotation, the boxes' format and their classes. A manifest of plain data has no such key."""
 
 
-class Entry(BaseModel):
+class ManifestPart(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class StoredFile(Entry):
+class StoredFile(ManifestPart):
     path: str
     """Relative to the manifest's folder."""
     bytes: NonNegativeInt
@@ -70,7 +70,7 @@ class Shard(StoredFile):
     rows: NonNegativeInt
 
 
-class Origin(Entry):
+class Origin(ManifestPart):
     """A source file or, for loose images, all those of a split under the name `*`."""
 
     name: str
@@ -78,7 +78,7 @@ class Origin(Entry):
     fingerprint: str
 
 
-class Manifest(Entry):
+class Manifest(ManifestPart):
     """Stored with its kind, its format version and a checksum of its own content."""
 
     kind: ClassVar[str]

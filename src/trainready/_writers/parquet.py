@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from trainready._formats.manifests import CARD
 from trainready._sources.arrow_types import is_list
 from trainready._writers.card import card
-from trainready._writers.writer import Contents, Listing, ShardsManifest, Writer
+from trainready._writers.writer import Contents, Inventory, ShardsManifest, Writer
 
 GROUP_ROWS, GROUP_BYTES = 256, 4 * 2**20
 
@@ -45,7 +45,7 @@ class ParquetWriter(Writer):
         (folder / CARD).write_bytes(card(manifest, contents.earlier_card).encode(errors="surrogateescape"))
 
     @classmethod
-    def list_files(cls, listing: Listing) -> None:
+    def list_files(cls, listing: Inventory) -> None:
         super().list_files(listing)
         if not (listing.folder / CARD).is_file():
             listing.damage.append(f"{listing.folder / CARD} is missing.")

@@ -39,7 +39,7 @@ _VISIBLE = 8
 _MAY_BE_CLIPPED = 160
 
 
-class Comparison(NamedTuple):
+class Alignment(NamedTuple):
     """Arrays with an entry for each pair."""
 
     similarity: np.ndarray
@@ -54,9 +54,9 @@ class Comparison(NamedTuple):
     """Whether the second picture shows more of the scene than the first."""
 
 
-def compare_pairs(first: np.ndarray, second: np.ndarray) -> Comparison:
+def compare_pairs(first: np.ndarray, second: np.ndarray) -> Alignment:
     """Compare two arrays of SKETCH pair by pair, of which either may be a crop of the other. Safe in threads."""
-    parts = [Comparison(np.empty(0, np.float32), *np.empty((5, 0), bool))]
+    parts = [Alignment(np.empty(0, np.float32), *np.empty((5, 0), bool))]
     for start in range(0, len(first), CHUNK):
         ours, theirs = first[start : start + CHUNK], second[start : start + CHUNK]
         swapped, views, _ = closest_views(describe(ours["grey"]), describe(theirs["grey"]))
@@ -65,13 +65,13 @@ def compare_pairs(first: np.ndarray, second: np.ndarray) -> Comparison:
         viewed = viewed._replace(shows_more=viewed.shows_more ^ (swapped & viewed.cropped))
         whole = compare(ours, theirs, np.full(len(views), WHOLE), least, is_free)
         is_better = viewed.similarity > whole.similarity
-        parts.append(Comparison(*(np.where(is_better, *both) for both in zip(viewed, whole, strict=True))))
-    return Comparison(*map(np.concatenate, zip(*parts, strict=True)))
+        parts.append(Alignment(*(np.where(is_better, *both) for both in zip(viewed, whole, strict=True))))
+    return Alignment(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def compare(
     sources: np.ndarray, copies: np.ndarray, views: np.ndarray, least: np.ndarray, is_free: np.ndarray
-) -> Comparison:
+) -> Alignment:
     """Compare up to CHUNK copies with their sources, both arrays of SKETCH, starting from a view of each source.
 
     A pair that will clearly fall short of its `least` similarity is given up early, and scores 0. One that is not
@@ -106,7 +106,7 @@ def compare(
     cropped = _is_cropped(maps)
     area = np.linalg.det(maps)
     turned = (np.abs(maps[:, 1, 0]) > maps[:, 1, 1]) & (similarity > 0)
-    return Comparison(similarity, area < 0, cropped, turned, differs, cropped & (np.abs(area) > 1))
+    return Alignment(similarity, area < 0, cropped, turned, differs, cropped & (np.abs(area) > 1))
 
 
 class _Filter:

@@ -95,9 +95,9 @@ _UNCROWDED = 0.35
 _MOST_STRICTNESS = 10
 
 
-def sample_of(rows: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` of them, in order, and the same each time."""
-    return np.sort(np.random.default_rng(0).choice(rows, min(count, len(rows)), replace=False))
+def sample_of(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most so many of the rows, in their order, and the same ones in every run."""
+    return rows if len(rows) <= most else rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
 
 
 class LookAlikes:

@@ -63,17 +63,17 @@ _LEAST_RANGE = 64
 _PERCEIVED = np.array([0.241, 0.691, 0.068])
 
 
-class Failure(NamedTuple):
+class ScanStatus(NamedTuple):
     status: str
     reason: str | None
     short_of_memory: bool = False
 
 
-Entry = tuple[bytes | Failure, str | None]
+Entry = tuple[bytes | ScanStatus, str | None]
 """An image, or why there is none, and its file name."""
 
-_SOUND = Failure("ok", None)
-OUT_OF_MEMORY = Failure("too_large", "there was not enough memory to decode it", True)
+_SOUND = ScanStatus("ok", None)
+OUT_OF_MEMORY = ScanStatus("too_large", "there was not enough memory to decode it", True)
 
 
 def examine(
@@ -92,7 +92,7 @@ def examine(
     switches, pixel_hashes = ([empty] * len(entries) for empty in (bytes(len(_SWITCHES)), _NO_HASH))
     for row, (data, name) in enumerate(entries):
         header, outcome = None, _SOUND
-        if isinstance(data, Failure):
+        if isinstance(data, ScanStatus):
             descriptions.append((*data, None, None, None, None))
             continue
         announce(row)
@@ -109,7 +109,7 @@ def examine(
                 switches[row] = bytes([*stock_behaviour(data, header, irregular), is_misnamed, *traits])
                 pixel_hashes[row] = pixel_hash
         except UnreadableImage as error:
-            outcome = Failure(error.status, str(error))
+            outcome = ScanStatus(error.status, str(error))
         except (MemoryError, cv2.error) as error:
             if isinstance(error, cv2.error) and error.code != cv2.Error.StsNoMem:
                 raise
@@ -126,7 +126,7 @@ def examine(
     }
 
 
-def _refusal(header: Header, size: int, max_pixels: int, reserve: Callable[[int], bool]) -> Failure | None:
+def _refusal(header: Header, size: int, max_pixels: int, reserve: Callable[[int], bool]) -> ScanStatus | None:
     """Why an image within `max_pixels` must not be decoded, if it must not."""
     pixels = header.width * header.height
     # Measuring adds a grey copy.
@@ -134,9 +134,9 @@ def _refusal(header: Header, size: int, max_pixels: int, reserve: Callable[[int]
         return None
     if pixels > _MOST_PIXELS_IN_A_BYTE * size:
         claim = f"{header.width:,}×{header.height:,} pixels in {byte_size(size)}"
-        return Failure("too_large", f"{claim} is a decompression bomb, which would take {byte_size(need)} to decode")
+        return ScanStatus("too_large", f"{claim} is a decompression bomb, which would take {byte_size(need)} to decode")
     if not reserve(need):
-        return Failure("too_large", f"there was not enough memory to decode it, which takes {byte_size(need)}", True)
+        return ScanStatus("too_large", f"there was not enough memory to decode it, which takes {byte_size(need)}", True)
     return None
 
 

@@ -185,10 +185,6 @@ class _Shortlists:
         return sources[chosen], copies[chosen], entries[chosen] & 0xFF
 
 
-def _distances(views: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return ((views - whole[:, None]) ** 2).sum(axis=2)
-
-
 def _ranks(keys: np.ndarray) -> np.ndarray:
     """Each sorted key's position among its equals."""
     positions = np.arange(len(keys))

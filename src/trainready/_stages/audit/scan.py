@@ -15,7 +15,7 @@ from xxhash import xxh3_128_digest
 from trainready._engine.job import Job
 from trainready._sources.model import Sample
 from trainready._sources.reader import image_count, in_batches, read_samples
-from trainready._stages.audit.measures import Entry, Failure
+from trainready._stages.audit.measures import Entry, ScanStatus
 from trainready._stages.audit.result import ScanResult
 from trainready._stages.audit.tables import REPETITIVE_COLUMNS, SCAN_SCHEMA
 from trainready._stages.audit.workers import Workers, reuse_freed_memory
@@ -73,7 +73,10 @@ def _examined(samples: Iterable[Sample], workers: Workers, threads: int) -> Iter
             sizes = [len(data) if data else 0 for data in images]
             entries: list[Entry] = list(zip(images, names, strict=True))
             for position in (position for position, data in enumerate(images) if data is None):
-                entries[position] = (Failure(batch[position].status or "missing", batch[position].reason or ""), None)
+                entries[position] = (
+                    ScanStatus(batch[position].status or "missing", batch[position].reason or ""),
+                    None,
+                )
             hashes = np.frombuffer(b"".join([xxh3_128_digest(data) if data else bytes(16) for data in images]), "V16")
             places = {"file": files, "row": rows, "item": items, "path": names, "bytes": sizes, "byte_hash": hashes}
             pending.append((pool.submit(workers.examine, entries), places, sum(sizes)))

@@ -7,8 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from xxhash import xxh3_128_digest
 
 from trainready._engine.run import Run
+from trainready._errors import DataError
+from trainready._sources.model import Sample
 
 _VERSION = {"trainready_format_version": "1"}
 
@@ -122,6 +125,28 @@ def read_scan(run: Run, part_name: str, columns: Sequence[str]) -> pa.Table:
     """Some columns of a part's scan table."""
     with pq.ParquetFile(scan_path(run, part_name)) as file:
         return file.read(list(columns), use_threads=False)
+
+
+def as_scanned(sample: Sample, scanned_hash: bytes) -> bytes:
+    """The image's bytes. Raises DataError unless they are the ones that the scan saw."""
+    name = sample.id if sample.path in (None, sample.file) else f"{sample.id} ({sample.path})"
+    if sample.data is None:
+        raise DataError(
+            f"{name} was read when it was scanned, and can't be now: {sample.reason}. Run the workflow again."
+        )
+    if xxh3_128_digest(sample.data) != scanned_hash:
+        raise DataError(
+            f"{name} changed after it was scanned. Run the workflow again once the source is at rest. "
+            'If the file has kept its size and its time, "touch" it first, so that it is scanned again.'
+        )
+    return sample.data
+
+
+def has_flag(flags: pa.ChunkedArray, name: str) -> np.ndarray:
+    """Which rows of a table's column `flags` hold this one."""
+    lists = flags.combine_chunks()
+    rows = pc.list_parent_indices(lists).filter(pc.equal(lists.flatten(), name))
+    return np.bincount(rows.to_numpy(), minlength=len(lists)) > 0
 
 
 def image_ids(scanned: pa.Table) -> pa.ChunkedArray:

@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 
 from trainready._errors import TrainreadyError
-from trainready._stages.audit.measures import OUT_OF_MEMORY, WORKER_BYTES, Entry, Failure, examine
+from trainready._stages.audit.measures import OUT_OF_MEMORY, WORKER_BYTES, Entry, ScanStatus, examine
 from trainready._system.machine import usable_memory
 from trainready._system.processes import die_with_parent
 from trainready._text.phrases import MIB
@@ -156,7 +156,7 @@ class _Worker:
                 raise TimeoutError
         return self._pipe.recv()
 
-    def _replace(self, hung: bool) -> Failure:
+    def _replace(self, hung: bool) -> ScanStatus:
         """Start another process, and say what became of this one."""
         # Under the lock, no other new worker inherits this pipe's far end, which would hide the next crash.
         with _start_lock:
@@ -170,16 +170,16 @@ class _Worker:
             self._start()
         self.lost += 1
         if hung:
-            return Failure("corrupt", f"the decoder hung for over {self._timeout:g} s (decode_timeout)")
+            return ScanStatus("corrupt", f"the decoder hung for over {self._timeout:g} s (decode_timeout)")
         if code == -signal.SIGKILL:
-            return Failure("too_large", "the decoder was killed twice, most likely for lack of memory", True)
+            return ScanStatus("too_large", "the decoder was killed twice, most likely for lack of memory", True)
         try:
             # A library that can't allocate may abort, and this process has the same limits as its workers.
             np.empty(self._reserved, np.uint8)
         except MemoryError:
             return OUT_OF_MEMORY
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        return Failure("corrupt", f"the decoder crashed ({cause})")
+        return ScanStatus("corrupt", f"the decoder crashed ({cause})")
 
 
 def _serve(pipe: Connection, position: Any, max_pixels: int, parent: int) -> None:

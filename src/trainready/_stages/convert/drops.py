@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from trainready._flags import FLAGS
+from trainready._stages.audit.tables import has_flag
 from trainready._stages.semantic.result import SEMANTIC_FLAGS
 
 NONE = -1
@@ -27,13 +27,13 @@ class Audited:
 
     def __init__(self, images_table: Path, semantic_table: Path | None = None) -> None:
         self._groups: dict[str, pa.ChunkedArray] = {}
-        self._flags: list[pa.ListArray] = []
+        self._flags: list[pa.ChunkedArray] = []
         for path, groups in ((images_table, ["duplicate_group", "exact_group"]), (semantic_table, ["copy_group"])):
             if path:
                 with open(path, "rb") as file:
                     table = pq.ParquetFile(file).read(["flags", *groups])
                 self._groups |= {name: table[name] for name in groups}
-                self._flags.append(table["flags"].combine_chunks())
+                self._flags.append(table["flags"])
 
     def groups(self, column: str = "duplicate_group") -> np.ndarray:
         groups: np.ndarray = self._groups[column].fill_null(NONE).to_numpy()
@@ -44,9 +44,7 @@ class Audited:
         return self.groups("copy_group" if "copy_group" in self._groups else "duplicate_group")
 
     def has(self, flag: str) -> np.ndarray:
-        has_it = np.zeros(len(self._flags[0]), bool)
-        for flags in self._flags:
-            has_it[pc.list_parent_indices(flags).filter(pc.equal(flags.flatten(), flag)).to_numpy()] = True
+        has_it: np.ndarray = np.any([has_flag(flags, flag) for flags in self._flags], axis=0)
         return has_it
 
     def still_has(self, flag: str, is_there: np.ndarray, labels: np.ndarray, is_label_given: np.ndarray) -> np.ndarray:

@@ -14,10 +14,10 @@ from trainready._engine.job import Job
 from trainready._pixels.decode import decode, read_header
 from trainready._pixels.stock import MOST_PIXELS
 from trainready._sources.model import Sample, image_id
-from trainready._stages.audit.tables import read_scan
+from trainready._stages.audit.tables import as_scanned, read_scan
 from trainready._stages.convert.location import without_location
 from trainready._stages.convert.result import RepairResult
-from trainready._stages.convert.rows import as_scanned, read_chosen
+from trainready._stages.convert.rows import read_chosen
 from trainready._stages.convert.space import require_space
 from trainready._stages.convert.tables import write_repairs
 from trainready._system.threads import map_in_threads
@@ -48,7 +48,9 @@ def run(job: Job) -> RepairResult:
         """The bytes to store, and whether they were re-encoded."""
         task, sample = work
         data = as_scanned(sample, task.scanned_hash)
-        if not (task.needs_repair or task.is_resized) and (stripped := without_location(data)):
+        stripped = None if task.needs_repair or task.is_resized else without_location(data)
+        # The scan's own test decides, so a location in a form that was not removed goes by re-encoding.
+        if stripped and not read_header(stripped).gps:
             return stripped, False
         return recode(data, task.size, job.settings.max_image_pixels), True
 

@@ -20,6 +20,7 @@ from trainready._sources.listing import IMAGE_EXTENSIONS
 from trainready._sources.model import Part, Sample, parse_image_id
 from trainready._sources.reader import read_batches
 from trainready._sources.signatures import image_format
+from trainready._stages.audit.tables import as_scanned
 from trainready._stages.convert.location import without_location
 from trainready._stages.convert.tables import Selection, within
 from trainready._writers.writer import IMAGE_TYPE, OWN_SCHEMA
@@ -68,21 +69,6 @@ def read_chosen(part: Part, ids: list[str], other_columns: bool = False) -> Iter
             yield Batch(list(compress(samples, is_wanted)), None if other is None else other.filter(is_wanted))
     if found < len(ids):
         raise DataError(f"{ids[found]} was there when it was scanned, and is not now. Run the workflow again.")
-
-
-def as_scanned(sample: Sample, scanned_hash: bytes) -> bytes:
-    """The image's bytes. Raises DataError unless they are the ones that the scan saw."""
-    name = sample.id if sample.path in (None, sample.file) else f"{sample.id} ({sample.path})"
-    if sample.data is None:
-        raise DataError(
-            f"{name} was read when it was scanned, and can't be now: {sample.reason}. Run the workflow again."
-        )
-    if xxh3_128_digest(sample.data) != scanned_hash:
-        raise DataError(
-            f"{name} changed after it was scanned. Run the workflow again once the source is at rest. "
-            'If the file has kept its size and its time, "touch" it first, so that it is scanned again.'
-        )
-    return sample.data
 
 
 def _images(samples: list[Sample], fates: pa.RecordBatch, recoded: BinaryIO) -> pa.Array:

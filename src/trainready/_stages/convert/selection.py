@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from trainready._annotations.columns import AnnotationColumns, find_columns
@@ -14,7 +13,7 @@ from trainready._formats.edits import read_edits
 from trainready._sources.labels import Labels, read_labels
 from trainready._sources.reader import carried_bytes, carried_columns, carried_stamp, origins
 from trainready._stages.annotations.result import annotations_of
-from trainready._stages.audit.tables import read_scan
+from trainready._stages.audit.tables import image_ids, read_scan
 from trainready._stages.convert.columns import clean_schema, renamed_columns
 from trainready._stages.convert.digests import mix, row_digests
 from trainready._stages.convert.drops import Audited
@@ -102,13 +101,11 @@ def _images_of(job: Job, part: str, split: int, labels: Labels) -> pa.Table:
         columns["stripped"][positions] = columns["offset"][positions] < 0
         places[positions] = rows + np.arange(len(positions))
         hashes = pa.concat_arrays([hashes, *repairs["hash"].chunks]).take(places)
-    file, row, item = (scan[name].cast(pa.large_string()) for name in ("file", "row", "item"))
-    position = pc.if_else(pc.less(scan["item"], 0), row, _joined(row, item, "."))
     # The other columns and the image's own name are not in any table, so this stands for them.
     stamp = xxh3_64_intdigest(f"{part} {carried_stamp(job.load_part(part))}".encode())
     return pa.table(
         {
-            "id": _joined(file, position, "#"),
+            "id": image_ids(scan).cast(pa.large_string()),
             "status": scan["status"].cast(pa.string()),
             "fault": scan["reason"].cast(pa.large_string()),
             "split": np.full(rows, split, np.int32),
@@ -120,10 +117,6 @@ def _images_of(job: Job, part: str, split: int, labels: Labels) -> pa.Table:
             **columns,
         }
     )
-
-
-def _joined(first: pa.ChunkedArray, second: pa.ChunkedArray, between: str) -> pa.ChunkedArray:
-    return pc.binary_join_element_wise(first, second, pa.scalar(between, pa.large_string()))
 
 
 def _places(fates: Fates, kept_without_edits: np.ndarray, marks: np.ndarray, seed: int | None) -> dict[str, np.ndarray]:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from trainready._engine.run import Run
+from trainready._stages.audit.tables import has_flag
 from trainready._stages.convert.tables import Selection
 from trainready._stages.recheck.result import Left
 from trainready._stages.semantic.result import WARN_SHARES
@@ -30,11 +30,15 @@ def suspects_left(run: Run) -> dict[str, Left]:
     in_group, in_its_split = np.zeros((2, len(selection)), int)
     in_group[rows], in_its_split[rows] = _how_often(group[rows]), _how_often(places)
     left = {
-        "suspect_label": _has(semantic, "suspect_label") & is_open & ~selection["relabelled"],
-        "outlier": _has(semantic, "outlier") & is_open,
-        "likely_leak": _has(semantic, "likely_leak") & ~_has(audit, "leak") & (in_group > in_its_split),
+        "suspect_label": has_flag(semantic["flags"], "suspect_label") & is_open & ~selection["relabelled"],
+        "outlier": has_flag(semantic["flags"], "outlier") & is_open,
+        "likely_leak": has_flag(semantic["flags"], "likely_leak")
+        & ~has_flag(audit["flags"], "leak")
+        & (in_group > in_its_split),
         "likely_copy": in_its_split > 1,
-        "likely_in_reference": _has(semantic, "in_reference") & ~_has(audit, "in_reference") & is_open,
+        "likely_in_reference": has_flag(semantic["flags"], "in_reference")
+        & ~has_flag(audit["flags"], "in_reference")
+        & is_open,
     }
     sizes = np.bincount(split[is_kept], minlength=split.max(initial=0) + 1).clip(1)
 
@@ -50,12 +54,6 @@ def _read(path: Path, columns: list[str]) -> pa.Table:
     # As Snakemake exits, no thread can be started.
     with pq.ParquetFile(path) as file:
         return file.read(columns, use_threads=False)
-
-
-def _has(table: pa.Table, flag: str) -> np.ndarray:
-    lists = table["flags"].combine_chunks()
-    rows = pc.list_parent_indices(lists).filter(pc.equal(lists.flatten(), flag))
-    return np.bincount(rows.to_numpy(), minlength=len(table)) > 0
 
 
 def _how_often(values: np.ndarray) -> np.ndarray:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from trainready._findings import Finding, Severity
+from trainready._stages.audit.descriptors import sample_of
 from trainready._stages.review import MOST_IMAGES, Pick
 from trainready._stages.semantic.result import PRECISION, WARN_SHARES
-from trainready._stages.semantic.space import NOBODY, sample_of
+from trainready._stages.semantic.space import NOBODY
 from trainready._stages.semantic.suspicions import Suspicions
 from trainready._text.phrases import counted, listed
 
@@ -20,13 +21,13 @@ _MOST_SETS = 4
 _FAR_DRIFTED = 0.95
 
 
-class Case(NamedTuple):
+class ShownFinding(NamedTuple):
     finding: Finding
     pictures: Sequence[Sequence[Pick]] = ()
     """Worst first, in sets that belong side by side."""
 
 
-def make_cases(found: Suspicions, encoder: str) -> list[Case]:
+def make_cases(found: Suspicions, encoder: str) -> list[ShownFinding]:
     """In order of harm."""
     flags = found.flags()
     cases = [
@@ -57,7 +58,7 @@ def _worst(has: np.ndarray, scores: np.ndarray) -> list[int]:
     return rows[np.argsort(scores[rows], kind="stable")[:MOST_IMAGES]].tolist()
 
 
-def _leaks(found: Suspicions, is_leak: np.ndarray) -> Iterator[Case]:
+def _leaks(found: Suspicions, is_leak: np.ndarray) -> Iterator[ShownFinding]:
     images, scenes = found.images, found.scenes
     is_new = is_leak & ~images.flags["leak"]
     if count := int(is_new.sum()):
@@ -78,10 +79,10 @@ def _leaks(found: Suspicions, is_leak: np.ndarray) -> Iterator[Case]:
             f"Look at the pairs. `drop: [likely_leak]` takes their partners out of train. {PRECISION['likely_leak']}",
         )
         rows = _worst(is_new, scenes.distance)
-        yield Case(finding, [[Pick(row), Pick(int(scenes.partner[row]), is_flagged=False)] for row in rows])
+        yield ShownFinding(finding, [[Pick(row), Pick(int(scenes.partner[row]), is_flagged=False)] for row in rows])
 
 
-def _copies(found: Suspicions) -> Iterator[Case]:
+def _copies(found: Suspicions) -> Iterator[ShownFinding]:
     pairs, splits = found.pairs, found.images.splits
     within = np.flatnonzero(splits[pairs.first] == splits[pairs.second])
     if len(within):
@@ -95,12 +96,12 @@ def _copies(found: Suspicions) -> Iterator[Case]:
             f"`copy_group` on one side. {PRECISION['likely_copy']}",
         )
         closest = within[np.argsort(pairs.distance[within], kind="stable")[:MOST_IMAGES]]
-        yield Case(
+        yield ShownFinding(
             finding, [[Pick(int(pairs.second[at])), Pick(int(pairs.first[at]), is_flagged=False)] for at in closest]
         )
 
 
-def _in_reference(found: Suspicions, has: np.ndarray) -> Iterator[Case]:
+def _in_reference(found: Suspicions, has: np.ndarray) -> Iterator[ShownFinding]:
     if rows := np.flatnonzero(has & ~found.images.flags["in_reference"]).tolist():
         finding = Finding(
             "likely_in_reference",
@@ -111,10 +112,10 @@ def _in_reference(found: Suspicions, has: np.ndarray) -> Iterator[Case]:
             f"`drop: [in_reference]` takes the audit's out of train, and these too if it also names a flag of the "
             f"semantic check. {PRECISION['likely_leak']}",
         )
-        yield Case(finding, [[Pick(row)] for row in rows[:MOST_IMAGES]])
+        yield ShownFinding(finding, [[Pick(row)] for row in rows[:MOST_IMAGES]])
 
 
-def _labels(found: Suspicions, is_suspect: np.ndarray, encoder: str) -> Iterator[Case]:
+def _labels(found: Suspicions, is_suspect: np.ndarray, encoder: str) -> Iterator[ShownFinding]:
     labels, classes = found.labels, found.images.classes
     if labels is None:
         return
@@ -129,7 +130,7 @@ def _labels(found: Suspicions, is_suspect: np.ndarray, encoder: str) -> Iterator
             "Raise `encoder_size`, or set `encoder` to a model that knows this kind of image. If the classes are easy "
             "to see, check that the labels have not been shuffled.",
         )
-        yield Case(finding)
+        yield ShownFinding(finding)
     elif count := int(is_suspect.sum()):
         finding = Finding(
             "suspect_label",
@@ -141,10 +142,10 @@ def _labels(found: Suspicions, is_suspect: np.ndarray, encoder: str) -> Iterator
         )
         rows = _worst(is_suspect, labels.score)
         picks = [Pick(row, f"score {labels.score[row]:.2f}", classes[labels.suggestion[row]]) for row in rows]
-        yield Case(finding, [[pick] for pick in picks])
+        yield ShownFinding(finding, [[pick] for pick in picks])
 
 
-def _outliers(found: Suspicions, is_outlier: np.ndarray) -> Iterator[Case]:
+def _outliers(found: Suspicions, is_outlier: np.ndarray) -> Iterator[ShownFinding]:
     if count := int(is_outlier.sum()):
         finding = Finding(
             "outlier",
@@ -154,10 +155,10 @@ def _outliers(found: Suspicions, is_outlier: np.ndarray) -> Iterator[Case]:
             f"Look at them. `drop: [outlier]` takes them out of train. {PRECISION['outlier']}",
         )
         scores = found.outlier_scores
-        yield Case(finding, [[Pick(row, f"score {scores[row]:.1f}")] for row in _worst(is_outlier, -scores)])
+        yield ShownFinding(finding, [[Pick(row, f"score {scores[row]:.1f}")] for row in _worst(is_outlier, -scores)])
 
 
-def _confusions(found: Suspicions) -> Iterator[Case]:
+def _confusions(found: Suspicions) -> Iterator[ShownFinding]:
     labels, classes = found.labels, found.images.classes
     # Where the encoder is weak all round, the pairs say nothing of the data.
     if labels and labels.is_reliable and (pairs := labels.confusions):
@@ -170,10 +171,12 @@ def _confusions(found: Suspicions) -> Iterator[Case]:
             "Merge a pair that means the same thing. Labels were not checked within a pair.",
             tuple(names[:_EXAMPLES]),
         )
-        yield Case(finding, [_of_class(found, p.first) + _of_class(found, p.second) for p in pairs[:_MOST_SETS]])
+        yield ShownFinding(
+            finding, [_of_class(found, p.first) + _of_class(found, p.second) for p in pairs[:_MOST_SETS]]
+        )
 
 
-def _drifts(found: Suspicions) -> Iterator[Case]:
+def _drifts(found: Suspicions) -> Iterator[ShownFinding]:
     if drifts := {name: drift for name, drift in found.drifts.items() if drift.is_clear}:
         areas = listed(f"{drift.area:.2f} for {name}" for name, drift in drifts.items())
         finding = Finding(
@@ -186,10 +189,10 @@ def _drifts(found: Suspicions) -> Iterator[Case]:
             tuple(drifts),
         )
         sets = [np.r_[drift.most_typical[:_EACH_SIDE], drift.of_train[:_EACH_SIDE]] for drift in drifts.values()]
-        yield Case(finding, [[Pick(row) for row in rows.tolist()] for rows in sets])
+        yield ShownFinding(finding, [[Pick(row) for row in rows.tolist()] for rows in sets])
 
 
-def _shortcuts(found: Suspicions) -> Iterator[Case]:
+def _shortcuts(found: Suspicions) -> Iterator[ShownFinding]:
     if found.shortcuts:
         classes = found.images.classes
         clauses = [
@@ -210,7 +213,7 @@ def _shortcuts(found: Suspicions) -> Iterator[Case]:
             others = np.flatnonzero(~np.isin(found.images.labels, [NOBODY, each.classes[0]]))
             rows = [pick.row for pick in _of_class(found, each.classes[0])] + sample_of(others, _EACH_SIDE).tolist()
             sets.append([Pick(row, found.images.describe(name, row)) for row in rows])
-        yield Case(finding, sets)
+        yield ShownFinding(finding, sets)
 
 
 def _of_class(found: Suspicions, label: int) -> list[Pick]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
+from trainready._stages.audit.descriptors import sample_of
 from trainready._stages.semantic.classifier import (
     NEIGHBOURS,
     USUAL_WEIGHTS,
@@ -18,7 +19,7 @@ from trainready._stages.semantic.classifier import (
     Moments,
     candidates,
 )
-from trainready._stages.semantic.space import NOBODY, Space, in_chunks, sample_of
+from trainready._stages.semantic.space import NOBODY, Space, in_chunks
 
 SMALLEST_CLASS = 5
 """In images that are not copies of each other."""

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from trainready._stages.semantic.space import NOBODY, Blocks, sample_of
+from trainready._stages.audit.descriptors import sample_of
+from trainready._stages.semantic.space import NOBODY, Blocks
 
 OUTLIER_ABOVE = 5.0
 FEWEST_IMAGES = 50

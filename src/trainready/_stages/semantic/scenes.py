@@ -12,8 +12,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from trainready._stages.audit.alignment import compare_pairs
+from trainready._stages.audit.descriptors import sample_of
 from trainready._stages.audit.sketches import Sketches
-from trainready._stages.semantic.space import NOBODY, Nearest, Space, sample_of
+from trainready._stages.semantic.space import NOBODY, Nearest, Space
 
 _PROPOSED = 4
 _CONTROLS = slice(8, 13)

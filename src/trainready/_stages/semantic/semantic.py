@@ -10,7 +10,7 @@ from trainready._errors import TrainreadyError
 from trainready._stages.audit.result import AuditResult
 from trainready._stages.reference.reference import pictures_in_references
 from trainready._stages.review import Pick, store_review
-from trainready._stages.semantic.cases import Case, make_cases
+from trainready._stages.semantic.cases import ShownFinding, make_cases
 from trainready._stages.semantic.embedded import Embedded
 from trainready._stages.semantic.result import ClassPair, EmbedResult, LabelCheck, SemanticResult, Shortcut, Shown
 from trainready._stages.semantic.space import NOBODY
@@ -81,7 +81,7 @@ def run(job: Job) -> SemanticResult:
     )
 
 
-def _examples(job: Job, found: Suspicions, cases: Sequence[Case]) -> dict[str, list[list[Shown]]]:
+def _examples(job: Job, found: Suspicions, cases: Sequence[ShownFinding]) -> dict[str, list[list[Shown]]]:
     """The first few pictures of each case. The rest of those that can be judged go to the review page."""
     images = found.images
     chosen = {

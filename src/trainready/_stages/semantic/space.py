@@ -6,6 +6,8 @@ from typing import NamedTuple
 import faiss
 import numpy as np
 
+from trainready._stages.audit.descriptors import sample_of
+
 NOBODY = -1
 
 _MOST_DIMENSIONS = 256
@@ -30,11 +32,6 @@ class Nearest(NamedTuple):
 
 def in_chunks(count: int, size: int = _CHUNK) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
-
-
-def sample_of(rows: np.ndarray, most: int) -> np.ndarray:
-    """At most so many of the rows, in their order, and the same ones in every run."""
-    return rows if len(rows) <= most else rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
 
 
 class Space:
