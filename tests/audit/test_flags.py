@@ -118,6 +118,14 @@ def test_lettering_on_a_flat_background_is_a_card_and_a_thing_on_white_is_not():
     assert measured([*cards, thing, ball, photo(1), card("")], "is_card") == [True] * 3 + [False] * 4
 
 
+def test_colours_that_are_equally_bright_are_no_cards_background():
+    blue, green = (90, 168, 215), (120, 178, 90)
+    plain, halved = (card("Image not found", (320, 240), blue, "black") for _ in range(2))
+    halved.paste(green, (0, 150, 320, 240))
+    assert measured([plain, halved], "is_plain") == [True, True]
+    assert measured([plain, halved], "is_card") == [True, False]
+
+
 def test_a_card_is_a_placeholder_among_photos_and_not_among_pages(images):
     images["is_card"][5] = True
     assert flagged(images, "placeholder") == [5]

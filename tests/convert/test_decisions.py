@@ -2,11 +2,13 @@
 
 import csv
 import io
+import json
 import shutil
 
 import numpy as np
 import pytest
 import xxhash
+from annotations.scenes import Scene, write_scenes
 from builders import encode, jpegs, picture, write_shard
 from convert.converting import convert, findings, row_numbers, stored
 from hypothesis import given
@@ -190,3 +192,22 @@ def test_strip_location_changes_only_the_images_that_have_one_and_stores_no_copy
     train = run.result("select", SelectResult).splits["train"]
     assert (train.stripped, train.repaired, train.unchanged) == (1, 1, 1)
     assert [path.read_bytes() for path in tmp_path.glob("results/stages/repair/*.images")] == [images[2]]
+
+
+def test_a_location_that_editing_leaves_behind_goes_by_re_encoding(tmp_path):
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("xmp", XMP)
+    write_shard(tmp_path / "data/train.parquet", [encode(picture(0), "PNG", pnginfo=text)])
+    convert(tmp_path / "data", tmp_path / "results", strip_location=True)
+    assert b"59,20N" not in stored(tmp_path / "results")[0]["image"]["bytes"]
+
+
+@pytest.mark.parametrize("column", ["Content Hash", "content-hash", "contentHash"])
+def test_a_hash_guards_its_edit_however_the_column_is_spelled(run, column):
+    edited = run(f"train.parquet#3,drop,,{xxhash.xxh3_128_hexdigest(IMAGES[4])}", header=f"id,action,value,{column}")
+    assert "another picture" in findings(edited)["edits_not_applied"]["message"]
+
+
+def test_the_clean_manifest_names_the_annotations(tmp_path):
+    convert(write_scenes(tmp_path / "data", [Scene()], objects=[{"bbox": [Scene().box()]}]), tmp_path / "results")
+    assert json.loads((tmp_path / "results/clean/manifest.json").read_bytes())["annotations"]["kinds"] == ["boxes"]

@@ -80,6 +80,10 @@ def test_floating_point_from_0_to_1_fills_the_range():
     assert decode_rgb(data)[0, :, 0].tolist() == [0, 51, 255, 0]
 
 
+def test_a_tile_of_one_negative_no_data_value_is_black_and_not_corrupt():
+    assert not decode_rgb(encode(Image.fromarray(np.full((4, 4), -9999, np.float32)), "TIFF")).any()
+
+
 def test_cmyk_has_pillows_colours():
     data = encode(Image.merge("CMYK", (*picture(1).split(), picture(2).convert("L"))))
     assert np.abs(decode_rgb(data).astype(int) - Image.open(io.BytesIO(data)).convert("RGB")).max() <= 1

@@ -9,12 +9,12 @@ import pytest
 from builders import encode, picture, write_dataset, write_shard
 from PIL import ImageOps
 from stage_runner import plan_launch, run_stages
-from workflow_runner import snakemake
+from workflow_runner import QUICK, snakemake
 
 from trainready import TrainreadyError
 from trainready._engine import launch as launching
 from trainready._stages.demo.pictures import CLASSES, draw_picture
-from trainready._stages.semantic.result import EmbedResult
+from trainready._stages.semantic.result import PRECISION, EmbedResult, SemanticResult
 
 WRONG, BROKEN, SHARED = 4, 9, 12
 
@@ -100,3 +100,36 @@ def test_a_reference_that_can_not_be_read_is_refused_before_any_job(tmp_path):
     write_dataset(tmp_path / "data")
     with pytest.raises(TrainreadyError, match=r"reference: .*absent can't be read"):
         plan_launch(tmp_path / "data", tmp_path / "results", reference=str(tmp_path / "absent"))
+
+
+def test_an_image_replaced_after_the_scan_is_not_embedded_under_its_old_hash(tmp_path):
+    (tmp_path / "data").mkdir()
+    image = tmp_path / "data/a.bmp"
+    image.write_bytes(encode(picture(0), "BMP"))
+    run_stages(tmp_path / "data", tmp_path / "results", "scan")
+    before = image.stat()
+    image.write_bytes(encode(picture(1), "BMP"))
+    os.utime(image, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(TrainreadyError, match=r"a\.bmp#0 changed after it was scanned"):
+        run_stages(tmp_path / "data", tmp_path / "results", "embed")
+    assert not list(tmp_path.glob("results/stages/embed/cache/*/*.npy"))
+
+
+def test_the_demo_shows_the_checks_and_each_suspicion_states_its_precision(tmp_path):
+    run = run_stages(None, tmp_path, "semantic")
+    table = run.layout.images_table
+    assert (flagged(table, "placeholder"), flagged(table, "gps")) == ([12], [27])
+    assert any(pq.read_table(table.with_name("pairs.parquet"))["turned"].to_pylist())
+    assert 58 in flagged(tmp_path / "semantic/images.parquet", "suspect_label")
+    findings = {finding.id: finding for finding in run.result("semantic", SemanticResult).findings}
+    assert all(PRECISION[name] in findings[name].remedy for name in ("suspect_label", "outlier"))
+    assert "fail" not in {finding.severity for finding in findings.values()}
+
+
+def test_with_no_network_and_no_weights_all_leaves_the_check_out_and_audit_never_asks(tmp_path):
+    env = {**os.environ, "HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
+    assert "encoder" not in snakemake(tmp_path, "audit", env=env)
+    shown = " ".join(snakemake(tmp_path, env=env, **QUICK).split())
+    assert "is not on this machine" in shown and "Verdict" in shown
+    stages = json.loads((tmp_path / "results/summary.json").read_bytes())["stages"]
+    assert (stages["semantic"]["state"], stages["verify"]["state"]) == ("not_run", "done")

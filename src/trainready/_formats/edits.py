@@ -87,7 +87,7 @@ def _rows(path: str | Path) -> Iterator[tuple[int, dict[str, str]]]:
     start, delimiter = _find_header(lines, path)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        header = [name.lower() if name.lower() in COLUMNS else name for name in map(_typed, next(reader))]
+        header = [_column(_typed(name)) for name in next(reader)]
         if repeated := [name for name in COLUMNS if header.count(name) > 1]:
             raise SettingsError(f"edits: {path} has two columns named {repeated[0]}. Delete or rename one.")
         for row in reader:
@@ -109,6 +109,12 @@ def _find_header(lines: list[str], path: str | Path) -> tuple[int, str]:
             if {"id", "action"} <= {re.sub(r'[\s"]', "", name).lower() for name in line.split(delimiter)}:
                 return position, delimiter
     raise SettingsError(f"edits: {path} has no header. Make its first line: id,action,value")
+
+
+def _column(name: str) -> str:
+    """Our own column, however it is spelled. Taken for the user's, "Content hash" would silently guard nothing."""
+    letters = re.sub(r"[\s_-]", "", name).lower()
+    return next((column for column in COLUMNS if column.replace("_", "") == letters), name)
 
 
 def _typed(cell: str) -> str:

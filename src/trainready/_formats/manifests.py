@@ -28,11 +28,11 @@ AnnotationSummary = Annotated[dict[str, Any] | None, Field(exclude_if=lambda val
 """The kinds of annotation, the boxes' format and their classes. A manifest of plain data has no such key."""
 
 
-class ManifestPart(BaseModel):
+class Entry(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class StoredFile(ManifestPart):
+class StoredFile(Entry):
     path: str
     """Relative to the manifest's folder."""
     bytes: NonNegativeInt
@@ -70,7 +70,7 @@ class Shard(StoredFile):
     rows: NonNegativeInt
 
 
-class Origin(ManifestPart):
+class Origin(Entry):
     """A source file or, for loose images, all those of a split under the name `*`."""
 
     name: str
@@ -78,7 +78,7 @@ class Origin(ManifestPart):
     fingerprint: str
 
 
-class Manifest(ManifestPart):
+class Manifest(Entry):
     """Stored with its kind, its format version and a checksum of its own content."""
 
     kind: ClassVar[str]

@@ -18,7 +18,7 @@ def to_8_bits(samples: np.ndarray) -> Pixels:
     low, high = min(float(values.min()), 0), float(values.max())
     tops = (1, 255, 65535) if samples.dtype.kind == "f" else (255, 65535)
     top = next((top for top in tops if low == 0 and high <= top), high)
-    return np.rint((values - low) * (255 / (top - low))).astype(np.uint8)
+    return np.rint((values - low) * (255 / (top - low or 1))).astype(np.uint8)
 
 
 def over_white(colour: Pixels, alpha: Pixels) -> Pixels:

@@ -8,11 +8,11 @@ from trainready._errors import DataError
 from trainready._formats.manifests import MANIFEST, DamagedDatasetError
 from trainready._system.threads import map_in_threads
 from trainready._writers.registry import FORMATS
-from trainready._writers.writer import Inventory, Writer
+from trainready._writers.writer import ListedFiles, Writer
 from trainready.progress import Progress
 
 
-def check(path: Path, threads: int) -> list[Inventory]:
+def check(path: Path, threads: int) -> list[ListedFiles]:
     """Read every listed file under a results folder, one of its converted folders, or one snapshot."""
     listings = _listings(path)
     if not listings:
@@ -28,8 +28,8 @@ def check(path: Path, threads: int) -> list[Inventory]:
     return listings
 
 
-def list_folder(folder: Path, writer: type[Writer]) -> Inventory:
-    listing = Inventory(folder)
+def list_folder(folder: Path, writer: type[Writer]) -> ListedFiles:
+    listing = ListedFiles(folder)
     try:
         writer.list_files(listing)
     except DamagedDatasetError:
@@ -37,7 +37,7 @@ def list_folder(folder: Path, writer: type[Writer]) -> Inventory:
     return listing
 
 
-def _listings(path: Path) -> list[Inventory]:
+def _listings(path: Path) -> list[ListedFiles]:
     for writer in (format.writer_class() for format in FORMATS):
         if writer.is_in(path):
             return [list_folder(path, writer)]
@@ -48,6 +48,6 @@ def _listings(path: Path) -> list[Inventory]:
         if (path / format.folder).is_dir() or f"{format.folder}/{MANIFEST}" in Ledger(Layout(path), format.stage).files
     ]
     if not listings and (path / MANIFEST).is_file():
-        listings = [Inventory(path)]
+        listings = [ListedFiles(path)]
         listings[0].add_lost_manifest(path)
     return listings

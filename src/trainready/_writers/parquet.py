@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from trainready._formats.manifests import CARD
 from trainready._sources.arrow_types import is_list
 from trainready._writers.card import card
-from trainready._writers.writer import Contents, Inventory, ShardsManifest, Writer
+from trainready._writers.writer import Contents, ListedFiles, ShardsManifest, Writer
 
 GROUP_ROWS, GROUP_BYTES = 256, 4 * 2**20
 
@@ -40,12 +40,12 @@ class ParquetWriter(Writer):
                 yield parquet.read_row_group(index, use_threads=False).cast(self.schema)
 
     def describe(self, folder: Path, contents: Contents) -> None:
-        manifest = CleanManifest.model_validate(vars(contents))
-        manifest.write(folder)
+        super().describe(folder, contents)
+        manifest = CleanManifest.read(folder)
         (folder / CARD).write_bytes(card(manifest, contents.earlier_card).encode(errors="surrogateescape"))
 
     @classmethod
-    def list_files(cls, listing: Inventory) -> None:
+    def list_files(cls, listing: ListedFiles) -> None:
         super().list_files(listing)
         if not (listing.folder / CARD).is_file():
             listing.damage.append(f"{listing.folder / CARD} is missing.")

@@ -25,7 +25,7 @@ from trainready._formats.snapshot.records import record
 from trainready._formats.snapshot.writer import ShardWriter, write_description
 from trainready._system.threads import map_in_threads
 from trainready._writers.tfdata_annotations import annotation_specs, annotation_tensors, to_tensor
-from trainready._writers.writer import Contents, Inventory, Writer
+from trainready._writers.writer import Contents, ListedFiles, Writer
 
 _LABEL = Spec(protos.INT64)
 _SCHEMA = pa.schema([("id", pa.string()), ("image", pa.large_binary()), ("label", pa.int64())])
@@ -180,7 +180,7 @@ class SnapshotWriter(Writer):
         return SplitsManifest.is_in(folder) or SnapshotManifest.is_in(folder)
 
     @classmethod
-    def list_files(cls, listing: Inventory) -> None:
+    def list_files(cls, listing: ListedFiles) -> None:
         folder = listing.folder
         if SnapshotManifest.is_in(folder):
             _list_snapshot(folder, listing)
@@ -199,7 +199,7 @@ class SnapshotWriter(Writer):
                 listing.add_lost_manifest(split)
 
 
-def _list_snapshot(folder: Path, listing: Inventory) -> None:
+def _list_snapshot(folder: Path, listing: ListedFiles) -> None:
     manifest = SnapshotManifest.read(folder)
     listing.add_shards(folder, manifest.shards, SnapshotWriter.suffix)
     listing.files += [(folder, file) for file in manifest.files]

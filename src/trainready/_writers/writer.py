@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from trainready._annotations.columns import columns_in
-from trainready._formats.manifests import MANIFEST, AnnotationSummary, Manifest, ManifestPart, Origin, Shard, StoredFile
+from trainready._formats.manifests import MANIFEST, AnnotationSummary, Entry, Manifest, Origin, Shard, StoredFile
 
 IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 OWN_SCHEMA = pa.schema([("image", IMAGE_TYPE), ("label", pa.int64()), ("id", pa.string())])
 """The first columns of the rows that a writer is given. The source's other columns follow."""
 
 
-class ListedSplit(ManifestPart):
+class ListedSplit(Entry):
     rows: int
     dropped: dict[str, int]
     """By reason."""
@@ -49,7 +49,7 @@ class Contents:
 
 
 @dataclass
-class Inventory:
+class ListedFiles:
     """What a folder's manifests list, and the damage that shows without reading its shards."""
 
     folder: Path
@@ -153,7 +153,7 @@ class Writer(ABC):
         return cls.manifest.is_in(folder)
 
     @classmethod
-    def list_files(cls, listing: Inventory) -> None:
+    def list_files(cls, listing: ListedFiles) -> None:
         """Fill in a folder's listing. Raises DamagedDatasetError if its manifest can't be read."""
         manifest = cls.manifest.read(listing.folder)
         assert isinstance(manifest, ShardsManifest)

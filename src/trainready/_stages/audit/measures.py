@@ -184,6 +184,8 @@ class _Measures:
         self._focus[row] = 1
         if min(preview.shape) > SKETCH_SIDE:
             self._look_closer(row, grey, preview, some_rows.size)
+            if self._is_card[row] and colour:
+                self._is_card[row] = _has_one_background(pixels, int(self._histograms[row].argmax()))
         return colour == 0
 
     def _look_closer(self, row: int, grey: np.ndarray, preview: np.ndarray, counted: int) -> None:
@@ -280,6 +282,13 @@ def _is_lettered(preview: np.ndarray, background: int) -> bool:
     is_line = (height > 1) & (height < 12) & (width >= 2 * height) & (width < 0.95 * preview.shape[1])
     in_a_row = (height > 2) & ((np.abs((top + height)[:, None] - top - height) <= 1).sum(axis=1) >= _FEWEST_MARKS)
     return bool(width[is_line | in_a_row].sum() >= max(width.sum() / 4, _SHORTEST_TEXT))
+
+
+def _has_one_background(pixels: Pixels, tone: int) -> bool:
+    """Whether most of what has this grey level has one colour too. A blue sky can be as bright as the grass below."""
+    sample = cv2.resize(pixels, (_SAMPLE_SIDE, _SAMPLE_SIDE), interpolation=cv2.INTER_NEAREST)
+    flat = sample[np.abs(cv2.cvtColor(sample, cv2.COLOR_RGB2GRAY).astype(np.int16) - tone) <= _FLAT]
+    return bool(len(flat) and (np.abs(flat - np.median(flat, axis=0)).max(axis=1) <= _NEARLY_GREY).mean() >= 0.8)
 
 
 def _sketch(preview: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from trainready._stages.convert.shards import PlannedShard, ShardPlan, rows_of
 from trainready._stages.convert.space import require_space
 from trainready._stages.convert.spool import discard_spool, spooled_rows
 from trainready._system.files import atomic_path
-from trainready._writers.writer import Inventory
+from trainready._writers.writer import ListedFiles
 from trainready.progress import Progress
 
 
@@ -68,7 +68,7 @@ def _reusable(shard: PlannedShard) -> WrittenFile | None:
 
 def _published(plan: ShardPlan) -> dict[str, Path]:
     """The files in the published folder, by the checksums that its manifest gives."""
-    listing = Inventory(plan.folder)
+    listing = ListedFiles(plan.folder)
     with suppress(DataError, OSError):
         plan.writer.list_files(listing)
     return {file.checksum: folder / file.path for folder, file in listing.files}

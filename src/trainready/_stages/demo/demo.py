@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import ExifTags, Image, ImageFilter
+from PIL import ExifTags, Image, ImageDraw, ImageFilter
 
 from trainready._engine.job import Job
 from trainready._engine.records import StageResult
@@ -63,11 +63,14 @@ def _rows(count: int, rng: random.Random) -> list[_Row]:
 
 def _plant_faults(train: list[_Row], validation: list[_Row]) -> None:
     train[11].data = _encode(train[11].picture)[:3000]
+    train[12].data = _encode(_notice())
     train[83].data = None
     sideways = Image.Exif()
     sideways[ExifTags.Base.Orientation] = 6
+    sideways.get_ifd(ExifTags.IFD.GPSInfo).update({1: "N", 2: (51.0, 28.0, 40.0), 3: "W", 4: (0.0, 0.0, 5.0)})
     train[27].data = _encode(train[27].picture.transpose(Image.Transpose.ROTATE_90), exif=sideways)
     train[45].data = _encode(train[45].picture.convert("CMYK"))
+    train[58].label = (train[58].label + 1) % len(CLASSES)
     train[62].data = _encode(train[62].picture.convert("L"))
     train[101].data = _encode(train[101].picture.point(lambda value: value // 14))
     train[120].data = _encode(train[120].picture.filter(ImageFilter.GaussianBlur(9)))
@@ -75,8 +78,15 @@ def _plant_faults(train: list[_Row], validation: list[_Row]) -> None:
     train[150] = replace(train[5])
     train[171] = replace(train[33], label=(train[33].label + 1) % len(CLASSES))
     train[190] = replace(train[70], data=_encode(train[70].picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)))
+    train[198] = replace(train[77], data=_encode(train[77].picture.transpose(Image.Transpose.ROTATE_90)))
     validation[9] = replace(train[17])
     validation[30] = replace(train[96], data=_encode(train[96].picture.reduce(2)))
+
+
+def _notice() -> Image.Image:
+    card = Image.new("RGB", (320, 240), "#ddd")
+    ImageDraw.Draw(card).text((160, 120), "Image not found", "#555", anchor="mm", font_size=28)
+    return card
 
 
 def _encode(picture: Image.Image, **options: Any) -> bytes:

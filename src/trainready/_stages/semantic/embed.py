@@ -16,11 +16,10 @@ from PIL import Image
 
 from trainready._engine.code_digest import digest_of_user_code
 from trainready._engine.job import Job
-from trainready._errors import DataError, TrainreadyError
-from trainready._pixels.decode import UnreadableImage, decode_rgb
-from trainready._sources.model import Sample
+from trainready._errors import TrainreadyError
+from trainready._pixels.decode import decode_rgb
 from trainready._sources.reader import read_samples
-from trainready._stages.audit.tables import to_numpy
+from trainready._stages.audit.tables import as_scanned, to_numpy
 from trainready._stages.semantic import weights
 from trainready._stages.semantic.result import EmbedResult
 from trainready._system.files import atomic_path
@@ -50,7 +49,12 @@ def run(job: Job) -> EmbedResult:
     if len(due):
         is_due = np.zeros(len(hashes), bool)
         is_due[np.flatnonzero(is_sound)[first[due]]] = True
-        _embed(job, model.encoder, compress(read_samples(job.part), is_due), due, cache)
+        # A vector is cached under the scan's hash, so one made from other bytes would be wrong in every later run.
+        images = (
+            as_scanned(sample, digest.tobytes())
+            for sample, digest in compress(zip(read_samples(job.part), hashes, strict=False), is_due)
+        )
+        _embed(job, model.encoder, images, due, cache)
     with atomic_path(job.output(".npy")) as path, path.open("wb") as file:
         np.save(file, cache.vectors[inverse])
     return EmbedResult(images=len(inverse), embedded=len(due), identity=model.identity)
@@ -148,36 +152,28 @@ def squashed(data: bytes, side: int, max_pixels: int) -> np.ndarray:
     return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC, reducing_gap=3))
 
 
-def _embed(job: Job, encoder: "Encoder", samples: Iterable[Sample], places: np.ndarray, cache: VectorCache) -> None:
-    """Put the vector of each sample in its place in the cache."""
+def _embed(job: Job, encoder: "Encoder", images: Iterable[bytes], places: np.ndarray, cache: VectorCache) -> None:
+    """Put the vector of each image in its place in the cache."""
     size = encoder.batch_size
     with (
         ThreadPoolExecutor(job.threads) as pool,
         Progress(len(places), f"{job.stage.name} {job.part_name}", "images", job.console) as progress,
     ):
-        squares = _decoded(samples, encoder.side, job.settings.max_image_pixels, 2 * size, pool)
+        squares = _decoded(images, encoder.side, job.settings.max_image_pixels, 2 * size, pool)
         for batch in np.split(places, range(size, len(places), size)):
             cache.add(batch, encoder(np.stack([next(squares) for _ in batch])))
             progress.advance(len(batch))
 
 
 def _decoded(
-    samples: Iterable[Sample], side: int, max_pixels: int, ahead: int, pool: ThreadPoolExecutor
+    images: Iterable[bytes], side: int, max_pixels: int, ahead: int, pool: ThreadPoolExecutor
 ) -> Iterator[np.ndarray]:
-    """Each sample's square, in order. The next ones are decoded while the encoder works."""
-
-    def decode(sample: Sample) -> np.ndarray:
-        try:
-            return squashed(sample.data or b"", side, max_pixels)
-        except UnreadableImage as error:
-            raise DataError(
-                f"{sample.id} was sound when it was scanned, and now {error}. Run again once the data is at rest."
-            ) from error
+    """Each image's square, in order. The next ones are decoded while the encoder works."""
 
     pending: deque[tuple[Future[np.ndarray], int]] = deque()
     held = 0
-    for sample in samples:
-        pending.append((pool.submit(decode, sample), len(sample.data or b"")))
+    for data in images:
+        pending.append((pool.submit(squashed, data, side, max_pixels), len(data)))
         held += pending[-1][1]
         while len(pending) > ahead or held > _BYTES_IN_FLIGHT:
             future, size = pending.popleft()

@@ -13,12 +13,19 @@ SEMANTIC_FLAGS = {
 WARN_SHARES = {"suspect_label": 0.02, "outlier": 0.01, "likely_leak": 0.01}
 """The share from which a flag's finding is a warning: of the judged labels, of all images, and of any one split."""
 
-_PAIRS = "Of such pairs between CIFAR-10's splits, people had listed 8 in 10 as the same shot or very similar."
+_PAIRS = (
+    "Of such pairs that the default encoder found between CIFAR-10's splits, people had listed 8 in 10 as the same "
+    "shot or very similar."
+)
 PRECISION = {
     "suspect_label": (
-        "Among people's labels for CIFAR-10, 9 in 10 such flags were right. Of right labels, up to 1% are flagged."
+        "With the default encoder, 9 in 10 such flags on people's labels for CIFAR-10 were right. "
+        "Of right labels, up to 1% are flagged."
     ),
-    "outlier": "With 1% of foreign images added to four datasets, over 9 in 10 such flags were on those.",
+    "outlier": (
+        "With the default encoder and 1% of foreign images added to four datasets, over 9 in 10 such flags were on "
+        "those."
+    ),
     "likely_copy": _PAIRS,
     "likely_leak": _PAIRS,
 }
