@@ -150,11 +150,20 @@ def _leak(images: Columns, limits: Mapping[str, float], rows: Array, usual: Word
     exact = int((images.distinct("split", within="exact_group")[rows] > 1).sum())
     counts = flagged_by_split(images, rows)
     has_failed = exact or any(count >= 0.1 * size for count, size in counts.values())
+    train, groups = next(iter(images.splits)), images["duplicate_group"]
+    in_train = set(groups[images.splits[train]].tolist())
+    elsewhere = sum(group not in in_train for group in groups[rows].tolist())
+    remedy = [f"`drop: [leak]` removes the copies from {train}, and leaves the other splits as they are."]
+    if elsewhere:
+        remedy = remedy * (elsewhere < len(rows)) + [
+            f"{counted(elsewhere, 'image has', 'images have')} no copy in {train}, so only `edits` can drop "
+            f"{'it' if elsewhere == 1 else 'one side'}."
+        ]
     return Wording(
         "fail" if has_failed else usual.severity,
         f"{images_are(len(rows))} also in another split ({_where(counts)}; {exact:,} exact, "
         f"{len(rows) - exact:,} near), which flatters the scores.",
-        f"`drop: [leak]` removes the copies from {next(iter(images.splits))}, and leaves the other splits as they are.",
+        " ".join(remedy),
     )
 
 

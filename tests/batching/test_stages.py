@@ -241,11 +241,16 @@ def test_recommending_imports_no_framework():
     subprocess.run([sys.executable, "-c", check], check=True)
 
 
-def test_a_new_value_is_all_that_is_timed_and_one_that_cannot_fit_is_recorded(finished):
-    run = rerun(finished, "time_loaders", worker_counts=[1, 10**6], batching_seconds=2.5)
+def test_a_new_value_is_all_that_is_timed(finished):
+    run = rerun(finished, "time_loaders", worker_counts=[1, 3], batching_seconds=2.5)
     timings = run.result("time_loaders", LoadersResult).timings
     assert timings[:3] == finished.loaders.timings
-    assert (timings[3].setting.name, timings[3].status) == ("dataloader-b4-w1000000-p2", "out_of_memory")
+    assert timings[3].setting.num_workers == 3
+
+
+def test_a_setting_that_cannot_fit_is_recorded(finished):
+    first = rerun(finished, "time_loaders", worker_counts=[10**6]).result("time_loaders", LoadersResult).timings[0]
+    assert (first.setting.name, first.status) == ("dataloader-b4-w1000000-p2", "out_of_memory")
 
 
 def test_a_users_transform_leaves_only_the_dataloader_to_compete(finished, monkeypatch):

@@ -4,8 +4,9 @@ import json
 import shutil
 
 import pytest
+from audit.photos import photos
 from builders import encode, jpegs, picture, write_shard, write_table
-from convert.converting import convert
+from convert.converting import convert, findings
 from stage_runner import run_stages
 
 from trainready import SettingsError, TrainreadyError
@@ -193,3 +194,11 @@ def test_no_name_can_forge_a_line_in_the_terminal(results, edit_result, capsys):
     for text, verdicts in ((verdict_text(summary, results / FORGED), 1), (capsys.readouterr().err, 0)):
         assert sum(line.startswith("Verdict") for line in text.splitlines()) == verdicts
         assert not {"\r", "\x1b"} & set(text) and text.count("\n") + 1 >= len(text.splitlines())
+
+
+def test_drop_is_not_advised_for_a_leak_that_train_has_no_part_in(tmp_path):
+    images = photos(7, size=(48, 48))
+    for split, rows in {"train": images[:4], "validation": images[4:6], "test": images[5:]}.items():
+        write_shard(tmp_path / f"data/{split}.parquet", rows)
+    leak = findings(convert(tmp_path / "data", tmp_path / "results", "audit"), "audit")["leak"]
+    assert leak["remedy"] == "2 images have no copy in train, so only `edits` can drop one side."

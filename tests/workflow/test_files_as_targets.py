@@ -110,6 +110,6 @@ def test_the_plan_takes_what_each_stage_needs_from_the_rules(audited):
     def plan(**settings):
         return plan_launch(audited / "data", audited / "results", **settings).plan
 
-    assert plan().needs["audit"] == ["scan"]
+    assert plan().needs["audit"] == ["annotations", "scan"]
     assert "audit" not in plan().with_needs(["assemble"])
     assert "audit" in plan(drop="leak").with_needs(["assemble"])

@@ -53,18 +53,19 @@ def test_a_second_run_from_anywhere_on_any_cores_only_prints_the_verdict(demo_re
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        ({"thresholds": {"dark": 0.1}}, ["audit", "recheck"]),
+        ({"thresholds": {"dark": 0.1}}, ["audit", "semantic", "recheck"]),
         ({"num_shards": 3}, [*TFDATA, "verify", "time_tfdata", "recommend"]),
         ({"formats": ["parquet"]}, ["verify", "recommend"]),
         ({"model": "resnet34"}, [stage for stage in ON_DEVICE if stage != "time_device"]),
         ({"worker_counts": [1, 2]}, GRID),
-        ({"device": "cpu"}, ON_DEVICE),
+        ({"device": "cpu"}, [*ON_DEVICE, "embed", "embed", "semantic"]),
         ({"slurm_gpu_type": "a100"}, ON_DEVICE),
         ({"slurm_gpu_partition": "gpus"}, ON_DEVICE),
         ({"slurm_partition": "big"}, sorted({*ON_DEVICE, *GRID, "loader_memory"})),
         ({"timing_tag": "again"}, sorted({*ON_DEVICE, *GRID, "loader_memory"})),
         ({"host_memory_gb": 64}, ["memory_fit", "recommend"]),
-        ({"fail_on": "warn", "slurm_account": "lab", "replace": True}, []),
+        ({"slurm_account": "lab"}, ["recommend"]),
+        ({"fail_on": "warn", "replace": True}, []),
     ],
     ids=str,
 )
@@ -84,7 +85,7 @@ def test_reinstalling_or_editing_the_report_reruns_nothing(finished, installed_c
     [
         ("_writers/tfdata.py", {*TFDATA, "verify", "time_tfdata", "recommend"}),
         ("_stages/convert/selection.py", BELOW_SELECT),
-        ("_stages/demo/pictures.py", {*BELOW_SELECT, "demo", "inspect", "scan", "repair", "audit", "model_memory"}),
+        ("_stages/demo/pictures.py", {*BELOW_SELECT, *ONE_PART, "demo", "embed", "semantic", "model_memory"}),
     ],
 )
 def test_changed_code_reruns_its_stage_and_those_below(finished, installed_copy, module, expected):

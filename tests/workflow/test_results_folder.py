@@ -15,7 +15,7 @@ from trainready._engine.run import Run
 def test_another_dataset_is_refused_until_replace_and_then_nothing_of_the_old_is_left(tmp_path):
     old, new, results = tmp_path / "old", write_dataset(tmp_path / "new"), tmp_path / "results"
     write_shard(old / "oldsplit-00000-of-00001.parquet", jpegs(4, 50))
-    run_stages(old, results, "audit", "pack")
+    run_stages(old, results, "audit", "verify")
     mine = [results / name for name in ("notes.txt", "clean/notes.txt", "logs/mine.log", "stages/scan/notes.txt")]
     for path in mine:
         path.write_text("mine")

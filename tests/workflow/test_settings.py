@@ -2,6 +2,7 @@
 
 import pytest
 from builders import write_dataset
+from stage_runner import plan_launch
 from workflow_runner import snakemake
 
 from trainready import SettingsError
@@ -19,12 +20,16 @@ from trainready._settings.loading import load_settings, parse_assignments, read_
         ({"batch_size": "many"}, "batch_size: 'many'"),
         ({"batch_size": True}, "batch_size: True"),
         ({"image_size": 0}, "image_size: 0"),
-        ({"formats": ["tfrecord"]}, "formats: 'tfrecord'.*nearest is 'tfdata'"),
     ],
 )
 def test_a_wrong_key_or_value_is_named_with_the_nearest_valid_one(config, words):
     with pytest.raises(SettingsError, match=words):
         load_settings(config)
+
+
+def test_a_wrong_format_is_named_with_the_nearest_valid_one(tmp_path):
+    with pytest.raises(SettingsError, match=r"formats: tfrecord is not a format\. Did you mean tfdata"):
+        plan_launch(None, tmp_path / "results", formats=["tfrecord"])
 
 
 def test_values_typed_on_a_command_line_mean_what_they_do_in_a_file():

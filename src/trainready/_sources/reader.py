@@ -17,7 +17,6 @@ from trainready._sources.containers.tf_examples import TFRecordReader
 from trainready._sources.file_table import CARRIED, FileTable
 from trainready._sources.folders.folder_reader import FolderReader
 from trainready._sources.interface import Batch, Carried, Reader, Rows
-from trainready._sources.interface import in_batches as in_batches
 from trainready._sources.model import Dataset, Part, Sample, parse_image_id
 from trainready._sources.parquet.parquet_reader import ParquetReader
 

@@ -119,7 +119,8 @@ def fair_share(queues: Queues, most: int = MOST_IMAGES) -> dict[str, list[list[P
 
 def thumbnails(dataset: Dataset, ids: Iterable[str], threads: int = 1) -> dict[str, str]:
     """A small JPEG in base64 for each of these images that can be read, by id."""
-    from trainready._sources.reader import in_batches, stream_images
+    from trainready._sources.interface import in_batches
+    from trainready._sources.reader import stream_images
 
     made: dict[str, str | None] = {}
     with ThreadPoolExecutor(threads) as pool:

@@ -24,8 +24,9 @@ from trainready._sources.arrow_types import conform
 from trainready._sources.opening import open_dataset
 from trainready._sources.parts import stamp
 from trainready._sources.reader import carried_bytes, carried_columns, carried_stamp, read_batches, whole_split
-from trainready._sources.rows.cache import CACHE_VARIABLE, default_folder, digest, ensure_file
+from trainready._sources.rows.cache import digest, ensure_file
 from trainready._sources.rows.index import RowIndex
+from trainready._system.files import CACHE_VARIABLE, cache_folder
 
 _OWN = pa.schema({"/ id": pa.string(), "/ photo": pa.list_(pa.int64())})
 
@@ -53,7 +54,7 @@ class RowAnnotations:
                         writer.write(pa.table([*own.columns, *table.columns], schema=pa.schema([*_OWN, *schema])))
 
             subject = digest("annotations", rows.source, split, dataset.subset, schema.names)
-            path = default_folder() / f"{subject}.{digest(stamp(part), carried_stamp(part))}.v1.arrow"
+            path = cache_folder() / f"{subject}.{digest(stamp(part), carried_stamp(part))}.v1.arrow"
             way_out = f"Set {CACHE_VARIABLE} to another folder."
             ensure_file(path, carried_bytes(dataset, split), Path.exists, write, way_out)
             return path

@@ -16,11 +16,9 @@ import psutil
 import xxhash
 
 from trainready._errors import TrainreadyError
-from trainready._system.files import CACHE_VARIABLE as CACHE_VARIABLE
-from trainready._system.files import PARTIAL_SUFFIX, cache_folder
+from trainready._system.files import PARTIAL_SUFFIX
 from trainready._text.phrases import byte_size
 
-default_folder = cache_folder
 _ABANDONED_AFTER_SECONDS = 3600
 
 

@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 from xxhash import xxh3_128_digest
 
 from trainready._engine.job import Job
+from trainready._sources.interface import in_batches
 from trainready._sources.model import Sample
-from trainready._sources.reader import image_count, in_batches, read_samples
+from trainready._sources.reader import image_count, read_samples
 from trainready._stages.audit.measures import Entry, ScanStatus
 from trainready._stages.audit.result import ScanResult
 from trainready._stages.audit.tables import REPETITIVE_COLUMNS, SCAN_SCHEMA

@@ -14,10 +14,11 @@ from trainready._sources.listing import extension
 from trainready._sources.model import Dataset, Part, Sample
 from trainready._sources.opening import open_dataset, open_tables
 from trainready._sources.parquet.image_column import UnclearImageColumn
-from trainready._sources.reader import READERS, read_samples, whole_split
+from trainready._sources.reader import READERS, carried_columns, read_samples, whole_split
 from trainready._sources.signatures import image_format
 from trainready._sources.tally import Tally, as_text
 from trainready._stages.inspect.result import FileSummary, InspectResult, SchemaColumn, SplitSummary
+from trainready._text.phrases import listed
 
 _IMAGES_SAMPLED = 16
 
@@ -68,7 +69,9 @@ def _how_read(dataset: Dataset, labels: Labels, samples: list[Sample]) -> str:
     sample, name = named[0] if named else (samples[0], None)
     label = f"the label {as_text(name)} ({dataset.derivation.label})" if named else "no label"
     place = sample.file if dataset.files.are_images else sample.id
-    return f"{place} is in {dataset.train_split} ({dataset.derivation.split}), with {label}."
+    others = carried_columns(dataset).schema.names
+    beside = f" Its other columns: {listed(others, 5)}." if others else ""
+    return f"{place} is in {dataset.train_split} ({dataset.derivation.split}), with {label}.{beside}"
 
 
 def _describe_files(dataset: Dataset) -> InspectResult:
