@@ -1,10 +1,11 @@
-"""The peak memory of each job of the conversion, at 100,000 and 1,000,000 rows: conversion_memory.py [ROWS ...]
+"""The peak memory of each job up to the report, at 100,000 and 1,000,000 rows: conversion_memory.py [ROWS ...]
 
-The images are tiny, so that one job gets all the rows. The scan's and the audit's tables are made up, since decoding a
-million images would measure nothing here. Every setting that costs memory for each row is on.
+The images are tiny, so that one job gets all the rows. The scan's tables are made up, since decoding a million images
+would measure nothing here. Every setting that costs memory for each row is on.
 """
 
 import io
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -14,12 +15,12 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from duplicate_search import noise_pictures, scan_table
 from harness import show
 from PIL import Image
 from stage_runner import plan_launch, run_stages
 from xxhash import xxh3_128_digest
 
-from trainready._engine.ledger import Ledger
 from trainready._engine.records import Artifact
 from trainready._engine.run import Run
 
@@ -31,6 +32,12 @@ SETTINGS = {
     "holdout": {"validation": 0.1},
     "shuffle_seed": 0,
 }
+REPORT = """
+import sys, pathlib
+from trainready._report.finish import write_summary
+write_summary(pathlib.Path(sys.argv[1]))
+print(int(pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024)
+"""
 
 
 def images_of(file):
@@ -50,55 +57,50 @@ def write_source(folder, rows):
     return folder
 
 
-def scan_table(file):
-    images = images_of(file)
-    same = {"file": file, "item": -1, "status": "ok", "needs_repair": False, "width": SIDE, "height": SIDE}
-    return pa.table(
-        {name: pa.repeat(value, FILE_ROWS) for name, value in same.items()}
-        | {
-            "row": np.arange(FILE_ROWS),
-            "reason": pa.nulls(FILE_ROWS, pa.string()),
-            "bytes": list(map(len, images)),
-            "byte_hash": pa.array(map(xxh3_128_digest, images), pa.binary(16)),
-        }
-    )
+def scanned(file):
+    """A tenth of the images are in pairs of exact copies, each pair with one label."""
+    images, rows = images_of(file), np.arange(FILE_ROWS)
+    rng = np.random.default_rng(list(file.encode()))
+    originals = np.where((rows % 1000 < 100) & (rows // 1000 % 2 == 1), rows - 1000, rows)
+    sketches = noise_pictures(rng, FILE_ROWS).astype(np.uint8)
+    columns = {
+        "file": pa.repeat(file, FILE_ROWS),
+        "path": pa.nulls(FILE_ROWS, pa.string()),
+        "row": rows,
+        "bytes": list(map(len, images)),
+        "byte_hash": list(map(xxh3_128_digest, images)),
+        "pixel_hash": np.frombuffer(rng.bytes(16 * FILE_ROWS), "V16")[originals].tolist(),
+        "sketch": [sketch.tobytes() for sketch in sketches[originals]],
+        **dict.fromkeys(("width", "height"), pa.repeat(SIDE, FILE_ROWS)),
+    }
+    return scan_table(columns, FILE_ROWS)
 
 
-def audit_table(rows):
-    """A tenth of the images are in pairs of copies, each with one label."""
-    number = np.arange(rows)
-    groups = pa.array(number // 2000 * 1000 + number % 1000, mask=number % 1000 >= 100)
-    flags = [["exact_duplicate"] if row % 1000 < 100 else [] for row in range(rows)]
-    return pa.table({"flags": flags, "duplicate_group": groups, "exact_group": groups})
-
-
-def make_up_tables(data, results, rows):
+def make_up_scans(data, results):
     launch = plan_launch(data, results, **SETTINGS)
     launch.begin()
     run = Run(results)
-    jobs = [("scan", part.name) for part in run.plan.parts] + [("audit", None)]
-    for stage, part in jobs:
-        path = run.layout.artifact(stage, part)
+    for part in run.plan.parts:
+        path = run.layout.artifact("scan", part.name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        if part:
-            tables = [scan_table(file.name) for file in run.load_part(part).files]
-            pq.write_table(pa.concat_tables(tables), path.with_suffix(".parquet"))
-        record = Artifact(stage=stage, key=run.plan.keys[stage], seconds=0, peak_memory_mb=0, result={})
+        table = pa.concat_tables(scanned(file.name) for file in run.load_part(part.name).files)
+        pq.write_table(table, path.with_suffix(".parquet"), row_group_size=4000)
+        totals = {"images": part.rows, "sound": part.rows, "bytes": part.bytes, "needs_repair": 0}
+        record = Artifact(stage="scan", key=run.plan.keys["scan"], seconds=0, peak_memory_mb=0, result=totals)
         path.write_text(record.model_dump_json())
-    return launch
+    launch.end()
 
 
 def measure(rows):
     with tempfile.TemporaryDirectory() as scratch:
         data, results = write_source(Path(scratch, "data"), rows), Path(scratch, "results")
-        launch = make_up_tables(data, results, rows)
-        pq.write_table(audit_table(rows), Path(scratch, "images.parquet"))
-        Ledger(launch.layout, "audit").publish(Path(scratch, "images.parquet"), launch.layout.images_table)
-        launch.end()
-        run = run_stages(data, results, "verify", **SETTINGS)
-        stages = [stage for stage in run.plan.with_needs(["verify"]) if stage not in ("scan", "audit")]
+        make_up_scans(data, results)
+        last = ("inspect", "verify", "recheck")
+        run = run_stages(data, results, *last, **SETTINGS)
+        stages = [stage for stage in run.plan.with_needs(last) if stage != "scan"]
         artifacts = {stage: [run.artifact(stage, job) for job in run.plan.job_names(stage)] for stage in stages}
-        return {stage: max(each.peak_memory_mb for each in found) for stage, found in artifacts.items() if found}
+        peaks = {stage: max(each.peak_memory_mb for each in found) for stage, found in artifacts.items() if found}
+        return peaks | {"the report": float(subprocess.check_output([sys.executable, "-c", REPORT, results]))}
 
 
 if __name__ == "__main__":

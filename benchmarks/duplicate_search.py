@@ -79,8 +79,6 @@ def write_scan(path, kind, start, count):
             picture = source[:, ::-1] if number % 2 else cv2.resize(source[3:, 3:], (32, 32))
             sketches[copy] = picture + rng.integers(-2, 3, (32, 32))
     names = [f"train/{row // 100 % 1000:04}/image_{row:09}.jpg" for row in range(start, start + count)]
-    constants = {"row": 0, "item": -1, "status": "ok", "reason": None, "format": "JPEG", "mode": "RGB", "entropy": 7}
-    constants |= {"mean": [0.5] * 3, "mean_square": [0.3] * 3, "tint": bytes(32)}
     columns = {
         "file": names,
         "path": names,
@@ -88,11 +86,18 @@ def write_scan(path, kind, start, count):
         **{name: rng.integers(300, 500, count) for name in ("width", "height", "bytes")},
         **{name: np.frombuffer(rng.bytes(16 * count), "V16").tolist() for name in ("byte_hash", "pixel_hash")},
     }
+    pq.write_table(scan_table(columns, count), path, compression="none", use_dictionary=False)
+
+
+def scan_table(columns, count):
+    """These columns, and for the others the values of a sound photo."""
+    constants = {"row": 0, "item": -1, "status": "ok", "reason": None, "format": "JPEG", "mode": "RGB", "entropy": 7}
+    constants |= {"mean": [0.5] * 3, "mean_square": [0.3] * 3, "tint": bytes(32)}
     for field in SCAN_SCHEMA:
         if field.name not in columns:
             value = constants.get(field.name, False if field.type == pa.bool_() else 0.5)
             columns[field.name] = pa.repeat(pa.scalar(value, field.type), count)
-    pq.write_table(pa.table(columns, schema=SCAN_SCHEMA), path, compression="none", use_dictionary=False)
+    return pa.table(columns, schema=SCAN_SCHEMA)
 
 
 class FolderLabels:

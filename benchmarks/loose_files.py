@@ -39,7 +39,8 @@ def launch(folder, *others):
         few, many = (_launch(checkout.resolve(), folder / str(n), folder / f"run-{number}-{n}") for n in (FEW, MANY))
         memory, plan = ((after - before) / (MANY - FEW) for before, after in zip(few, many, strict=True))
         rows.append(
-            {"checkout": checkout, "peak MB": many[0] / 1e6, "memory, B a file": memory, "plan, B a file": plan}
+            {"checkout": checkout, "peak MB at 200": few[0] / 1e6, "peak MB": many[0] / 1e6}
+            | {"memory, B a file": memory, "plan, B a file": plan}
         )
     show(f"Launching `inspect` on {MANY:,} loose files", rows)
 

@@ -136,6 +136,8 @@ class Launch:
         if self._source:
             self._source.store(layout)
         store_references(layout, self._references)
+        # This process lasts as long as the run, and the lists of files are most of its memory.
+        del self._source, self._references
         self._inventory = housekeeping.Inventory(layout, self.plan)
         measuring = [name for name, stage in self._stages.items() if stage.measures]
         remember_digests()

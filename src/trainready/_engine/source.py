@@ -132,8 +132,7 @@ def _is_annotated(dataset: Dataset, settings: Settings) -> bool:
     from trainready._annotations.columns import find_columns
     from trainready._sources.reader import carried_columns
 
-    firsts = dataset.files.take([dataset.files.span(split)[0] for split in dataset.splits])
-    carried = carried_columns(replace(dataset, files=firsts))
+    carried = carried_columns(replace(dataset, files=dataset.files.first_of_each_split()))
     return bool(find_columns(carried, settings.box_format, settings.column_roles).kinds)
 
 

@@ -50,7 +50,8 @@ class FileTable:
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
-        return cls(pq.ParquetFile(pa.BufferReader(stored)).read(use_threads=False))
+        file = pq.ParquetFile(pa.BufferReader(stored))
+        return cls(pa.Table.from_batches(file.iter_batches(_BATCH_ROWS, use_threads=False), file.schema_arrow))
 
     def to_bytes(self) -> bytes:
         """Parquet, whose bytes depend on the values alone."""
@@ -118,6 +119,10 @@ class FileTable:
 
     def of_split(self, split: str) -> Self:
         return self.slice(*self.span(split))
+
+    def first_of_each_split(self) -> Self:
+        # `take` would join the whole table's chunks.
+        return type(self)(pa.concat_tables(self.table.slice(start, 1) for start, _ in self._spans.values()))
 
     def span(self, split: str) -> tuple[int, int]:
         """The positions of a split's first file, and of the one after its last."""
