@@ -24,6 +24,8 @@ rule inspect_files:
         result=in_report(results("stages/inspect/result.json"), "Source"),
     log:
         results("logs/inspect.log"),
+    # It prints how the data was read, which is worth seeing before a long scan.
+    priority: 1
     localrule: True
     conda:
         plan.conda
