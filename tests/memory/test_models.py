@@ -78,12 +78,15 @@ def test_one_trace_gives_the_real_allocators_peak_at_any_batch_size(optimizer):
         assert traced.peak_mb_at(batch_size) == pytest.approx(real, rel=0.05)
 
 
-def test_the_trace_of_a_real_network_matches_the_allocator():
+def test_the_trace_of_a_real_network_matches_the_allocator(monkeypatch):
+    # oneDNN's workspaces, which the trace does not see, vary with the processor and the number of threads.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+
     def build():
         return build_model("resnet18", 10, 64)
 
     traced = trace_step(build(), 8, 64, "adamw", "float32")
-    assert traced.peak_mb == pytest.approx(allocator_peak_mb(build, 8, 64, "adamw"), rel=0.05)
+    assert traced.peak_mb == pytest.approx(allocator_peak_mb(build, 8, 64, "adamw"), rel=0.01)
 
 
 def test_the_parts_of_a_step_follow_optimiser_and_precision():
