@@ -65,10 +65,11 @@ class Cluster:
     def ask(self, *command):
         return self.start(*command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).communicate()[0]
 
-    def jobs(self):
-        """What `scontrol show job` says of every job so far."""
+    def jobs(self, folder):
+        """What `scontrol show job` says of every job that was submitted from this folder."""
         lines = self.ask("scontrol", "--oneliner", "show", "job").splitlines()
-        return [dict(word.split("=", 1) for word in line.split() if "=" in word) for line in lines if "JobId=" in line]
+        jobs = (dict(word.split("=", 1) for word in line.split() if "=" in word) for line in lines)
+        return [job for job in jobs if job.get("WorkDir") == str(folder)]
 
 
 def wait_for(condition, what, seconds=180):

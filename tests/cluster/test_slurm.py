@@ -48,7 +48,7 @@ def test_the_demo_survives_a_cancelled_job_and_one_killed_for_memory(cluster, tm
     run = submit(cluster, tmp_path, model="greedy:build", slurm_account="lab", **gpu, **QUICK)
 
     def attempts(rule):
-        return [job for job in cluster.jobs() if job["Comment"] == f"rule_{rule}"]
+        return [job for job in cluster.jobs(tmp_path) if job["Comment"] == f"rule_{rule}"]
 
     try:
         cancelled = wait_for(lambda: [j for j in attempts("assemble") if j["JobState"] == "RUNNING"], "assemble", 600)
@@ -74,8 +74,8 @@ def test_the_demo_survives_a_cancelled_job_and_one_killed_for_memory(cluster, tm
     assert not any(attempts(rule) for rule in ("demo", "inspect_files", "recommend", "everything", "scan", "repair")), (
         "local or grouped"
     )
-    assert {job["Account"] for job in cluster.jobs()} == {"lab"}
-    assert {job["NodeList"] for job in cluster.jobs()} == {"plain", "graphic"}
+    assert {job["Account"] for job in cluster.jobs(tmp_path)} == {"lab"}
+    assert {job["NodeList"] for job in cluster.jobs(tmp_path)} == {"plain", "graphic"}
 
     results = tmp_path / "results"
     [timed] = (results / "stages/model_memory").glob("*.json")
@@ -91,13 +91,12 @@ def test_both_nodes_write_shards_and_the_bytes_are_those_of_a_local_run(cluster,
     for number, split in enumerate(("train", "validation", "test")):
         write_shard(tmp_path / f"data/{split}.parquet", jpegs(20, 20 * number))
     settings = {"data": "data", "shuffle_seed": 1, "num_shards": 2}
-    earlier = {job["JobId"] for job in cluster.jobs()}
     run = submit(cluster, tmp_path, "verify", part_mb=0.001, **settings)
     shown = finish(run, tmp_path)
     assert run.returncode == 0, shown
 
     results, nodes = Run(tmp_path / "results"), set()
-    for job in (job for job in cluster.jobs() if job["JobId"] not in earlier):
+    for job in cluster.jobs(tmp_path):
         named = re.fullmatch(r"rule_(write_\w+)_wildcards_(.+)", job["Comment"])
         if named and results.result(named[1], WriteResult, named[2]).rewritten:
             nodes.add(job["NodeList"])
