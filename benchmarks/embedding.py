@@ -21,7 +21,7 @@ from trainready._stages.semantic import weights
 
 ROOT = Path(__file__).resolve().parents[1]
 CORES = len(os.sched_getaffinity(0))
-IMAGES, SIDE, TURNS = 4000, 112, 3
+IMAGES, SIDE, TURNS = 2000, 112, 3
 
 
 def bare(answer, images, *choices):
