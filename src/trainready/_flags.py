@@ -234,7 +234,7 @@ FLAGS = {
     ),
     "gps": Flag(
         "Its metadata says where it was taken.",
-        "tagged with the GPS position at which they were taken, which goes wherever the files go",
+        "tagged with a GPS position, which goes wherever the files go",
         "`strip_location: true` removes the tags from the converted data, without re-encoding it.",
         warn_share=0,
     ),
