@@ -1,4 +1,5 @@
 import io
+import zlib
 from contextlib import suppress
 
 import numpy as np
@@ -11,6 +12,7 @@ from pixels.odd_files import banded_tiff, chunk, exif, flipped_bit, heic, insert
 
 from trainready._pixels.decode import UnreadableImage, decode, decode_rgb, read_header
 from trainready._pixels.stock import stock_behaviour
+from trainready._stages.convert.location import without_location
 
 FILES = odd_files()
 
@@ -200,6 +202,29 @@ def test_only_a_real_latitude_counts_as_a_location(format, directory, found):
 @pytest.mark.parametrize("format", ["JPEG", "WEBP"])
 def test_a_latitude_in_xmp_counts_too(format):
     assert read_header(encode(picture(1), format, xmp=b'<rdf:Description exif:GPSLatitude="48,51.2N"/>')).gps
+
+
+@pytest.mark.parametrize("degrees", [48, 0])
+def test_a_latitude_in_the_text_of_a_png_is_found_and_removed_in_every_form(degrees):
+    def raw(kind, profile):
+        return b"\n%b\n%8d\n%b\n" % (kind, len(profile), profile.hex("\n", -36).encode())
+
+    tags = Image.Exif()
+    tags[0x8825] = {2: (float(degrees), 0.0, 0.0)}
+    xmp = b'<rdf:Description exif:GPSLatitude="%d,0.0N"/>' % degrees
+    forms = [
+        chunk(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(raw(b"exif", tags.tobytes()))),
+        chunk(b"tEXt", b"Raw profile type APP1\0" + raw(b"generic", tags.tobytes())),
+        chunk(b"zTXt", b"Raw profile type xmp\0\0" + zlib.compress(raw(b"xmp", xmp))),
+        chunk(b"iTXt", b"XML:com.adobe.xmp\0\0\0\0\0" + xmp),
+        chunk(b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(xmp)),
+    ]
+    plain = encode(picture(1), "PNG")
+    for form in forms:
+        data = plain[:33] + form + plain[33:]
+        assert read_header(data).gps == bool(degrees)
+        assert without_location(data) == plain
+    assert not read_header(plain[:33] + chunk(b"zTXt", b"Raw profile type exif\0\0broken") + plain[33:]).gps
 
 
 @pytest.mark.parametrize("mode", ["L", "P", "RGBA"])

@@ -11,6 +11,10 @@ from trainready._pixels.header import XMP_LATITUDE, Exif, Header, UnreadableImag
 from trainready._pixels.tones import Pixels, over_white, to_8_bits
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
+TEXT_CHUNKS = (b"iTXt", b"zTXt", b"tEXt")
+PROFILE_KEYS = (b"XML:com.adobe.xmp\0", b"Raw profile type ")
+"""Text chunks that hold XMP or EXIF data. The second is the form of ImageMagick and exiv2, and so of GIMP."""
+_MOST_PROFILE_BYTES = 1 << 20
 _CHUNK = struct.Struct(">I4s")
 _SIZE_AND_TYPE = struct.Struct(">4sIIBB")
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
@@ -45,8 +49,8 @@ def read_header(data: bytes) -> Header:
             has_metadata = True
             if name == b"eXIf":
                 exif = read_exif(data[start + 8 : end - 4])
-            elif name == b"iTXt":
-                gps = gps or bool(XMP_LATITUDE.search(data, start, end))
+            elif name in TEXT_CHUNKS and data.startswith(PROFILE_KEYS, start + 8):
+                gps = gps or _has_latitude(name, data[start + 8 : end - 4])
             elif name == b"acTL":
                 animated = int.from_bytes(data[start + 8 : start + 12]) > 1
     traits = (exif.orientation, exif.is_bad, alpha, bits > 8, animated, has_metadata)
@@ -82,6 +86,23 @@ def chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
         length, name = _CHUNK.unpack_from(data, start)
         yield name, start, start + length + 12
         start += length + 12
+
+
+def _has_latitude(name: bytes, body: bytes) -> bool:
+    key, _, text = body.partition(b"\0")
+    try:
+        if name == b"zTXt":
+            text = zlib.decompressobj().decompress(text[1:], _MOST_PROFILE_BYTES)
+        elif name == b"iTXt":
+            is_compressed, text = text.startswith(b"\1"), text[2:].split(b"\0", 2)[2]
+            text = zlib.decompressobj().decompress(text, _MOST_PROFILE_BYTES) if is_compressed else text
+        if key.startswith(PROFILE_KEYS[1]):
+            # Its kind and its length, and then hexadecimal digits.
+            digits = b"".join(text.split()[2:])
+            text = bytes.fromhex(digits[: len(digits) // 2 * 2].decode())
+    except (zlib.error, IndexError, ValueError):
+        return False
+    return read_exif(text).gps or bool(XMP_LATITUDE.search(text))
 
 
 def takes_short_cut(header: Header) -> bool:

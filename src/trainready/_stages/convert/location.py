@@ -4,12 +4,14 @@ import re
 import struct
 import zlib
 
+from trainready._pixels.png import PROFILE_KEYS, TEXT_CHUNKS
+
 _EXIF_SEGMENT = re.compile(rb"\xff\xe1(..)Exif\0.(?=II\*\0|MM\0\*)", re.DOTALL)
 _XMP_SEGMENT = re.compile(rb"\xff\xe1(..)(?=http://ns\.adobe\.com/)", re.DOTALL)
 _XMP_GPS = re.compile(
     rb"""<([\w-]+:GPS\w*)[ >].*?</\1>|(?<=\s)[\w-]+:GPS\w*\s*=\s*(?:"[^"]*"|'[^']*')""", re.DOTALL | re.IGNORECASE
 )
-_PNG_METADATA_KEYS = (b"XML:com.adobe.xmp\0", b"Raw profile type ", b"exif:GPS")
+_PNG_METADATA_KEYS = (*PROFILE_KEYS, b"exif:GPS")
 _GPS_TAG = 0x8825
 _ENTRY_BYTES = 12
 _TYPE_SIZES = {3: 2, 4: 4, 5: 8, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8}
@@ -46,7 +48,7 @@ def _png(data: bytes) -> bytes:
             _erase_gps(memoryview(body)[10 if body.startswith(b"Exif", 4) else 4 :])
             chunk = chunk[:4] + body + zlib.crc32(body).to_bytes(4)
         # These may be compressed, so they go whole.
-        if not (name in (b"iTXt", b"zTXt", b"tEXt") and chunk.startswith(_PNG_METADATA_KEYS, 8)):
+        if not (name in TEXT_CHUNKS and chunk.startswith(_PNG_METADATA_KEYS, 8)):
             kept.append(chunk)
         if name == b"IEND":
             break
