@@ -93,12 +93,9 @@ def _sentence(result: SemanticResult) -> str:
         labels = "Labels were not checked, since the encoder is too weak for this data."
     else:
         labels = "" if "suspect_label" in counts else "No label looks wrong."
-    rest = (
-        f"Worth a look: {listed(found)}."
-        if found
-        else "Nothing else stands out." * (len(counts) < 1 + bool("encoder_too_weak" in counts))
-    )
-    return f"{labels} {rest}".strip()
+    if found:
+        return f"{labels} Worth a look: {listed(found)}.".strip()
+    return labels if counts.keys() - {"encoder_too_weak"} else f"{labels} Nothing else stands out."
 
 
 def _facts(result: SemanticResult) -> Facts:
@@ -107,7 +104,7 @@ def _facts(result: SemanticResult) -> Facts:
         judged = labels.judged if labels.is_reliable else 0
         items.append(("Labels checked", f"{judged:,} of {result.labelled:,}"))
         items.append(("Labels that a held-out classifier agrees with", f"{labels.agreement:.1%}"))
-    items += [(f"Images with `{name}`".replace("`", ""), f"{count:,}") for name, count in result.flags.items()]
+    items += [(f"Images with {name}", f"{count:,}") for name, count in result.flags.items()]
     items += [(f"Drift of {split} from train (AUC)", f"{area:.2f}") for split, area in result.drift.items()]
     note = (
         "A class needs five distinct images for its labels to be checked. The flags for copies and leaks include "
