@@ -84,7 +84,7 @@ thresholds:
   low_information: 1.5
   # `near_duplicate`: the similarity of two images is at least this; 1 turns the search off.
   near_duplicate: 0.92
-# Seconds after which a decoder that is still on one image is stopped, and the image is `corrupt`.
+# Seconds after which a decoder that is still on one image is stopped. The second time, the image is `corrupt`.
 decode_timeout: 120
 
 ## Labels, outliers and overlap.

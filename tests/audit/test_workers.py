@@ -58,13 +58,14 @@ def test_an_image_that_always_gets_its_worker_killed_is_too_large(monkeypatch):
     assert "memory" in reason
 
 
-def test_a_worker_that_is_killed_once_costs_nothing(monkeypatch, tmp_path):
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_worker_that_is_killed_or_stalls_once_costs_nothing(monkeypatch, tmp_path, fault):
     def die_once():
         if not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), fault)
 
-    assert examined_with(die_once, monkeypatch) == (("ok",) * 5, None)
+    assert examined_with(die_once, monkeypatch, timeout=3) == (("ok",) * 5, None)
     assert (tmp_path / "died").exists()
 
 

@@ -40,4 +40,4 @@ class AuditSettings(Group):
     thresholds: Thresholds = Thresholds()
     """Where a measured number becomes a flag."""
     decode_timeout: PositiveFloat = 120
-    """Seconds after which a decoder that is still on one image is stopped, and the image is `corrupt`."""
+    """Seconds after which a decoder that is still on one image is stopped. The second time, the image is `corrupt`."""

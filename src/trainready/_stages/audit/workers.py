@@ -113,8 +113,8 @@ class _Worker:
             position, failure = self._position.value, self._replace(hung)
             if position == _NO_IMAGE and position in suspects:
                 raise TrainreadyError(f"A scan worker keeps failing between images: {failure.reason}. See its log.")
-            # The first death may be nothing to do with the image: anything can be killed when memory runs short.
-            if position != _NO_IMAGE and (hung or position in suspects):
+            # The first failure may be nothing to do with the image: anything stalls or dies when memory runs short.
+            if position in suspects:
                 entries[position] = (failure, None)
             suspects.add(position)
 
