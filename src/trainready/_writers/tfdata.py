@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -94,13 +95,15 @@ class SnapshotWriter(Writer):
     def read(self, path: Path, rows: int) -> Iterator[pa.Table]:
         row_bytes = self._side**2 * 3 if self._side else path.stat().st_size // max(rows, 1) + 1
         specs, schema = annotation_specs(self.annotations), self._stored_schema
-        # Annotations differ in length from row to row, so such rows are read one by one.
-        size = 1 if specs else min(max(_BATCH_BYTES // row_bytes, 1), _MOST_BATCH_ROWS)
+        size = min(max(_BATCH_BYTES // row_bytes, 1), _MOST_BATCH_ROWS)
         with self._opened(path, rows) as dataset:
-            for batch in dataset.batch(size).as_numpy_iterator():
-                images = [image.tobytes() for image in batch["image"]] if self._side else batch["image"].tolist()
-                annotations = [[to_tensor(spec, batch[name][0])] for name, spec in specs.items()]
-                yield pa.table([batch["id"].tolist(), images, batch["label"].tolist(), *annotations], schema=schema)
+            # Annotations differ in length from row to row, so TensorFlow gives such rows one by one.
+            batches = dataset.batch(1 if specs else size).as_numpy_iterator()
+            while some := list(islice(batches, size if specs else 1)):
+                ids, images, labels = (np.concatenate([batch[name] for batch in some]) for name in _SCHEMA.names)
+                stored = [image.tobytes() for image in images] if self._side else images.tolist()
+                annotations = [[to_tensor(spec, batch[name][0]) for batch in some] for name, spec in specs.items()]
+                yield pa.table([ids.tolist(), stored, labels.tolist(), *annotations], schema=schema)
 
     def decoded_sizes(self, path: Path, rows: int) -> np.ndarray | None:
         if self._side:
