@@ -194,12 +194,14 @@ def test_strip_location_changes_only_the_images_that_have_one_and_stores_no_copy
     assert [path.read_bytes() for path in tmp_path.glob("results/stages/repair/*.images")] == [images[2]]
 
 
-def test_a_location_that_editing_leaves_behind_goes_by_re_encoding(tmp_path):
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_a_location_that_editing_leaves_behind_goes_by_re_encoding(tmp_path, is_compressed):
     text = PngImagePlugin.PngInfo()
-    text.add_itxt("xmp", XMP)
+    text.add_itxt("xmp", XMP, zip=is_compressed)
     write_shard(tmp_path / "data/train.parquet", [encode(picture(0), "PNG", pnginfo=text)])
     convert(tmp_path / "data", tmp_path / "results", strip_location=True)
-    assert b"59,20N" not in stored(tmp_path / "results")[0]["image"]["bytes"]
+    data = stored(tmp_path / "results")[0]["image"]["bytes"]
+    assert b"59,20N" not in data and not Image.open(io.BytesIO(data)).text
 
 
 @pytest.mark.parametrize("column", ["Content Hash", "content-hash", "contentHash"])

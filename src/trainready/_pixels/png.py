@@ -49,7 +49,7 @@ def read_header(data: bytes) -> Header:
             has_metadata = True
             if name == b"eXIf":
                 exif = read_exif(data[start + 8 : end - 4])
-            elif name in TEXT_CHUNKS and data.startswith(PROFILE_KEYS, start + 8):
+            elif name in TEXT_CHUNKS:
                 gps = gps or _has_latitude(name, data[start + 8 : end - 4])
             elif name == b"acTL":
                 animated = int.from_bytes(data[start + 8 : start + 12]) > 1
@@ -89,6 +89,7 @@ def chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
 
 
 def _has_latitude(name: bytes, body: bytes) -> bool:
+    """Programs store XMP under keys of their own too, so the text of every key is searched."""
     key, _, text = body.partition(b"\0")
     try:
         if name == b"zTXt":
