@@ -12,8 +12,8 @@ from trainready._pixels.tones import Pixels, over_white, to_8_bits
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 TEXT_CHUNKS = (b"iTXt", b"zTXt", b"tEXt")
-PROFILE_KEYS = (b"XML:com.adobe.xmp\0", b"Raw profile type ")
-"""Text chunks that hold XMP or EXIF data. The second is the form of ImageMagick and exiv2, and so of GIMP."""
+RAW_PROFILE_KEY = b"Raw profile type "
+"""Starts the key under which ImageMagick and exiv2, and so GIMP, store XMP or EXIF data."""
 _MOST_PROFILE_BYTES = 1 << 20
 _CHUNK = struct.Struct(">I4s")
 _SIZE_AND_TYPE = struct.Struct(">4sIIBB")
@@ -97,7 +97,7 @@ def _has_latitude(name: bytes, body: bytes) -> bool:
         elif name == b"iTXt":
             is_compressed, text = text.startswith(b"\1"), text[2:].split(b"\0", 2)[2]
             text = zlib.decompressobj().decompress(text, _MOST_PROFILE_BYTES) if is_compressed else text
-        if key.startswith(PROFILE_KEYS[1]):
+        if key.startswith(RAW_PROFILE_KEY):
             # Its kind and its length, and then hexadecimal digits.
             digits = b"".join(text.split()[2:])
             text = bytes.fromhex(digits[: len(digits) // 2 * 2].decode())

@@ -4,14 +4,14 @@ import re
 import struct
 import zlib
 
-from trainready._pixels.png import PROFILE_KEYS, TEXT_CHUNKS
+from trainready._pixels.png import RAW_PROFILE_KEY, TEXT_CHUNKS
 
 _EXIF_SEGMENT = re.compile(rb"\xff\xe1(..)Exif\0.(?=II\*\0|MM\0\*)", re.DOTALL)
 _XMP_SEGMENT = re.compile(rb"\xff\xe1(..)(?=http://ns\.adobe\.com/)", re.DOTALL)
 _XMP_GPS = re.compile(
     rb"""<([\w-]+:GPS\w*)[ >].*?</\1>|(?<=\s)[\w-]+:GPS\w*\s*=\s*(?:"[^"]*"|'[^']*')""", re.DOTALL | re.IGNORECASE
 )
-_PNG_METADATA_KEYS = (*PROFILE_KEYS, b"exif:GPS")
+_PNG_METADATA_KEYS = (b"XML:com.adobe.xmp\0", RAW_PROFILE_KEY, b"exif:GPS")
 _GPS_TAG = 0x8825
 _ENTRY_BYTES = 12
 _TYPE_SIZES = {3: 2, 4: 4, 5: 8, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8}
