@@ -8,7 +8,5 @@ from trainready._settings.fields import Group
 class AnnotationSettings(Group):
     """Annotations."""
 
-    box_format: Literal["xywh", "xyxy", "cxcywh", "xywh_relative", "xyxy_relative", "cxcywh_relative"] | None = None
-    """The convention of a column of boxes, in place of the guess. `_relative` means shares of the image's sides."""
     column_roles: dict[str, Literal["mask", "caption", "tags", "plain", "omit"]] | None = None
     """What columns hold, in place of the guess: `{depth: omit}`. `plain` is carried unchanged, and `omit` left out."""

@@ -1,8 +1,14 @@
 """Settings that say how to read the source."""
 
+from typing import Literal
+
 from pydantic import PositiveFloat, PositiveInt
 
 from trainready._settings.fields import Group, Many, PathText
+
+BoxFormat = Literal[
+    "xywh", "xyxy", "cxcywh", "yxyx", "xywh_relative", "xyxy_relative", "cxcywh_relative", "yxyx_relative"
+]
 
 
 class SourceSettings(Group):
@@ -19,6 +25,12 @@ class SourceSettings(Group):
     """A pattern for the paths of loose images, in place of every guess: `"{split}/*/{label}/*"`."""
     label_table: Many[PathText] = ()
     """The tables that label loose images, in place of the guess; `none` to read no table."""
+    annotation_files: Many[str] = ()
+    """Globs of the files that hold the boxes of loose images, relative to `data`, in place of the guess; `none` to
+    read no such file."""
+    box_format: BoxFormat | None = None
+    """The convention of the boxes, in a column or in files beside the images, in place of the guess. `_relative`
+    means shares of the image's sides."""
     exclude: Many[str] = ()
     """Globs of files and folders to leave out, relative to `data`. One without a slash matches at any depth."""
     image_column: str | None = None
