@@ -34,6 +34,12 @@ split_column: null
 layout: null
 # The tables that label loose images, in place of the guess; `none` to read no table.
 label_table: []
+# Globs of the files that hold the boxes of loose images, relative to `data`, in place of the guess; `none` to read no
+# such file.
+annotation_files: []
+# The convention of the boxes, in a column or in files beside the images, in place of the guess. `_relative` means
+# shares of the image's sides.
+box_format: null
 # Globs of files and folders to leave out, relative to `data`. One without a slash matches at any depth.
 exclude: []
 # The column of images, or of their file names in a table, in place of the guess.
@@ -54,8 +60,6 @@ max_image_mb: 1024
 part_mb: 512
 
 ## Annotations.
-# The convention of a column of boxes, in place of the guess. `_relative` means shares of the image's sides.
-box_format: null
 # What columns hold, in place of the guess: `{depth: omit}`. `plain` is carried unchanged, and `omit` left out.
 column_roles: null
 
