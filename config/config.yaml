@@ -59,9 +59,12 @@ max_image_mb: 1024
 # The most MiB of source that one `scan` job takes, unless a single row group is larger.
 part_mb: 512
 
-## Annotations.
+## Annotations and classes.
 # What columns hold, in place of the guess: `{depth: omit}`. `plain` is carried unchanged, and `omit` left out.
 column_roles: null
+# Renames, merges or removes classes of images or of objects: `{WBC: cell, RBC: cell, junk: null}`. The classes that
+# are left are numbered from 0.
+class_map: null
 
 ## The audit.
 # Where a measured number becomes a flag.

@@ -1,5 +1,6 @@
 """Boxes as numbers: taken from their columns, and turned from one convention into another."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ import pyarrow.compute as pc
 from trainready._annotations.columns import BoxColumns
 from trainready._annotations.leaves import Leaf, leaves_of, values_at, with_values
 from trainready._sources.annotations.sheet import UNKNOWN_CLASS
+
+MOST_RELATIVE = 1.5
+"""A relative shape may reach a little past the edge, and no shape in pixels lies wholly this near the corner."""
 
 
 class Boxes(NamedTuple):
@@ -57,9 +61,9 @@ def places_beside(rows: np.ndarray, other_rows: np.ndarray, row_count: int) -> n
     return np.where((counts == other_counts)[rows], places, -1)
 
 
-def values_beside(table: pa.Table, leaf: Leaf, boxes: Boxes) -> pa.Array:
+def values_beside(table: pa.Table, leaf: Leaf, boxes: Boxes, depth: float = math.inf) -> pa.Array:
     """Each box's value in a leaf that has one for each; null where its row has too few or too many."""
-    found = values_at(table, leaf)
+    found = values_at(table, leaf, depth)
     places = places_beside(boxes.rows, found.rows, len(table))
     return found.values.take(pa.array(places, mask=places < 0))
 
@@ -104,6 +108,15 @@ def from_corners(corners: np.ndarray, box_format: str, sizes: np.ndarray) -> np.
             "cxcywh": lambda: ((low + high) / 2, high - low),
         }[order]()
     )
+
+
+def point_units(points: np.ndarray, rows: np.ndarray, columns: BoxColumns, sizes: np.ndarray) -> np.ndarray:
+    """What takes each point to pixels. In a source's own columns, a point's unit need not be its box's."""
+    if columns.source_format:
+        are_shares = np.full(len(sizes), columns.formats[0].endswith("_relative"))
+    else:
+        are_shares = np.bincount(rows[(np.abs(points) > MOST_RELATIVE).any(axis=1)], minlength=len(sizes)) == 0
+    return np.where(are_shares[rows, None], sizes[rows], 1)
 
 
 def overshoot(corners: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -37,6 +37,7 @@ _CLASS_TEXT = r"class_text|(category|class|label)_names?"
 _MASK = re.compile(r"(.*_)?(masks?|annotations?|seg|segmentation(_?map)?|labels?(_?map)?|gt|ground_truth|trimap)(_.*)?")
 _CAPTION = re.compile(r"(.*_)?captions?(_text|_\d+)?|text|txt|sentences?|prompt|alt_text")
 _TAGS = re.compile(r"labels|tags|classes|categories|label_ids|label")
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 _SIZES = [(f"{prefix}width", f"{prefix}height") for prefix in ("", "image_", "img_", "size_", "image_size_")]
 
 
@@ -53,7 +54,26 @@ class BoxColumns(Entry):
     classes: tuple[str, ...] = ()
     polygons: Leaf | None = None
     rle: Leaf | None = None
+    obb: Leaf | None = None
+    keypoints: Leaf | None = None
     area: Leaf | None = None
+    crowd: Leaf | None = None
+    difficult: Leaf | None = None
+    truncated: Leaf | None = None
+    attributes: Leaf | None = None
+    category_id: Leaf | None = None
+    """The source's own id of each box's class, beside its number in `category`."""
+    category_ids: tuple[int, ...] = ()
+    """The source's own id of each of `classes`; empty where it has none."""
+    keypoint_names: tuple[str, ...] = ()
+    skeleton: tuple[tuple[int, int], ...] = ()
+    """Pairs of keypoints, counted from 0."""
+    flip_order: tuple[int, ...] = ()
+    """For each keypoint, the one that it becomes in a mirror; empty where that is not known."""
+    depth: int = 1
+    """How many lists lie above an object: 0 where a row has one box."""
+    source_format: str | None = None
+    """As `origin`, but it stays with the converted rows."""
     origin: str | None = None
     """The format of the files that they were read from. Such boxes are converted to xywh in pixels."""
 
@@ -63,8 +83,10 @@ class BoxColumns(Entry):
 
     @property
     def leaves(self) -> list[Leaf]:
-        fields = self.category, self.class_text, self.polygons, self.rle, self.area
-        return [*self.coordinates, *filter(None, fields)]
+        classes = self.category, self.class_text, self.category_id
+        shapes = self.polygons, self.rle, self.obb, self.keypoints, self.area
+        marks = self.crowd, self.difficult, self.truncated, self.attributes
+        return [*self.coordinates, *filter(None, (*classes, *shapes, *marks))]
 
     @property
     def name(self) -> str:
@@ -186,21 +208,30 @@ def _find_boxes(leaves: Sequence[LeafType], carried: Carried, box_format: str | 
         return None
     declared = _declared(carried, coordinates[0].leaf)
     formats = tuple(f"{order}{unit}" for order in orders for unit in ("", "_relative"))
-    if box_format or "format" in declared:
-        formats = (box_format or declared["format"],)
-    if "origin" in declared and formats != (declared["format"],):
-        raise SettingsError(
-            f"box_format does not apply to {declared['origin']} files, which have their own. Remove it."
-        )
+    # The readers of annotation files have applied the setting, and declare what came of it.
+    if "origin" in declared or ("format" in declared and not box_format):
+        formats = (declared["format"],)
+    elif box_format:
+        formats = (box_format,)
     # The fields of the same objects: in the same struct or, where names are paths, under the same beginning.
     first = coordinates[0]
     is_one_box = first.lists < (2 if len(coordinates) == 1 else 1) and "/" not in first.leaf[0]
     home = leaf_words(first.leaf[:1]).split("_")[0] if len(first.leaf) > 1 or "/" in first.leaf[0] else ""
     beside = [e for e in leaves if leaf_words(e.leaf).startswith(home) and (e.lists > 0 or (is_one_box and home))]
 
-    def field(pattern: str, fits: Callable[[pa.DataType], bool], most_lists: int = 1) -> Leaf | None:
-        named = (e for e in beside if e not in coordinates and re.fullmatch(f"(.*_)?({pattern})", leaf_words(e.leaf)))
-        return next((each.leaf for each in named if fits(each.kind) and each.lists <= most_lists), None)
+    beside = [e for e in beside if e not in coordinates and list(e.leaf) not in declared.get("opaque", ())]
+    depth = first.lists if len(coordinates) == 4 else max(first.lists - 1, int("/" in first.leaf[0]))
+
+    def field(pattern: str, fits: Callable[[pa.DataType], bool], lists: Container[int] = (0, 1)) -> Leaf | None:
+        named = (each for each in beside if re.fullmatch(f"(.*_)?({pattern})", leaf_words(each.leaf)))
+        return next((each.leaf for each in named if fits(each.kind) and each.lists in lists), None)
+
+    def own_field(name: str, fits: Callable[[pa.DataType], bool], lists: int = 1) -> Leaf | None:
+        """One that has no common form outside this package."""
+        return field(name, fits, [lists]) if "format" in declared else None
+
+    def is_mark(kind: pa.DataType) -> bool:
+        return bool(pa.types.is_integer(kind) or pa.types.is_boolean(kind))
 
     def is_words(kind: pa.DataType) -> bool:
         return is_text(kind) or is_binary(kind)
@@ -214,17 +245,40 @@ def _find_boxes(leaves: Sequence[LeafType], carried: Carried, box_format: str | 
     ]
     text = field(_CLASS_TEXT, is_words)
     category = next(filter(None, [*options, text]), None)
+    category_id = field("category_id", pa.types.is_integer)
+    keypoint_names = tuple(declared.get("keypoint_names") or ())
     return BoxColumns(
         coordinates=tuple(each.leaf for each in coordinates),
         formats=formats,
         category=category,
         class_text=text if text != category else None,
         classes=_class_names(carried, category) if category else (),
-        polygons=field("segmentations?|polygons?", is_coordinate, most_lists=4),
-        rle=field("rle", is_text) if "format" in declared else None,
+        polygons=field("segmentations?|polygons?", is_coordinate, range(5)),
+        rle=own_field("rle", is_text),
+        obb=own_field("obb", is_coordinate, 2),
+        keypoints=field("key_?points", is_coordinate, [depth + 1, depth + 2]),
         area=field("areas?", is_number),
+        crowd=field("is_?crowd|crowd", is_mark),
+        difficult=field("(is_)?difficult", is_mark),
+        truncated=field("(is_)?truncated", is_mark),
+        attributes=own_field("attributes", is_text),
+        category_id=category_id if category_id != category else None,
+        category_ids=tuple(declared.get("category_ids") or ()),
+        keypoint_names=keypoint_names,
+        skeleton=tuple(declared.get("skeleton") or ()),
+        flip_order=tuple(declared.get("flip_order") or _flip_order(keypoint_names)),
+        depth=depth,
+        source_format=declared.get("origin") or declared.get("source_format"),
         origin=declared.get("origin"),
     )
+
+
+def _flip_order(names: Sequence[str]) -> list[int]:
+    """From names such as `left_eye` and `REye`. Empty unless there are such pairs, and no name lacks its partner."""
+    words = [tuple(leaf_words((name,)).split("_")) for name in names]
+    mirrored = [tuple(_OTHER_SIDE.get(word, word) for word in name) for name in words]
+    is_paired = mirrored != words and set(mirrored) == set(words) and len(set(words)) == len(words)
+    return [words.index(name) for name in mirrored] if is_paired else []
 
 
 def _packed_boxes(numeric: Sequence[LeafType]) -> tuple[tuple[LeafType, ...], tuple[str, ...]] | None:

@@ -7,10 +7,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from trainready._annotations.boxes import categories_beside, overshoot, read_boxes, to_corners, values_beside
+from trainready._annotations.boxes import (
+    MOST_RELATIVE,
+    categories_beside,
+    overshoot,
+    read_boxes,
+    to_corners,
+    values_beside,
+)
 from trainready._annotations.columns import AnnotationColumns, BoxColumns
 from trainready._annotations.leaves import values_at
-from trainready._annotations.moving import MOST_RELATIVE, STORED, UPRIGHT, Photos, declared_sizes, frames_told, swapped
+from trainready._annotations.moving import STORED, UPRIGHT, Photos, declared_sizes, frames_told, swapped
 
 _SLACK_PIXELS = 2
 

@@ -4,6 +4,7 @@ A leaf is named by its column and struct fields, whatever lists lie between. So 
 and a flat list all come to one run of values, with the row that each belongs to.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -59,32 +60,27 @@ def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
-def values_at(table: pa.Table, leaf: Leaf) -> LeafValues:
+def values_at(table: pa.Table, leaf: Leaf, depth: float = math.inf) -> LeafValues:
+    """With `depth`, only so many lists are opened, and the values are those that lie below them: lists, perhaps."""
     array, fields = table[leaf[0]].combine_chunks(), list(leaf[1:])
     rows, lengths = np.arange(len(array)), np.ones(len(array), np.int64)
-    while fields or is_list(array.type):
+    while depth > 0 if is_list(array.type) else fields:
         if is_list(array.type):
-            lengths = _lengths(array)
+            lengths, depth = list_lengths(array), depth - 1
             array, rows = array.flatten(), np.repeat(rows, lengths)
         else:
             array = pc.struct_field(array, [fields.pop(0)])
     return LeafValues(array, rows, lengths)
 
 
-def with_values(table: pa.Table, leaf: Leaf, values: pa.Array | np.ndarray) -> pa.Table:
+def with_values(table: pa.Table, leaf: Leaf, values: pa.Array | np.ndarray, depth: float = math.inf) -> pa.Table:
     """The table with new values in the place of those that `values_at` gives. Its types stay."""
 
-    def rebuilt(array: pa.Array, fields: Leaf) -> pa.Array:
-        is_null = array.is_null() if array.null_count else None
-        if is_list(array.type):
-            offsets = pa.array(np.concatenate([[0], np.cumsum(_lengths(array))]), pa.int64())
-            return pa.LargeListArray.from_arrays(offsets, rebuilt(array.flatten(), fields), mask=is_null).cast(
-                array.type
-            )
+    def rebuilt(array: pa.Array, fields: Leaf, depth: float) -> pa.Array:
+        if is_list(array.type) and depth > 0:
+            return with_items(array, rebuilt(array.flatten(), fields, depth - 1), list_lengths(array))
         if fields:
-            children = dict(zip(array.type.names, array.flatten(), strict=True))
-            children[fields[0]] = rebuilt(children[fields[0]], fields[1:])
-            return pa.StructArray.from_arrays(list(children.values()), fields=list(array.type), mask=is_null)
+            return with_field(array, fields[0], rebuilt(pc.struct_field(array, [fields[0]]), fields[1:], depth))
         if isinstance(values, pa.Array):
             return values.cast(array.type)
         numbers = values
@@ -93,9 +89,35 @@ def with_values(table: pa.Table, leaf: Leaf, values: pa.Array | np.ndarray) -> p
             numbers = np.nan_to_num(values).round().clip(limits.min, limits.max)
         return pa.array(numbers, mask=array.is_null().to_numpy(zero_copy_only=False)).cast(array.type, safe=False)
 
-    position = table.schema.get_field_index(leaf[0])
-    return table.set_column(position, table.schema[position], rebuilt(table[position].combine_chunks(), leaf[1:]))
+    return with_column(table, leaf[0], rebuilt(table[leaf[0]].combine_chunks(), leaf[1:], depth))
 
 
-def _lengths(array: pa.Array) -> np.ndarray:
+def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    position = table.schema.get_field_index(name)
+    return table.set_column(position, table.schema[position], values)
+
+
+def with_field(structs: pa.Array, name: str, values: pa.Array) -> pa.Array:
+    children = dict(zip(structs.type.names, structs.flatten(), strict=True)) | {name: values}
+    is_null = structs.is_null() if structs.null_count else None
+    return pa.StructArray.from_arrays(list(children.values()), fields=list(structs.type), mask=is_null)
+
+
+def with_items(lists: pa.Array, items: pa.Array, lengths: np.ndarray) -> pa.Array:
+    """Lists of the same type, null where these are, that hold so many of `items` each."""
+    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int64())
+    is_null = lists.is_null() if lists.null_count else None
+    return pa.LargeListArray.from_arrays(offsets, items, mask=is_null).cast(lists.type)
+
+
+def list_lengths(array: pa.Array) -> np.ndarray:
     return pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
+
+
+def number_counts(array: pa.Array) -> np.ndarray:
+    """How many values lie in each item, at whatever depth."""
+    owners = np.arange(len(array))
+    count = len(owners)
+    while is_list(array.type):
+        array, owners = array.flatten(), np.repeat(owners, list_lengths(array))
+    return np.bincount(owners, minlength=count)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from trainready._annotations.boxes import from_corners, read_boxes, to_corners, write_boxes
+from trainready._annotations.boxes import from_corners, point_units, read_boxes, to_corners, write_boxes
 from trainready._annotations.columns import AnnotationColumns, BoxColumns
-from trainready._annotations.leaves import Leaf, leaves_of, values_at, with_values
+from trainready._annotations.leaves import Leaf, leaves_of, number_counts, values_at, with_values
 from trainready._annotations.masks import encode_mask, has_own_turn, mask_size, move_mask, open_mask, own_turn
 from trainready._annotations.other_geometry import are_written_geometry
 from trainready._errors import DataError
@@ -22,8 +22,6 @@ from trainready._sources.signatures import image_format
 from trainready._text.phrases import listed
 
 STORED, UNDECIDED, UPRIGHT = -1, 0, 1
-MOST_RELATIVE = 1.5
-"""A relative shape may reach a little past the edge, and no shape in pixels lies wholly this near the corner."""
 
 
 class Photos(NamedTuple):
@@ -63,6 +61,10 @@ class Moves(NamedTuple):
     def is_moved(self) -> np.ndarray:
         return (self.turns > 1) | (self.before != self.after).any(axis=1)
 
+    @property
+    def is_mirrored(self) -> np.ndarray:
+        return np.isin(self.turns, (2, 4, 5, 7))
+
     def points(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """`points` are x and y in pixels, and `rows` say whose they are."""
         turns = self.turns[rows]
@@ -78,11 +80,6 @@ class Moves(NamedTuple):
 
 def swapped(pairs: np.ndarray, where: np.ndarray) -> np.ndarray:
     return np.where(where[:, None], pairs[:, ::-1], pairs)
-
-
-def shares_of_image(numbers: np.ndarray, rows: np.ndarray, row_count: int) -> np.ndarray:
-    """For each row, whether its numbers are shares of the image's sides, and not pixels."""
-    return np.bincount(rows[np.abs(numbers) > MOST_RELATIVE], minlength=row_count) == 0
 
 
 def declared_sizes(table: pa.Table, columns: AnnotationColumns) -> np.ndarray:
@@ -124,6 +121,10 @@ def converted_columns(carried: Carried, columns: AnnotationColumns) -> Carried:
     features = dict(carried.features)
     if (boxes := columns.boxes) and boxes.format:
         declared[boxes.coordinates[0][0]]["format"] = "xywh" if boxes.origin else boxes.format
+    if boxes:
+        facts = boxes.model_dump(include={"source_format", "category_ids", "keypoint_names", "skeleton", "flip_order"})
+        facts["opaque"] = [leaf for leaf in columns.not_understood if len(leaf) > 1 or leaf[0] not in columns.roles]
+        declared[boxes.coordinates[0][0]] |= {key: value for key, value in facts.items() if value}
     for leaf, classes in ((boxes and boxes.category, boxes and boxes.classes), (columns.tags, columns.tag_classes)):
         if leaf and classes:
             declared[leaf[0]]["classes"] = classes
@@ -221,19 +222,11 @@ def _move_outlines(table: pa.Table, columns: BoxColumns, moves: Moves, photos: P
     """Polygons, run-length masks and areas. Areas are in the boxes' unit, and polygons may be in either."""
     is_relative = columns.formats[0].endswith("_relative")
     if columns.polygons:
-        found = values_at(table, columns.polygons)
-        is_paired = np.repeat(found.lengths % 2 == 0, found.lengths)
-        _refuse(moves.is_moved, found.rows[~is_paired], columns.polygons, photos, ids)
-        values = found.numbers()
-        are_shares = (
-            shares_of_image(values, found.rows, len(table)) if not columns.origin else np.full(len(table), is_relative)
-        )
-        chosen = is_paired & (moves.is_moved[found.rows] | (is_relative and bool(columns.origin)))
-        rows, points = found.rows[chosen][::2], values[chosen].reshape(-1, 2)
-        is_share = are_shares[rows, None]
-        points = moves.points(points * np.where(is_share, moves.before[rows], 1), rows)
-        values[chosen] = (points / np.where(is_share & (not columns.origin), moves.after[rows], 1)).ravel()
-        table = with_values(table, columns.polygons, values)
+        table = _move_points(table, columns.polygons, columns, moves, photos, ids)
+    if columns.obb:
+        table = _move_points(table, columns.obb, columns, moves, photos, ids)
+    if columns.keypoints:
+        table = _move_keypoints(table, columns.keypoints, columns, moves)
     if columns.area:
         found = values_at(table, columns.area)
         areas = found.numbers()
@@ -247,6 +240,42 @@ def _move_outlines(table: pa.Table, columns: BoxColumns, moves: Moves, photos: P
         moved = [_move_runs(counts, moves, row) if counts and moves.is_moved[row] else counts for counts, row in runs]
         table = with_values(table, columns.rle, pa.array(moved, found.values.type))
     return table
+
+
+def _move_points(
+    table: pa.Table, leaf: Leaf, columns: BoxColumns, moves: Moves, photos: Photos, ids: Sequence[str]
+) -> pa.Table:
+    found = values_at(table, leaf)
+    is_paired = np.repeat(found.lengths % 2 == 0, found.lengths)
+    values = found.numbers()
+    points = _moved_points(values[is_paired].reshape(-1, 2), found.rows[is_paired][::2], columns, moves)
+    values[is_paired] = points.ravel()
+    return with_values(table, leaf, values)
+
+
+def _move_keypoints(table: pa.Table, leaf: Leaf, columns: BoxColumns, moves: Moves) -> pa.Table:
+    """Whoever marked a left eye on the stored pixels judged by those, and a mirror makes a right eye of it."""
+    found, objects = values_at(table, leaf), values_at(table, leaf, columns.depth)
+    values, lengths = found.numbers(), number_counts(objects.values)
+    is_whole = np.repeat(lengths % 3 == 0, lengths)
+    points, rows, counts = values[is_whole].reshape(-1, 3), found.rows[is_whole][::3], lengths[lengths % 3 == 0] // 3
+    # A point that is not labelled lies at 0, 0.
+    is_placed = points.any(axis=1)
+    points[is_placed, :2] = _moved_points(points[is_placed, :2], rows[is_placed], columns, moves)
+    if order := columns.flip_order:
+        is_swapped = moves.is_mirrored[rows] & np.repeat(counts == len(order), counts)
+        points[is_swapped] = points[is_swapped].reshape(-1, len(order), 3)[:, order].reshape(-1, 3)
+    values[is_whole] = points.ravel()
+    return with_values(table, leaf, values)
+
+
+def _moved_points(points: np.ndarray, rows: np.ndarray, columns: BoxColumns, moves: Moves) -> np.ndarray:
+    """Those from annotation files end in pixels, and the rest in the unit that they have."""
+    units = point_units(points, rows, columns, moves.before)
+    moved = moves.points(points * units, rows)
+    if columns.origin:
+        return moved
+    return np.where(moves.is_moved[rows, None], moved / point_units(points, rows, columns, moves.after), points)
 
 
 def _move_runs(counts: str, moves: Moves, row: int) -> str:

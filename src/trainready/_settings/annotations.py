@@ -1,12 +1,22 @@
-"""Settings that say how to read boxes, masks, captions and tags."""
+"""Settings that say how to read boxes, masks, captions and tags, and what to call the classes."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
 
 from trainready._settings.fields import Group
 
 
+def _null_as_none(name: Any) -> Any:
+    """A mapping on the command line arrives as text throughout."""
+    return None if isinstance(name, str) and name.strip() in ("", "null", "None", "~") else name
+
+
 class AnnotationSettings(Group):
-    """Annotations."""
+    """Annotations and classes."""
 
     column_roles: dict[str, Literal["mask", "caption", "tags", "plain", "omit"]] | None = None
     """What columns hold, in place of the guess: `{depth: omit}`. `plain` is carried unchanged, and `omit` left out."""
+    class_map: dict[str, Annotated[str | None, BeforeValidator(_null_as_none)]] | None = None
+    """Renames, merges or removes classes of images or of objects: `{WBC: cell, RBC: cell, junk: null}`. The classes
+    that are left are numbered from 0."""

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from trainready._annotations.columns import AnnotationColumns
 from trainready._annotations.leaves import values_at
 from trainready._annotations.masks import mask_values, open_mask
-from trainready._annotations.moving import Photos, move_annotations, shares_of_image
+from trainready._annotations.moving import Photos, move_annotations
 from trainready._annotations.targets import Targets, read_targets
 from trainready._errors import DataError
 from trainready._pixels.decode import UnreadableImage, decode_rgb
@@ -71,7 +71,7 @@ def _polygons(row: pa.Table, columns: AnnotationColumns, size: np.ndarray) -> li
     if not boxes or not boxes.polygons:
         return []
     found = values_at(row, boxes.polygons)
-    unit = size if shares_of_image(found.numbers(), found.rows, 1)[0] else 1
+    unit = size if np.nanmax(found.numbers(), initial=0) <= 1.5 else 1
     outlines = np.split(np.nan_to_num(found.numbers()), np.cumsum(found.lengths)[:-1])
     return [each.reshape(-1, 2) * unit for each in outlines if len(each) >= 6 and len(each) % 2 == 0]
 
