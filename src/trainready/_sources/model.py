@@ -105,6 +105,7 @@ class Derivation:
 
     split: str
     label: str | None
+    has_class_folders: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,13 +19,13 @@ from typing import IO, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
+from trainready._sources.cache import ensure_file
 from trainready._sources.containers.file_names import ZIP
 from trainready._sources.containers.index_cache import Index, cache_path, kept_index
 from trainready._sources.containers.streams import Damage, Stream, Unusable, Window, not_a, open_window
 from trainready._sources.containers.tar_headers import tar_codec, walk_tar
 from trainready._sources.model import Location, SourceFile
 from trainready._sources.paths import is_passing, refuse_if_changed
-from trainready._sources.rows.cache import ensure_file
 from trainready._system.files import CACHE_VARIABLE
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")

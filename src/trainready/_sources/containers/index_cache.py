@@ -13,8 +13,8 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from trainready._sources.cache import CacheError, digest, ensure_file
 from trainready._sources.containers.streams import Unusable, Window, fingerprint
-from trainready._sources.rows.cache import CacheError, digest, ensure_file
 from trainready._system.files import CACHE_VARIABLE, cache_folder
 from trainready.progress import Progress
 

@@ -52,7 +52,7 @@ def open_loose_images(listing: Listing, location: Location, settings: SourceSett
     attach_tables(draft, settings)
     if draft.label_origin == "its folder":
         note_class_folders(draft)
-    derivation = Derivation(draft.split_origin, draft.label_origin)
+    derivation = Derivation(draft.split_origin, draft.label_origin, draft.label_origin == "its folder")
     class_lists = (draft.class_names,) if draft.class_names else ()
     return Found(
         draft.file_table(), derivation, draft.accounted, class_lists, draft.notes + draft.label_doubts, draft.subset
