@@ -50,6 +50,15 @@ label_column: null
 missing_label: -1
 # A folder in which image paths may be followed, besides the dataset's own.
 image_root: null
+# The values that become black and white in images of over 8 bits, such as `[0, 4095]`; from the data if unset.
+integer_range: null
+# The same for floating-point images.
+float_range: null
+# What to keep of an image with further bands or pages: `first` for the first page's colour, or up to three band
+# numbers, counted from 1 through all pages, such as `[4, 3, 2]`.
+bands: null
+# What an alpha channel is, in place of the guess: transparency, to be laid over that colour, or a `band`.
+alpha: null
 # Count the rows that a damaged page or archive takes with it as `corrupt`, and go on.
 skip_damaged: false
 # An image with more pixels is `too_large`, and is never decoded.

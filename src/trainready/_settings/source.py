@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import PositiveFloat, PositiveInt
 
 from trainready._settings.fields import Group, Many, PathText
+from trainready._settings.pixels import Alpha, Bands, SampleRange
 
 BoxFormat = Literal[
     "xywh", "xyxy", "cxcywh", "yxyx", "xywh_relative", "xyxy_relative", "cxcywh_relative", "yxyx_relative"
@@ -41,6 +42,15 @@ class SourceSettings(Group):
     """The label that means no label; `none` if every value is a class."""
     image_root: PathText | None = None
     """A folder in which image paths may be followed, besides the dataset's own."""
+    integer_range: SampleRange | None = None
+    """The values that become black and white in images of over 8 bits, such as `[0, 4095]`; from the data if unset."""
+    float_range: SampleRange | None = None
+    """The same for floating-point images."""
+    bands: Bands | None = None
+    """What to keep of an image with further bands or pages: `first` for the first page's colour, or up to three band
+    numbers, counted from 1 through all pages, such as `[4, 3, 2]`."""
+    alpha: Alpha | None = None
+    """What an alpha channel is, in place of the guess: transparency, to be laid over that colour, or a `band`."""
     skip_damaged: bool = False
     """Count the rows that a damaged page or archive takes with it as `corrupt`, and go on."""
     max_image_pixels: PositiveInt = 450_000_000

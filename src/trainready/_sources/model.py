@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from trainready._errors import DataError
 from trainready._findings import Finding
+from trainready._pixels.rendering import Rendering
 
 if TYPE_CHECKING:
     from trainready._sources.file_table import FileTable
@@ -91,12 +92,13 @@ class SourceFile:
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """Where files are opened, and how much of one may be read."""
+    """Where files are opened, how much of one may be read, and what their pixels mean."""
 
     root: str
     image_root: str | None
     max_image_bytes: int
     skip_damaged: bool = False
+    rendering: Rendering = field(default_factory=Rendering)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from trainready._pixels.rendering import Rendering
 from trainready._sources.file_table import STATE_COLUMNS, FileTable
 from trainready._sources.listing import natural_key
 from trainready._sources.model import Dataset, Part, SourceFile
@@ -46,6 +47,9 @@ def stamp(part: Part) -> str:
     digest = xxhash.xxh3_64(
         repr((location.max_image_bytes, location.skip_damaged, part.first_group, part.end_group)).encode()
     )
+    # Plain 8-bit data keeps the names that earlier releases gave its parts.
+    if location.rendering != Rendering():
+        digest.update(repr(location.rendering).encode())
     if part.files.are_images:
         states: Iterator[object] = part.files.values(*STATE_COLUMNS)
     else:
