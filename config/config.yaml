@@ -128,6 +128,8 @@ resize: null
 shuffle_seed: null
 # tf.data and WebDataset shards for each split; from the data's size if unset.
 num_shards: null
+# What the labels in `yolo/` hold; if unset, the first of `pose`, `obb`, `segment` and `detect` that fits.
+yolo_task: null
 # Store square uint8 tensors of this side in tf.data, in place of encoded images.
 tensor_size: null
 # `gzip` compresses the tf.data shards, which pays only with `tensor_size`.

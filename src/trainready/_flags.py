@@ -13,6 +13,9 @@ from trainready._text.phrases import counted, listed
 
 STATUSES = ("ok", "missing", "corrupt", "too_large", "unsupported")
 
+UNLISTED = "unlisted"
+"""The split of the images that no split list names. It is neither trained on nor scored on."""
+
 Array = Any
 """A numpy array."""
 
@@ -146,8 +149,19 @@ def _out_of_range(images: Columns, limits: Mapping[str, float], rows: Array, usu
     return Wording("fail", message, usual.remedy)
 
 
+def _is_in_two_splits(images: Columns, within: str) -> Array:
+    """Whether an image's group is. `UNLISTED` does not count."""
+    splits, groups = images.distinct("split", within), images[within]
+    if rows := images.splits.get(UNLISTED):
+        import numpy as np
+
+        splits = splits - np.isin(groups, groups[rows])
+        splits[rows] = 0
+    return splits > 1
+
+
 def _leak(images: Columns, limits: Mapping[str, float], rows: Array, usual: Wording) -> Wording:
-    exact = int((images.distinct("split", within="exact_group")[rows] > 1).sum())
+    exact = int(_is_in_two_splits(images, "exact_group")[rows].sum())
     counts = flagged_by_split(images, rows)
     has_failed = exact or any(count >= 0.1 * size for count, size in counts.values())
     train, groups = next(iter(images.splits)), images["duplicate_group"]
@@ -316,7 +330,9 @@ FLAGS = {
     ),
     "empty_caption": Flag("Its caption is empty."),
     "bad_mask": Flag("Its mask is unreadable, of another size, empty, or has values that are no class."),
-    "bad_box": Flag("Has a box that is empty, inverted, outside the image, repeated, of no class or too small."),
+    "bad_box": Flag("Has a box, polygon or row of keypoints that is broken, outside the image, repeated or too small."),
+    "unannotated": Flag("Its boxes or its mask are unknown, which is not the same as having none."),
+    "broken_annotation": Flag("Has an object or a mask that can't be fixed, so it would teach a false background."),
     "unlabelled": Flag(
         "Has no label.",
         "unlabelled",
@@ -367,11 +383,11 @@ FLAGS = {
         warn_share=0,
     ),
     "leak": Flag(
-        "Is outside train, and has a copy in another split.",
+        "Is in an evaluation split, and has a copy in train or in another one.",
         "also in another split",
-        rule=lambda images, limits: (images.distinct("split", within="duplicate_group") > 1) & (images["split"] > 0),
+        rule=lambda images, limits: _is_in_two_splits(images, "duplicate_group") & (images["split"] > 0),
         warn_share=0.001,
-        worst=lambda images: images.distinct("split", within="exact_group") > 1,
+        worst=lambda images: _is_in_two_splits(images, "exact_group"),
         group="duplicate_group",
         reword=_leak,
     ),

@@ -1,6 +1,7 @@
 """Gathers the findings of every stage and of the run itself, and says which of them the repaired copy still has."""
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from difflib import get_close_matches
@@ -9,7 +10,7 @@ from trainready._engine.ledger import Ledger
 from trainready._engine.records import StageResult
 from trainready._findings import HALF_READ, Finding
 from trainready._report.evidence import Evidence, Outcome
-from trainready._report.schema import ReportedFinding
+from trainready._report.schema import ReportedChoice, ReportedFinding
 from trainready._report.wording import clipped
 from trainready._stages.recheck.result import Left, RecheckResult
 from trainready._text.phrases import counted, listed
@@ -26,7 +27,8 @@ _CONVERSION_SETTINGS = ("shuffle_seed", "strip_location", "holdout")
 def gather_findings(evidence: Evidence) -> tuple[list[ReportedFinding], list[ReportedFinding] | None]:
     """The source's findings, and the repaired copy's or None if there is no verified copy.
 
-    Both are worst first. Within a severity, the run's own troubles lead, and each stage's findings keep their order.
+    Those that stop the copy lead, and the rest are worst first. Within a severity, the run's own troubles lead, and
+    each stage's findings keep their order.
     """
     outcomes = evidence.outcomes.values()
     found = [(outcome.stage.name, _failure(outcome)) for outcome in outcomes if outcome.failures]
@@ -69,12 +71,17 @@ def _shrunk(finding: Finding, left: Left | None) -> Finding | None:
 def _reported(evidence: Evidence, found: Iterable[tuple[str, Finding]], is_converted: bool) -> list[ReportedFinding]:
     distinct: dict[tuple[str, str], ReportedFinding] = {}
     for stage, finding in found:
-        if finding.id in HALF_READ and finding.severity == "info":
+        if (finding.stops or finding.id in HALF_READ) and finding.severity == "info":
             finding = replace(finding, severity="warn")
-        reported = ReportedFinding(**asdict(finding), stage=stage, ignored=finding.id in evidence.run.settings.ignore)
+        choices = [
+            ReportedChoice(**asdict(choice), command=shlex.join(["--set", *choice.settings]))
+            for choice in finding.choices
+        ]
+        is_ignored = finding.id in evidence.run.settings.ignore and not finding.stops
+        reported = ReportedFinding(**asdict(finding) | {"choices": choices}, stage=stage, ignored=is_ignored)
         reported.remedy = _without_what_is_set(finding.remedy, evidence, is_converted)
         distinct.setdefault((finding.id, finding.message), reported)
-    return sorted(distinct.values(), key=lambda finding: _HARM[finding.severity])
+    return sorted(distinct.values(), key=lambda finding: (not finding.stops, _HARM[finding.severity]))
 
 
 def _mark_resolved(source: list[ReportedFinding], repaired: list[ReportedFinding]) -> None:
@@ -136,7 +143,7 @@ def _own_findings(outcome: Outcome) -> Iterator[Finding]:
     for first, *rest in by_id.values():
         total = first.count + sum(finding.count for finding in rest)
         more = f" With {counted(len(rest), 'other part')} of the data, there are {total:,}." if rest else ""
-        yield Finding(first.id, first.severity, total, first.message + more, first.remedy, first.examples)
+        yield replace(first, count=total, message=first.message + more)
 
 
 def _failure(outcome: Outcome) -> Finding:

@@ -56,7 +56,12 @@ def _item(finding: ReportedFinding, where: str = "") -> str:
     state = ", resolved" if finding.resolved else ", ignored" if finding.ignored else where
     texts = [finding.message, finding.remainder]
     texts += [] if finding.resolved else [finding.remedy]
-    return f"- **{finding.severity}{state}**: {' '.join(_prose(clipped(text, 600)) for text in texts if text)}"
+    state += ", stops the copy" * finding.stops
+    lines = [f"- **{finding.severity}{state}**: {' '.join(_prose(clipped(text, 600)) for text in texts if text)}"]
+    for choice in finding.choices:
+        # Indented code has no fence that a name could close.
+        lines += ["", f"  If {_prose(choice.meaning)}:", "", f"      {printable(choice.command, keep='')}", ""]
+    return "\n".join(lines)
 
 
 def _splits_table(summary: Summary) -> str:

@@ -14,6 +14,16 @@ EVALUATION_EDITED = "evaluation_edited"
 _NOUNS = {"fail": "a serious problem", "warn": "a warning", "info": "a note"}
 
 
+class ReportedChoice(Record):
+    """One way out of a finding."""
+
+    meaning: str
+    settings: list[str]
+    """`KEY=VALUE` words."""
+    command: str
+    """The run's own command with those settings, quoted for a shell."""
+
+
 class ReportedFinding(Record):
     id: str
     severity: Severity
@@ -21,6 +31,9 @@ class ReportedFinding(Record):
     message: str
     remedy: str
     examples: list[str] = []
+    choices: list[ReportedChoice] = []
+    stops: bool = False
+    """No copy is published while it stands."""
     stage: str
     ignored: bool = False
     """Named in the `ignore` setting, so that it counts toward no verdict."""

@@ -53,6 +53,8 @@ def _judge(evidence: Evidence, findings: list[ReportedFinding], sentences: list[
         return Judgement("fail", "Needs attention before training", explanation)
     if any(finding.id in HALF_READ for finding in findings):
         return Judgement("warn", "The data may not have been read as it was meant", explanation)
+    if any(finding.stops for finding in findings):
+        return Judgement("warn", "Needs a decision before it is converted", explanation)
     if not evidence.audit:
         return Judgement("warn", "The images have not been checked", explanation)
     if "warn" in severities:

@@ -43,6 +43,8 @@ class ConvertSettings(Group):
     """Store train in an order shuffled with this seed; in source order if unset."""
     num_shards: PositiveInt | None = None
     """tf.data and WebDataset shards for each split; from the data's size if unset."""
+    yolo_task: Literal["detect", "segment", "obb", "pose"] | None = None
+    """What the labels in `yolo/` hold; if unset, the first of `pose`, `obb`, `segment` and `detect` that fits."""
     tensor_size: PositiveInt | None = None
     """Store square uint8 tensors of this side in tf.data, in place of encoded images."""
     compression: Annotated[Literal["none", "gzip"], BeforeValidator(lambda value: str(value).lower())] = "none"

@@ -1,6 +1,6 @@
 for (const button of document.querySelectorAll(".snippet button")) {
   const details = button.parentElement.querySelector("details");
-  const code = details.querySelector("code");
+  const code = details.querySelector("pre code");
   button.hidden = false;
   button.addEventListener("click", async () => {
     try {

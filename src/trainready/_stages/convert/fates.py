@@ -51,6 +51,14 @@ class Fates:
         kept: np.ndarray = self.is_sound & (self.reason == NONE)
         return kept
 
+    @property
+    def is_taken_by_edit(self) -> np.ndarray:
+        """The images that an edit took out of their split."""
+        taken: np.ndarray = (self.reason == self.reasons.index("edit")) | self.is_placed & (
+            self.split != self.source_split
+        )
+        return taken
+
     def apply_edits(self, edits: Sequence[Edit], memory: Path) -> None:
         """`memory` holds the picture that each edit first met, for a file with no `content_hash` column."""
         names = pa.array([edit.id for edit in edits], pa.large_string())

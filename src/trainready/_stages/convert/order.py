@@ -24,6 +24,18 @@ def shuffle_keys(rows: int, seed: int) -> np.ndarray:
     return np.fromiter((xxhash.xxh3_64_intdigest(b"%b%d" % (salt, row)) for row in range(rows)), np.uint64, rows)
 
 
+def streamed_order(marks: np.ndarray, is_stored: np.ndarray, is_gap: np.ndarray) -> np.ndarray:
+    """The stored rows, shuffled by their marks, for a format whose reader can't shuffle.
+
+    The last rows fill the gaps that edits left, so that no other row moves to another file.
+    """
+    rows = np.flatnonzero(is_stored | is_gap)
+    rows = rows[np.argsort(marks[rows], kind="stable")]
+    order, tail = np.split(rows, [is_stored.sum()])
+    order[~is_stored[order]] = tail[is_stored[tail]]
+    return order
+
+
 def weights(stored_bytes: np.ndarray, source_bytes: np.ndarray) -> np.ndarray:
     """The work of writing each row, in bytes."""
     work: np.ndarray = np.maximum(stored_bytes, source_bytes // _MOST_SHRINKAGE) + _ROW_WEIGHT

@@ -72,6 +72,8 @@ class SelectResult(StageResult):
     drop: list[str]
     resize: int | None
     shuffle_seed: int | None
+    image_formats: list[str] = Field(default_factory=list)
+    """The encodings among the kept images, as converted, such as `JPEG`."""
     edits_applied: int = 0
     renamed_columns: dict[str, str] = Field(default_factory=dict)
     """Source columns whose names clash with `image`, `label` or `id`, and their names in the converted data."""

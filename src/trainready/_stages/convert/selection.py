@@ -9,6 +9,8 @@ from xxhash import xxh3_64_intdigest
 from trainready._annotations.columns import AnnotationColumns, find_columns
 from trainready._annotations.moving import converted_columns
 from trainready._engine.job import Job
+from trainready._engine.records import StageResult
+from trainready._findings import Finding, raise_stops
 from trainready._formats.edits import read_edits
 from trainready._sources.labels import Labels, read_labels
 from trainready._sources.reader import carried_bytes, carried_columns, carried_stamp, origins
@@ -18,7 +20,7 @@ from trainready._stages.convert.columns import clean_schema, renamed_columns
 from trainready._stages.convert.digests import mix, row_digests
 from trainready._stages.convert.drops import Audited
 from trainready._stages.convert.fates import TRAIN, Fates, with_holdout
-from trainready._stages.convert.order import cut_blocks, shuffle_keys, weights
+from trainready._stages.convert.order import cut_blocks, shuffle_keys, streamed_order, weights
 from trainready._stages.convert.result import SelectResult
 from trainready._stages.convert.space import require_space_for_all, withdraw_other_formats
 from trainready._stages.convert.tables import read_repairs, write_selection
@@ -26,12 +28,18 @@ from trainready._stages.convert.tally import dropped_images, findings, tally
 from trainready._text.tables import write_csv
 
 _DROPPED = "dropped.csv"
-_SCANNED = ("file", "row", "item", "status", "reason", "needs_repair", "bytes", "width", "height", "byte_hash")
+_SCANNED = (
+    *("file", "row", "item", "status", "reason", "format"),
+    *("needs_repair", "bytes", "width", "height", "byte_hash"),
+)
 
 
 def run(job: Job) -> SelectResult:
     dataset, settings = job.dataset, job.settings
-    splits, labels = with_holdout(dataset.splits, settings.holdout), read_labels(dataset)
+    raise_stops(dataset.notes)
+    labels = read_labels(dataset)
+    raise_stops([*labels.notes, *_earlier_findings(job)])
+    splits = with_holdout(dataset.splits, settings.holdout)
     parts = [_images_of(job, part.name, splits.index(part.split), labels) for part in job.plan.parts]
     edges = np.cumsum([0, *map(len, parts)]).tolist()
     images = pa.concat_tables(parts).combine_chunks()
@@ -74,6 +82,7 @@ def run(job: Job) -> SelectResult:
         drop=list(settings.drop),
         resize=job.plan.settings["resize"] if job.is_on("repair") else None,
         shuffle_seed=settings.shuffle_seed,
+        image_formats=_image_formats(images.select(["format", "offset"]).filter(fates.is_kept)),
         edits_applied=len(fates.applied),
         renamed_columns=renamed_columns(other.schema.names),
     )
@@ -84,6 +93,12 @@ def run(job: Job) -> SelectResult:
     job.publish(job.scratch / _DROPPED, job.layout.root / _DROPPED)
     result.findings = list(findings(fates, result, settings.holdout, converts=job.is_on("repair")))
     return result
+
+
+def _earlier_findings(job: Job) -> Iterator[Finding]:
+    for stage in job.plan.with_needs(job.plan.needs["select"]):
+        for part in job.plan.job_names(stage):
+            yield from job.result(stage, StageResult, part).findings
 
 
 def _images_of(job: Job, part: str, split: int, labels: Labels) -> pa.Table:
@@ -107,6 +122,7 @@ def _images_of(job: Job, part: str, split: int, labels: Labels) -> pa.Table:
         {
             "id": image_ids(scan).cast(pa.large_string()),
             "status": scan["status"].cast(pa.string()),
+            "format": scan["format"].cast(pa.string()),
             "fault": scan["reason"].cast(pa.large_string()),
             "split": np.full(rows, split, np.int32),
             "label": labels.lookup(scan["file"].combine_chunks(), scan["row"].to_numpy()),
@@ -117,6 +133,12 @@ def _images_of(job: Job, part: str, split: int, labels: Labels) -> pa.Table:
             **columns,
         }
     )
+
+
+def _image_formats(kept: pa.Table) -> list[str]:
+    is_recoded = kept["offset"].to_numpy() >= 0
+    own, recoded = (kept["format"].filter(rows).unique().to_pylist() for rows in (~is_recoded, is_recoded))
+    return sorted({*own, *("JPEG" if name in ("JPEG", "HEIF") else "PNG" for name in recoded)})
 
 
 def _places(fates: Fates, kept_without_edits: np.ndarray, marks: np.ndarray, seed: int | None) -> dict[str, np.ndarray]:
@@ -141,7 +163,12 @@ def _places(fates: Fates, kept_without_edits: np.ndarray, marks: np.ndarray, see
         stored = rows[is_stored[rows]]
         places[stored] = np.arange(len(stored))
         blocks[stored] = cut_blocks(work[rows], marks[rows])[is_stored[rows]]
-    return {"place": places, "block": blocks}
+    streamed = places.copy()
+    if seed is None:
+        is_stored = fates.is_kept & (fates.split == TRAIN)
+        order = streamed_order(marks, is_stored, is_gap=(fates.source_split == TRAIN) & fates.is_taken_by_edit)
+        streamed[order] = np.arange(len(order))
+    return {"place": places, "streamed_place": streamed, "block": blocks}
 
 
 def _dropped_lines(fates: Fates) -> Iterator[tuple[str, str, str, str | None]]:

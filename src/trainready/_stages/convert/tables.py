@@ -34,6 +34,7 @@ SELECTION_SCHEMA = pa.schema(
         ("source_hash", _HASH),  # As the scan stored it.
         ("split", pa.int32()),  # A position among `SelectResult.splits`.
         ("place", pa.int64()),  # Its position in that split as stored; -1 for an image that is dropped.
+        ("streamed_place", pa.int64()),  # The same in a format that is streamed, where train is always shuffled.
         ("block", pa.int32()),  # See `order.cut_blocks`.
         ("label", pa.int64()),
         ("relabelled", pa.bool_()),  # An edit gave it a label other than the source's.
@@ -104,11 +105,11 @@ class Selection:
     def id(self, row: int) -> str:
         return str(self.table["id"][int(row)].as_py())
 
-    def stored_order(self, split: int) -> np.ndarray:
+    def stored_order(self, split: int, is_streamed: bool = False) -> np.ndarray:
         """The kept rows of a split, in the order in which they are stored."""
         rows = np.flatnonzero((self["split"] == split) & (self["place"] >= 0))
         ordered = np.empty_like(rows)
-        ordered[self["place"][rows]] = rows
+        ordered[self["streamed_place" if is_streamed else "place"][rows]] = rows
         return ordered
 
 
