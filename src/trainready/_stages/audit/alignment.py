@@ -52,20 +52,26 @@ class Alignment(NamedTuple):
     """Whether one spot differs far more than the rest, as when a fixed camera sees another thing."""
     shows_more: np.ndarray
     """Whether the second picture shows more of the scene than the first."""
+    maps: np.ndarray
+    """3×3 matrices that take a position in the second picture to the one in the first."""
 
 
 def compare_pairs(first: np.ndarray, second: np.ndarray) -> Alignment:
     """Compare two arrays of SKETCH pair by pair, of which either may be a crop of the other. Safe in threads."""
-    parts = [Alignment(np.empty(0, np.float32), *np.empty((5, 0), bool))]
+    parts = [Alignment(np.empty(0, np.float32), *np.empty((5, 0), bool), np.empty((0, 3, 3), np.float32))]
     for start in range(0, len(first), CHUNK):
         ours, theirs = first[start : start + CHUNK], second[start : start + CHUNK]
         swapped, views, _ = closest_views(describe(ours["grey"]), describe(theirs["grey"]))
         least, is_free = np.full(len(views), 0.75), np.ones(len(views), bool)
         viewed = compare(np.where(swapped, theirs, ours), np.where(swapped, ours, theirs), views, least, is_free)
         viewed = viewed._replace(shows_more=viewed.shows_more ^ (swapped & viewed.cropped))
+        is_reversed = swapped & (viewed.similarity > 0)
+        viewed.maps[is_reversed] = np.linalg.inv(viewed.maps[is_reversed])
         whole = compare(ours, theirs, np.full(len(views), WHOLE), least, is_free)
         is_better = viewed.similarity > whole.similarity
-        parts.append(Alignment(*(np.where(is_better, *both) for both in zip(viewed, whole, strict=True))))
+        for column, better in zip(whole, viewed, strict=True):
+            column[is_better] = better[is_better]
+        parts.append(whole)
     return Alignment(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -106,7 +112,7 @@ def compare(
     cropped = _is_cropped(maps)
     area = np.linalg.det(maps)
     turned = (np.abs(maps[:, 1, 0]) > maps[:, 1, 1]) & (similarity > 0)
-    return Alignment(similarity, area < 0, cropped, turned, differs, cropped & (np.abs(area) > 1))
+    return Alignment(similarity, area < 0, cropped, turned, differs, cropped & (np.abs(area) > 1), maps)
 
 
 class _Filter:

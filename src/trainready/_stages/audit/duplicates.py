@@ -6,10 +6,13 @@ group's leader. No member is then more than three pairs from its leader.
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
+from trainready._stages.audit.backgrounds import NO_BOXES, Backgrounds
+from trainready._stages.audit.closeups import ImageReader
 from trainready._stages.audit.near_copies import NearSearch, Pairs
 from trainready._stages.audit.sketches import Sketches
 
@@ -32,9 +35,12 @@ class Copies(NamedTuple):
 
 
 def find_copies(
-    sketches: Sketches, pixel_hashes: np.ndarray, sound: np.ndarray, threshold: float, pool: ThreadPoolExecutor
+    sketches: Sketches, pixel_hashes: np.ndarray, sound: np.ndarray, threshold: float, pool: ThreadPoolExecutor, read: ImageReader | None = None, boxes: np.ndarray = NO_BOXES
 ) -> Copies:
-    """Group the sound images: those with equal hashes, and those whose sketches are at least `threshold` alike."""
+    """Group the sound images: those with equal hashes, and those whose sketches are at least `threshold` alike.
+
+    With `read`, pairs that may share only their background are checked on the images themselves.
+    """
     original = np.arange(len(sound), dtype=np.int32)
     rows = original[sound]
     original[rows] = rows[first_equal(pixel_hashes[rows])]
@@ -42,7 +48,8 @@ def find_copies(
     # Exact copies enter the search once, however many there are.
     rows = rows[original[rows] == rows]
     if threshold < 1 and len(rows) > 1:
-        leader, pairs = _grouped(NearSearch(sketches, rows, threshold, pool), len(sound))
+        with closing(Backgrounds(sketches, rows, read, boxes, pool)) if read else nullcontext() as backgrounds:
+            leader, pairs = _grouped(NearSearch(sketches, rows, threshold, pool, backgrounds), len(sound))
     return Copies(_numbered(leader[original]), _numbered(original), original, pairs)
 
 

@@ -117,6 +117,10 @@ class Images:
         tables = [self._read(n, columns).take(piece - self._starts[n]) for n, piece in enumerate(pieces) if len(piece)]
         return pa.concat_tables([SCAN_SCHEMA.empty_table().select(columns), *tables]).combine_chunks()
 
+    def ids(self, rows: np.ndarray) -> list[str]:
+        """The ids of these rows, which rise."""
+        return list(image_ids(self.take(rows, ["file", "row", "item"])).to_pylist())
+
     def stream(self, columns: list[str]) -> Iterator[tuple[slice, pa.Table]]:
         """Some columns of the whole scan table, a few thousand rows at a time."""
         for group in range(len(self._row_groups)):

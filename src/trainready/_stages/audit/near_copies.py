@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainready._stages.audit.alignment import CHUNK, compare
+from trainready._stages.audit.backgrounds import Backgrounds
 from trainready._stages.audit.descriptors import (
     ALTERED,
     AS_IT_IS,
@@ -44,6 +45,8 @@ class Pairs(NamedTuple):
     mirrored: np.ndarray
     cropped: np.ndarray
     turned: np.ndarray
+    maps: np.ndarray
+    """From the second to the first."""
 
     def take(self, which: np.ndarray) -> "Pairs":
         return Pairs(*(column[which] for column in self))
@@ -54,14 +57,18 @@ class Pairs(NamedTuple):
 
     @staticmethod
     def joined(parts: "list[Pairs]") -> "Pairs":
-        empty = Pairs(*(np.empty(0, kind) for kind in (np.int32, np.int32, np.float32, bool, bool, bool)))
+        kinds = (np.int32, np.int32, np.float32, bool, bool, bool, np.dtype((np.float32, (3, 3))))
+        empty = Pairs(*(np.empty(0, kind) for kind in kinds))
         return Pairs(*(np.concatenate(columns, dtype=columns[0].dtype) for columns in zip(empty, *parts, strict=True)))
 
 
 class NearSearch:
     """A search among some rows of `sketches`. Pictures are named by their positions there throughout."""
 
-    def __init__(self, sketches: Sketches, rows: np.ndarray, threshold: float, pool: ThreadPoolExecutor) -> None:
+    def __init__(
+        self, sketches: Sketches, rows: np.ndarray, threshold: float, pool: ThreadPoolExecutor, backgrounds: Backgrounds | None
+    ) -> None:
+        self._backgrounds = backgrounds
         self._sketches, self._rows, self._threshold, self._pool = sketches, rows, threshold, pool
         self._look_alikes = pool.submit(LookAlikes, sketches, rows).result()
         self._strictness = np.ones(len(sketches), np.float32)
@@ -120,7 +127,10 @@ class NearSearch:
     def _in_chunks(self, verify: Callable[..., Pairs], *columns: np.ndarray) -> Pairs:
         starts = range(0, len(columns[0]), _CHUNK)
         chunks = ([column[start : start + _CHUNK] for start in starts] for column in columns)
-        return Pairs.joined(list(self._pool.map(verify, *chunks)))
+        pairs = Pairs.joined(list(self._pool.map(verify, *chunks)))
+        if not self._backgrounds:
+            return pairs
+        return pairs.take(~self._backgrounds.show_other_things(pairs.first, pairs.second, pairs.maps))
 
     def _verify_best_view(self, leaders: np.ndarray, others: np.ndarray) -> Pairs:
         swapped, views, distances = closest_views(self._describe(leaders), self._describe(others))
@@ -137,7 +147,9 @@ class NearSearch:
             result = compare(self._sketches[first], self._sketches[second], view, least, is_free)
             similarity = (1 - (1 - result.similarity) * strictness).round(3)
             first, second = np.where(result.shows_more, (second, first), (first, second))
-            pairs = Pairs(first, second, similarity, result.mirrored, result.cropped, result.turned)
+            swapped = result.shows_more & (result.similarity > 0)
+            result.maps[swapped] = np.linalg.inv(result.maps[swapped])
+            pairs = Pairs(first, second, similarity, result.mirrored, result.cropped, result.turned, result.maps)
             found.append(pairs.take((similarity >= np.float32(self._threshold)) & ~result.differs))
         return Pairs.joined(found)
 
