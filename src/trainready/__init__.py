@@ -5,4 +5,4 @@ from trainready._errors import DataError, SettingsError, TrainreadyError
 
 __all__ = ["DataError", "Results", "SettingsError", "TrainreadyError", "__version__", "open_results", "run"]
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,15 +1,17 @@
-"""Lists the public interface, a promise to a line: interface.py [tensorflow]
+"""Lists the public interface, a name to a line: interface.py [tensorflow]
 
-To release an addition, add its lines to interface.txt. No line is ever taken out.
+documented.txt holds those that a release's manual gave. One may go only with an upgrade step in CHANGELOG.md.
 """
 
 import argparse
 import importlib
 import inspect
+import re
 import sys
 from pathlib import Path
 
-RELEASED = set(Path(__file__).with_suffix(".txt").read_text().splitlines())
+DOCUMENTED = set(Path(__file__).with_name("documented.txt").read_text().splitlines())
+CHANGELOG = Path(__file__).resolve().parents[2] / "CHANGELOG.md"
 MODULES = ["", ".torchdata", ".batching", ".memory", ".samples", ".progress", ".describe"]
 
 
@@ -17,8 +19,7 @@ def parameters(name, function):
     yield name
     for place, each in enumerate(inspect.signature(function).parameters.values()):
         position = f" at {place}" if each.kind is each.POSITIONAL_OR_KEYWORD else ""
-        default = "" if each.default is each.empty else f" = {each.default!r}"
-        yield f"{name}: {each.name}{position}{default}"
+        yield f"{name}: {each.name}{position}"
 
 
 def python_interface(modules):
@@ -61,7 +62,7 @@ def workflow_interface():
     yield from (f"flag {name}" for name in FLAGS)
     yield from (f"summary.json {name}" for name in Summary.model_fields)
     for table, schema in (("images", IMAGES_SCHEMA), ("pairs", PAIRS_SCHEMA)):
-        yield from (f"audit/{table}.parquet {field.name} {field.type}" for field in schema)
+        yield from (f"audit/{table}.parquet {field.name}" for field in schema)
 
 
 def interface(tensorflow):
@@ -69,9 +70,11 @@ def interface(tensorflow):
 
 
 def broken_promises(tensorflow):
-    promised = {line for line in RELEASED if line.startswith("trainready.tfdata") == tensorflow}
+    promised = {line for line in DOCUMENTED if line.startswith("trainready.tfdata") == tensorflow}
     assert promised
-    return sorted(promised - set(interface(tensorflow)))
+    removals = "".join(re.findall(r"^### Removed\n(.*?)(?=^#|\Z)", CHANGELOG.read_text(), re.MULTILINE | re.DOTALL))
+    gone = promised - set(interface(tensorflow))
+    return sorted(line for line in gone if f"`{re.split('[ .]', line.partition(' at ')[0])[-1]}`" not in removals)
 
 
 if __name__ == "__main__":

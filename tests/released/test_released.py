@@ -19,7 +19,7 @@ from trainready.torchdata import ImageLoader, ParquetImageDataset
 STORED = Path(__file__).with_name("format-1")
 
 
-def test_the_released_interface_is_whole():
+def test_every_documented_name_is_still_there():
     assert broken_promises(tensorflow=False) == []
 
 
