@@ -44,8 +44,7 @@ def _files_at_risk(layout: Layout, published: Sequence[str]) -> list[str]:
     at_risk = []
     for top in published if is_ours else (*published, *INTERNAL):
         if os.path.lexists(layout.root / top):
-            for file in files_under(layout.root / top):
-                name = file.relative_to(layout.root).as_posix()
-                if name not in written and (not is_ours or name == top or _OUR_NAMES.fullmatch(file.name)):
+            for name in (top + tail for tail in files_under(layout.root / top)):
+                if name not in written and (not is_ours or name == top or _OUR_NAMES.fullmatch(os.path.basename(name))):
                     at_risk.append(name)
     return at_risk

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import TextIO
 
 from trainready._engine.housekeeping import remove_job_files
+from trainready._engine.keys import digest, digest_of_modules
 from trainready._engine.ledger import Ledger
 from trainready._engine.records import PlannedPart
 from trainready._engine.run import Run
 from trainready._engine.stage import Stage
+from trainready._errors import TrainreadyError
 from trainready._settings import Settings
 from trainready._sources.model import Part
 from trainready._text.phrases import printable
@@ -70,6 +72,25 @@ class Job(Run):
     def kept_measurement(self, name: str) -> Path:
         """A JSON file that outlives a change of the stage's own settings. `name` must spell out those it used."""
         return self.cache / f"{self.lineage}.{name}.json"
+
+    def require_state(self, value: object) -> None:
+        """Raise unless this, worked out from what the job has read, is the `state` that its key has."""
+        if digest(value) != self.plan.states[self.stage.name]:
+            raise self._changed()
+
+    def require_planned_inputs(self) -> None:
+        """Raise if the stage's `state` or the user's code is no longer that of its key."""
+        stage, settings = self.stage, Settings.model_validate(self.plan.settings)
+        if stage.state:
+            self.require_state(stage.state(settings))
+        if stage.user_code and digest_of_modules(stage, settings) != self.plan.user_codes[stage.name]:
+            raise self._changed()
+
+    def _changed(self) -> TrainreadyError:
+        return TrainreadyError(
+            "A file that a setting names, such as edits or a model, changed during the run. "
+            "Run the same command again once it is saved."
+        )
 
     def publish(self, finished: Path, destination: Path) -> None:
         """Move a finished file or folder from `scratch` to its place among the results."""

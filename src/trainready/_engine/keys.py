@@ -26,11 +26,14 @@ def make_plan(
 ) -> Plan:
     """`needs` gives the stages that each one reads. `environment` stands for the jobs' libraries, if not ours."""
     values = settings.model_dump(mode="json")
-    on = {name: sorted(needs[name]) for name, stage in stages.items() if name in needs and stage.is_on(settings)}
+    names = [name for name, stage in stages.items() if name in needs and stage.is_on(settings)]
+    on = {name: sorted(need for need in needs[name] if need in names) for name in names}
     data = source.digest() if source else None
     keys: dict[str, str] = {}
     lineages: dict[str, str] = {}
     codes: dict[str, str] = {}
+    states: dict[str, str] = {}
+    user_codes: dict[str, str] = {}
     packages: dict[str, str] = {}
     order = list(TopologicalSorter(on).static_order())
     shares = {name: list(divide(settings, parts)) for name in order if (divide := stages[name].shares)}
@@ -38,16 +41,19 @@ def make_plan(
     shares |= {name: reference_parts for name in order if stages[name].of_reference}
     for name in order:
         stage = stages[name]
-        assert name in on, f"A rule takes input from {name}, which is off."
         if stage.check:
             stage.check(settings)
         code, libraries = digest_of_function(stage.module, "run")
         others = [digest_of_function(*each.rsplit(".", 1)) for each in stage.also_runs]
         libraries = libraries | {library: version for other in others for library, version in other.libraries.items()}
         packages |= libraries
-        codes[name] = _digest(code, [other.code for other in others], environment or libraries)
+        codes[name] = digest(code, [other.code for other in others], environment or libraries)
+        if stage.state:
+            states[name] = digest(stage.state(settings))
+        if stage.user_code:
+            user_codes[name] = digest_of_modules(stage, settings)
         compares = not stage.per_part and any(stages[need].of_reference for need in on[name])
-        lineages[name] = _digest(
+        lineages[name] = digest(
             name,
             codes[name],
             [digest_of_user_code(str(values[setting]), setting) for setting in stage.user_code],
@@ -57,7 +63,7 @@ def make_plan(
             *(each.digest() for each in references if compares),
         )
         own = {setting: values[setting] for setting in stage.settings}
-        keys[name] = _digest(lineages[name], own, stage.state and stage.state(settings))
+        keys[name] = digest(lineages[name], own, states.get(name))
     return Plan(
         version=trainready.__version__,
         settings=values,
@@ -66,6 +72,8 @@ def make_plan(
         keys=keys,
         lineages=lineages,
         codes=codes,
+        states=states,
+        user_codes=user_codes,
         redoes={name: list(stages[name].redoes) for name in order if stages[name].redoes},
         needs={name: on[name] for name in order},
         parts=parts,
@@ -73,6 +81,12 @@ def make_plan(
         shares=shares,
         packages=dict(sorted(packages.items())),
     )
+
+
+def digest_of_modules(stage: Stage, settings: Settings) -> str:
+    """Of the user's code that the stage runs, without the libraries, which may be others where a job runs."""
+    found = (digest_of_user_code(str(getattr(settings, setting)), setting) for setting in stage.user_code)
+    return digest([each and each.code for each in found])
 
 
 def _hardware(stage: Stage, settings: Settings) -> list[Any]:
@@ -85,5 +99,5 @@ def _hardware(stage: Stage, settings: Settings) -> list[Any]:
     return [settings.timing_tag, partition, gpus, gpu_type, settings.slurm_cpus, settings.slurm_exclusive]
 
 
-def _digest(*values: Any) -> str:
+def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,8 +1,9 @@
 """One run against a results folder: checked and planned first, then begun under the folder's lock."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 from trainready._engine import guard, housekeeping
 from trainready._engine.code_digest import remember_digests
@@ -11,14 +12,29 @@ from trainready._engine.layout import INTERNAL, REPORT_FILES, Layout
 from trainready._engine.locks import run_lock
 from trainready._engine.records import Plan, PlannedPart, read_record
 from trainready._engine.references import open_references, store_references
+from trainready._engine.run import Run
 from trainready._engine.source import NotDownloaded, must_replace, open_source
 from trainready._engine.stage import Stage
 from trainready._errors import SettingsError, TrainreadyError
 from trainready._settings import Settings
+from trainready._sources.model import Dataset
 from trainready._system.files import write_if_changed
 from trainready._text.phrases import counted, duration
 
 _MODEST_SECONDS = 120
+
+Completion = Callable[[Settings, Dataset | None], Settings]
+"""Fills in the settings whose meaning depends on the dataset, which is None for the demo."""
+
+
+class Means(NamedTuple):
+    """What the jobs will run with."""
+
+    cores: int
+    environment: str
+    """Stands for the jobs' libraries, if they are not ours."""
+    may_download: bool
+    """Without it, one stand-in part takes the place of a dataset that has not been fetched."""
 
 
 def layout_for(settings: Settings) -> Layout:
@@ -37,10 +53,7 @@ def _note_on(layout: Layout, target: str) -> Path:
 
 
 class Launch:
-    """Making one writes no result, and raises TrainreadyError for all that can be known before a job.
-
-    Without `may_download`, one stand-in part takes the place of a dataset that has not been fetched.
-    """
+    """Making one writes no result, and raises TrainreadyError for all that can be known before a job."""
 
     def __init__(
         self,
@@ -48,18 +61,20 @@ class Launch:
         stages: Mapping[str, Stage],
         needs: Mapping[str, Collection[str]],
         demo_parts: list[PlannedPart],
-        forced: Collection[str] = (),
-        environment: str = "",
-        may_download: bool = True,
+        complete: Completion,
+        means: Means,
+        forced: Collection[str],
     ) -> None:
         self.settings = settings
         self.layout = layout_for(settings)
-        self._stages = stages
+        self._stages, self._means = stages, means
+        self._downloaded: set[str] = set()
+        self._locks = ExitStack()
         published = [*REPORT_FILES, *(name for stage in stages.values() for name in stage.publishes)]
         guard.check_folder(self.layout, published)
         ours = [self.layout.root / name for name in (*published, *INTERNAL)]
         try:
-            self._source = open_source(settings, may_download)
+            self._source = open_source(settings, means.may_download)
         except NotDownloaded:
             self._source, parts = None, [PlannedPart(name="not-downloaded", split="train", rows=0, bytes=0)]
         else:
@@ -67,15 +82,21 @@ class Launch:
                 self._source.check_apart_from(self.layout, ours)
             parts = self._source.planned_parts() if self._source else demo_parts
             self._must_replace(self.stored_plan())
-        self._references = open_references(settings, may_download)
+            settings = complete(settings, self._source.dataset if self._source else None)
+        self._references = open_references(settings, means.may_download)
         for reference in self._references:
             reference.check_apart_from(self.layout, ours)
-        self.plan = make_plan(settings, stages, needs, self._source, parts, environment, self._references)
-        self._may_download = may_download
-        self._downloaded: set[str] = set()
-        self.plan.forced = self.plan.with_dependents(forced)
-        self._inventory: housekeeping.Inventory | None = None
-        self._locks = ExitStack()
+
+        def plan_with(needs: Mapping[str, Collection[str]]) -> None:
+            self.plan: Plan = make_plan(
+                settings, stages, needs, self._source, parts, means.environment, self._references
+            )
+            self.plan.forced = self.plan.with_dependents(forced)
+            self._inventory: housekeeping.Inventory | None = None
+
+        plan_with(needs)
+        if granted := {name: wishes for name in self.plan.keys if (wishes := self._granted_wishes(name))}:
+            plan_with({name: {*needs[name], *granted.get(name, ())} for name in needs})
 
     def stored_plan(self) -> Plan | None:
         return read_record(self.layout.plan, Plan) if self.layout.plan.is_file() else None
@@ -87,16 +108,26 @@ class Launch:
 
     def download_for(self, stage: str) -> None:
         """Fetch what the stage's jobs need, unless this is a dry run."""
-        if (download := self._stages[stage].download) and self._may_download and stage not in self._downloaded:
+        if (download := self._stages[stage].download) and self._means.may_download and stage not in self._downloaded:
             download(self.settings)
             self._downloaded.add(stage)
 
-    def leave_out(self, target: str, cores: int) -> str | None:
-        """Why `all` is to do without this target, if it is: its jobs would take long, or lack what they need.
+    def leave_out(self, target: str) -> str | None:
+        """Why `all` is to do without this target, if it is. The reason is kept for the report."""
+        reason, note = self._reason_to_leave_out(target), _note_on(self.layout, target)
+        if self._means.may_download and reason:
+            write_if_changed(note, f"{self.plan.keys[target]}\n{reason}".encode())
+        elif self._means.may_download:
+            note.unlink(missing_ok=True)
+        return reason
 
-        Only jobs that have no result count, so a target that has been made stays. The reason is kept for the report.
-        """
-        plan = self.plan
+    def _granted_wishes(self, stage: str) -> list[str]:
+        wishes = (wish for wish in self._stages[stage].wishes(self.settings) if wish in self.plan.keys)
+        return [wish for wish in wishes if not self._reason_to_leave_out(self._stages[wish].target)]
+
+    def _reason_to_leave_out(self, target: str) -> str | None:
+        """Its jobs would take long, or lack what they need. Only those with no result count, so a made target stays."""
+        plan, cores = self.plan, self._means.cores
         own = [name for name in plan.keys if self._stages[name].target == target]
         if not set(own).isdisjoint(plan.with_needs(plan.keys.keys() - own)):
             return None
@@ -106,22 +137,16 @@ class Launch:
         seconds = sum(estimate(self.settings, parts, cores) for estimate, parts in estimates if estimate)
         images = counted(sum(part.rows for parts in due.values() for part in parts), "image")
         cost = f"would take an estimated {duration(seconds)} for {images}"
-        reason = None
         if seconds > _MODEST_SECONDS:
-            reason = f"`all` left out `{target}`, which {cost}. To run it, ask for the `{target}` target."
-        else:
-            try:
-                for name in due:
-                    self.download_for(name)
-            except SettingsError:
-                raise
-            except TrainreadyError as error:
-                reason = f"`all` left out `{target}`. {error} The `{target}` target {cost}."
-        if self._may_download and reason:
-            write_if_changed(_note_on(self.layout, target), f"{plan.keys[target]}\n{reason}".encode())
-        elif self._may_download:
-            _note_on(self.layout, target).unlink(missing_ok=True)
-        return reason
+            return f"`all` left out `{target}`, which {cost}. To run it, ask for the `{target}` target."
+        try:
+            for name in due:
+                self.download_for(name)
+        except SettingsError:
+            raise
+        except TrainreadyError as error:
+            return f"`all` left out `{target}`. {error} The `{target}` target {cost}."
+        return None
 
     def begin(self) -> None:
         """Take the lock, until `end` or the end of the process, and make the folder ready for the jobs."""
@@ -133,6 +158,9 @@ class Launch:
         if old and self._must_replace(old):
             housekeeping.forget_dataset(layout, old, self._stages)
             layout.key_file("any").parent.mkdir()
+        elif old and old.version != self.plan.version:
+            for migrate in filter(None, (stage.migrate for stage in self._stages.values())):
+                migrate(Run(layout.root))
         if self._source:
             self._source.store(layout)
         store_references(layout, self._references)

@@ -31,20 +31,21 @@ class Ledger:
 
     def publish(self, finished: Path, destination: Path) -> None:
         """Move a finished file or folder into place, with one rename unless a user's file is in the folder."""
-        moves = {file: destination / file.relative_to(finished) for file in files_under(finished)}
-        for target in moves.values():
-            self._refuse_foreign(target)
-        self._enter({self._name(target): file.stat().st_size for file, target in moves.items()})
-        destination.parent.mkdir(parents=True, exist_ok=True)
         with suppress(OSError):
             destination.rmdir()  # Snakemake makes the folder of each output before the job starts.
-        if finished.is_file() or not os.path.lexists(destination):
+        tails, top, is_taken = files_under(finished), self._name(destination), os.path.lexists(destination)
+        for tail in tails if is_taken else ():
+            self._refuse_foreign(self._root / f"{top}{tail}")
+        self._enter({f"{top}{tail}": os.stat(f"{finished}{tail}").st_size for tail in tails})
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        if finished.is_file() or not is_taken:
             shutil.move(finished, destination)
         else:
-            for file in sorted(moves, key=lambda path: path.name in _ENTRY_FILES):
-                moves[file].parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(file, moves[file])
-        shutil.rmtree(self._cards / self._name(destination), ignore_errors=True)
+            for parent, _, _ in os.walk(finished):
+                (destination / os.path.relpath(parent, finished)).mkdir(exist_ok=True)
+            for tail in sorted(tails, key=_is_entry):
+                shutil.move(f"{finished}{tail}", f"{destination}{tail}")
+        shutil.rmtree(self._cards / top, ignore_errors=True)
 
     def write(self, destination: Path, content: bytes) -> None:
         """Publish a small file, leaving it untouched if it already holds `content`."""
@@ -56,25 +57,33 @@ class Ledger:
         """Whether every file is still there at its size. A card may have been edited."""
         try:
             return all(
-                (self._root / name).stat().st_size == size or name.endswith(".md") for name, size in self.files.items()
+                os.stat(f"{self._root}/{name}").st_size == size or name.endswith(".md")
+                for name, size in self.files.items()
             )
         except OSError:
             return False
 
     def clear(self) -> None:
         """Delete the stage's files, and the folders that this empties. A card is kept aside, for its edits."""
-        for name in (name for name in self.files if Path(name).name == CARD):
+        for name in (name for name in self.files if os.path.basename(name) == CARD):
             if (self._root / name).is_file():
                 write_if_changed(self._cards / name, (self._root / name).read_bytes())
-        for top in sorted({self._root / name.split("/")[0] for name in self.files}):
-            if top.is_dir() and not top.is_symlink() and all(self._name(f) in self.files for f in files_under(top)):
-                shutil.rmtree(self._trash, ignore_errors=True)
+        left = set()
+        for top in sorted({name.partition("/")[0] for name in self.files}):
+            path = self._root / top
+            shutil.rmtree(self._trash, ignore_errors=True)
+            if path.is_dir() and not path.is_symlink() and all(top + tail in self.files for tail in files_under(path)):
                 self._trash.parent.mkdir(parents=True, exist_ok=True)
-                top.rename(self._trash)
+                path.rename(self._trash)
+            else:
+                left.add(top)
         shutil.rmtree(self._trash, ignore_errors=True)
-        for name in sorted(self.files, key=lambda name: Path(name).name not in _ENTRY_FILES):
-            (self._root / name).unlink(missing_ok=True)
-            for parent in Path(name).parents[:-1]:
+        names = [name for name in self.files if name.partition("/")[0] in left]
+        for name in sorted(names, key=_is_entry, reverse=True):
+            with suppress(FileNotFoundError):
+                os.unlink(f"{self._root}/{name}")
+        for folder in set(map(os.path.dirname, names)):
+            for parent in Path(folder, "any").parents[:-1]:
                 with suppress(OSError):
                     (self._root / parent).rmdir()
         self.files = {}
@@ -103,7 +112,19 @@ class Ledger:
         write_if_changed(self._path, json.dumps({"format_version": 1, "files": self.files}).encode())
 
 
-def files_under(path: Path) -> list[Path]:
+def files_under(path: Path) -> list[str]:
+    """What follows `path` in the path of each file or link under it: `/a/b.jpg`, or nothing if it is a file itself.
+
+    These are plain strings, since a copy may hold millions of files, and a Path costs more than the call to list one.
+    """
     if not path.is_dir():
-        return [path]
-    return sorted(entry for entry in path.rglob("*") if entry.is_symlink() or not entry.is_dir())
+        return [""]
+    tails, start = [], len(str(path))
+    for parent, folders, names in os.walk(path):
+        links = [name for name in folders if os.path.islink(f"{parent}/{name}")]
+        tails += [f"{parent[start:]}/{name}" for name in names + links]
+    return sorted(tails)
+
+
+def _is_entry(name: str) -> bool:
+    return os.path.basename(name) in _ENTRY_FILES

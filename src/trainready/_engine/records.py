@@ -70,6 +70,10 @@ class Plan(Record):
     """Each key, computed without the stage's own settings."""
     codes: dict[str, str] = {}
     """A digest of each stage's code and libraries alone."""
+    states: dict[str, str] = {}
+    """A digest of the `state` that is in each key, for the stages that have one."""
+    user_codes: dict[str, str] = {}
+    """Likewise, of the user's modules."""
     redoes: dict[str, list[str]] = {}
     """The stages that run again when a file that this one published is lost."""
     needs: dict[str, list[str]] = {}

@@ -18,7 +18,7 @@ from snakemake.io import local
 
 import trainready
 from trainready._engine import cluster, guard, resources
-from trainready._engine.launch import Launch, layout_for
+from trainready._engine.launch import Completion, Launch, Means, layout_for
 from trainready._engine.records import Plan, PlannedPart, read_record
 from trainready._engine.runner import explain
 from trainready._engine.slurm_plugin import mend_plugin
@@ -65,9 +65,11 @@ class Rules:
         stages: Mapping[str, Stage],
         demo_parts: list[PlannedPart],
         report: Report,
+        complete: Completion,
     ) -> None:
         self._snakemake = Invocation(workflow)
         self._project, self._stages, self._demo_parts, self._report = project, stages, demo_parts, report
+        self._complete = complete
         self.conda = str(project / "envs" / "conda.yaml")
         self._key_files: dict[Path, list[str]] = {}
         self._wanted: set[tuple[str, str | None]] = set()
@@ -89,6 +91,14 @@ class Rules:
             lambda _: [local(pattern.format(part=part.name)) for part in self._plan.jobs.get(stage, ())],
             pattern=pattern,
         )
+
+    def if_on(self, stage: str, path: str) -> _InputFunction:
+        """The input that is this output of a stage, if the plan has that stage."""
+        return _InputFunction(lambda _: [path] if stage in self._plan.keys else [], pattern=path)
+
+    def if_needed(self, stage: str, wished: str, path: str) -> _InputFunction:
+        """The input of `stage` that is this output of a stage among its `wishes`, if the plan grants the wish."""
+        return _InputFunction(lambda _: [path] if wished in self._plan.needs.get(stage, ()) else [])
 
     def target(self, *names: str) -> _InputFunction:
         """The input that is the artifact of each stage of these targets. The last is the rule's own."""
@@ -171,7 +181,9 @@ class Rules:
                 targets = {item.target for item in rule.inputs if isinstance(item, _InputFunction)}
                 forced |= own | {name for name, stage in self._stages.items() if stage.target in targets}
         environment = hashlib.sha256(Path(self.conda).read_bytes()).hexdigest() if self._snakemake.uses_conda else ""
-        return Launch(self.settings, self._stages, needs, self._demo_parts, forced, environment, may_download)
+        cores = self.settings.slurm_cpus if self._snakemake.on_cluster else min(self._snakemake.cores, usable_cores())
+        means = Means(cores, environment, may_download)
+        return Launch(self.settings, self._stages, needs, self._demo_parts, self._complete, means, forced)
 
     @cached_property
     def _launch(self) -> Launch | None:
@@ -196,9 +208,8 @@ class Rules:
         if not (launch := self._launch):
             return {}
         optional = {self._stages[name].target for name in launch.plan.keys if self._stages[name].estimate}
-        cores = self.settings.slurm_cpus if self._snakemake.on_cluster else min(self._snakemake.cores, usable_cores())
         with _stopping_plainly():
-            reasons = {target: why for target in sorted(optional) if (why := launch.leave_out(target, cores))}
+            reasons = {target: why for target in sorted(optional) if (why := launch.leave_out(target))}
         for reason in reasons.values():
             print(printable(reason), file=sys.stderr, flush=True)
         return {str(target): reason for target, reason in reasons.items()}

@@ -102,7 +102,9 @@ def _run_stage(job: Job) -> float:
     if stage.measures and kept.is_file():
         write_if_changed(path, kept.read_bytes())
         return time.perf_counter() - started
+    job.require_planned_inputs()
     result = _call(job)
+    job.require_planned_inputs()
     environment = None
     if stage.measures:
         from trainready._system.environment import record_environment

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 if TYPE_CHECKING:
     from trainready._engine.records import PlannedPart
+    from trainready._engine.run import Run
     from trainready._settings import Settings
 
 Target = Literal["inspect", "audit", "semantic", "convert", "memory", "batching"]
@@ -62,7 +63,12 @@ class Stage:
     user_code: tuple[str, ...] = ()
     """Settings that may name a user's `module:function`, whose source is then part of the key."""
     state: Callable[["Settings"], object] | None = None
-    """Gives a JSON value for the key, such as the digest of a file that a setting names."""
+    """Gives a JSON value for the key, such as the digest of a file that a setting names. A job fails if the value is
+    another when it starts or ends."""
+    wishes: Callable[["Settings"], tuple[str, ...]] = lambda settings: ()
+    """Stages that it needs only where `all` would run them: they are on, quick, and have their downloads."""
+    migrate: Callable[["Run"], None] | None = None
+    """Saves what it must keep of an earlier release's run on this dataset. It is called before anything is removed."""
     check: Callable[["Settings"], None] | None = None
     """A quick test before any job, which raises SettingsError. It imports nothing heavy."""
     download: Callable[["Settings"], None] | None = None
