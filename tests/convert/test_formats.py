@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import io
 import json
 import os
 import re
@@ -14,6 +15,7 @@ from builders import CLASSES, encode, jpegs, picture, write_shard
 from convert.converting import convert
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from workflow_runner import PROJECT, snakemake
 
 from trainready._cli.main import main
@@ -41,8 +43,9 @@ def test_the_webdataset_package_reads_even_shards_with_their_labels_and_columns(
     def samples():
         return webdataset.WebDataset([str(folder / shard["path"]) for shard in shards], shardshuffle=False)
 
-    assert [data for (data,) in samples().to_tuple("jpg;png")] == images
-    decoded = list(samples().decode("pil").to_tuple("jpg;png", "cls", "json"))
+    assert sorted(data for (data,) in samples().to_tuple("jpg")) == sorted(images)
+    decoded = list(samples().decode("pil").to_tuple("jpg", "cls", "json"))
+    decoded.sort(key=lambda sample: int(sample[2]["id"].rpartition("#")[2]))
     assert [(image.size, label) for image, label, _ in decoded] == [((64, 48), row % 4) for row in range(20)]
     assert decoded[1][2] == {
         "id": "train.v2.parquet#1",
@@ -56,6 +59,31 @@ def test_the_webdataset_package_reads_even_shards_with_their_labels_and_columns(
     os.truncate(folder / shards[1]["path"], 1024)
     assert main(["verify", str(folder.parent)]) == 1
     assert f"{shards[1]['path']} is cut short" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("encodings", "member"),
+    [(["JPEG"] * 7 + ["PNG", "BMP"], "jpg"), (["PNG", "JPEG"] * 4, "jpg"), (["PNG"] * 8, "png")],
+)
+def test_datasets_loads_every_image_of_a_webdataset_whatever_its_first_samples_hold(tmp_path, encodings, member):
+    datasets = pytest.importorskip("datasets")
+    images = [encode(picture(row), encoding) for row, encoding in enumerate(encodings)]
+    mask = {"bytes": encode(picture(0).convert("L").point(lambda value: value // 128), "PNG"), "path": None}
+    late = len(images) - 1
+    other = {
+        "mask": [None] * late + [mask],
+        "notes": [[]] * late + [[{"words": ["a"], "weight": 0.5}]],
+        "taken": [None] * late + [datetime.date(2020, 1, 2)],
+    }
+    write_shard(tmp_path / "data/train.parquet", images, other=other)
+    folder = convert(tmp_path / "data", tmp_path / "results", formats="webdataset").layout.root / "webdataset"
+
+    loaded = datasets.load_dataset(str(folder), split="train", cache_dir=str(tmp_path / "cache"))
+    rows = sorted(loaded, key=lambda row: row["json"]["id"])
+    assert [row[member].tobytes() for row in rows] == [Image.open(io.BytesIO(data)).tobytes() for data in images]
+    assert [row["cls"] for row in rows] == [row % 4 for row in range(len(images))]
+    assert [row["mask.png"] is not None for row in rows] == [False] * late + [True]
+    assert (rows[-1]["json"]["notes"], rows[-1]["json"]["taken"]) == (other["notes"][-1], "2020-01-02")
 
 
 @given(sizes=st.lists(st.sampled_from([1, 5, 1000]), max_size=40), wanted=st.integers(1, 12))

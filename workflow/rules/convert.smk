@@ -30,9 +30,10 @@ rule select:
     input:
         scans=plan.every(results("stages/scan/{part}.parquet")),
         repairs=plan.every(results("stages/repair/{part}.images")) if settings.formats else [],
-        flags=results("audit/images.parquet") if settings.drop or settings.holdout else [],
+        flags=results("audit/images.parquet"),
         annotations=plan.every(results("stages/annotations/{part}.json")),
         semantic=results("semantic/images.parquet") if drops_by_meaning(settings) else [],
+        wished=plan.if_needed("select", "semantic", results("semantic/images.parquet")),
         key=plan.key("select"),
     output:
         table=results("stages/select/result.arrow"),
@@ -147,7 +148,7 @@ for FORMAT in FORMATS:
 rule verify:
     """See that every converted copy is whole, and remove those that formats no longer names."""
     input:
-        manifests=[results(f"{each.folder}/manifest.json") for each in FORMATS if each.name in settings.formats],
+        manifests=[plan.if_on(each.stage, results(f"{each.folder}/manifest.json")) for each in FORMATS],
         key=plan.key("verify"),
     output:
         result=in_report(results("stages/verify/result.json"), "Conversion"),

@@ -1,6 +1,6 @@
 """Check converted data against its manifests, and exit non-zero on any damage.
 
-It reads every shard, and needs neither the source nor TensorFlow.
+It reads every file, and needs neither the source nor TensorFlow.
 
 examples:
   trainready verify results
@@ -31,8 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
         if checked.damage:
             print(f"{checked.folder}: DAMAGED", *checked.damage, sep="\n  ")
         else:
-            shards = counted(checked.shards, "shard")
-            print(f"{checked.folder}: intact, {counted(checked.rows, 'row')} in {shards}, {byte_size(checked.bytes)}")
+            files = counted(checked.shards, "shard") if checked.shards else counted(checked.count, "file")
+            print(f"{checked.folder}: intact, {counted(checked.rows, 'row')} in {files}, {byte_size(checked.bytes)}")
     if not any(checked.damage for checked in folders):
         return 0
     print("Restore each named file from a good copy, or delete it and run the workflow again.")

@@ -7,7 +7,7 @@ from trainready._engine.ledger import Ledger
 from trainready._errors import DataError
 from trainready._formats.manifests import MANIFEST, DamagedDatasetError
 from trainready._system.threads import map_in_threads
-from trainready._writers.registry import FORMATS
+from trainready._writers.registry import FORMATS, Format
 from trainready._writers.writer import ListedFiles, Writer
 from trainready.progress import Progress
 
@@ -18,10 +18,10 @@ def check(path: Path, threads: int) -> list[ListedFiles]:
     if not listings:
         state = "holds no converted data" if path.is_dir() else "is not a folder"
         raise DataError(f"{path} {state}. Give a results folder in which the convert target has run.")
-    with Progress(sum(len(listing.files) for listing in listings), "verify", "files") as progress:
+    with Progress(sum(listing.count for listing in listings), "verify", "files") as progress:
         for listing in listings:
-            faults = map_in_threads(lambda entry: entry[1].fault(entry[0]), listing.files, threads)
-            for (folder, file), fault in zip(listing.files, faults, strict=True):
+            faults = map_in_threads(lambda entry: (*entry, entry[1].fault(entry[0])), listing.every_file(), threads)
+            for folder, file, fault in faults:
                 if fault:
                     listing.damage.append(f"{folder / file.path} {fault}.")
                 progress.advance()
@@ -37,16 +37,19 @@ def list_folder(folder: Path, writer: type[Writer]) -> ListedFiles:
     return listing
 
 
+def _was_written(results: Path, format: Format) -> bool:
+    """The ledgers, where they came along, show the loss of a whole folder, and tell ours from a user's of its name."""
+    layout, folder = Layout(results), results / format.folder
+    if not layout.ledger(format.stage).parent.is_dir():
+        return folder.is_dir()
+    return (folder / MANIFEST).is_file() or f"{format.folder}/{MANIFEST}" in Ledger(layout, format.stage).files
+
+
 def _listings(path: Path) -> list[ListedFiles]:
     for writer in (format.writer_class() for format in FORMATS):
         if writer.is_in(path):
             return [list_folder(path, writer)]
-    listings = [
-        list_folder(path / format.folder, format.writer_class())
-        for format in FORMATS
-        # The ledgers, where they came along, show the loss of a whole folder.
-        if (path / format.folder).is_dir() or f"{format.folder}/{MANIFEST}" in Ledger(Layout(path), format.stage).files
-    ]
+    listings = [list_folder(path / each.folder, each.writer_class()) for each in FORMATS if _was_written(path, each)]
     if not listings and (path / MANIFEST).is_file():
         listings = [ListedFiles(path)]
         listings[0].add_lost_manifest(path)

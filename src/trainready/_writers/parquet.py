@@ -10,13 +10,16 @@ import pyarrow.parquet as pq
 
 from trainready._formats.manifests import CARD
 from trainready._sources.arrow_types import is_list
-from trainready._writers.card import card
+from trainready._writers.card import write_card
 from trainready._writers.writer import Contents, ListedFiles, ShardsManifest, Writer
 
 GROUP_ROWS, GROUP_BYTES = 256, 4 * 2**20
 
 # Plain, uncompressed pages let a loader read one image by its offset, and images don't compress.
 _OPTIONS = {"compression": "none", "use_dictionary": False, "write_statistics": ["label"], "write_page_checksum": True}
+_ABOUT = """\
+`image` holds encoded bytes that Pillow and TensorFlow both decode to upright RGB, `label` is
+a class id or -1 for none, and `id` names the source's file and row. Any other columns are the source's."""
 
 
 class CleanManifest(ShardsManifest):
@@ -41,8 +44,7 @@ class ParquetWriter(Writer):
 
     def describe(self, folder: Path, contents: Contents) -> None:
         super().describe(folder, contents)
-        manifest = CleanManifest.read(folder)
-        (folder / CARD).write_bytes(card(manifest, contents.earlier_card).encode(errors="surrogateescape"))
+        write_card(folder, CleanManifest.read(folder), self.suffix, _ABOUT, contents.earlier_card)
 
     @classmethod
     def list_files(cls, listing: ListedFiles) -> None:

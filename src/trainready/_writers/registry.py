@@ -22,6 +22,10 @@ class Format:
     """The settings that its writer is given."""
     interleaves: bool = False
     """Whether each file takes rows from all over its split."""
+    is_streamed: bool = False
+    """Whether its reader can't shuffle the whole split, so that train is stored shuffled."""
+    is_tree: bool = False
+    """Whether it has a file for each image, and a `TreeWriter`."""
     decodes: bool = False
     """Whether writing or checking it may decode images, and so can use several cores."""
 
@@ -47,8 +51,20 @@ _TFDATA_SETTINGS = ("num_shards", "tensor_size", "compression")
 
 FORMATS = (
     Format("parquet", "clean", "assemble", "parquet.ParquetWriter"),
-    Format("tfdata", "tfdata", "pack", "tfdata.SnapshotWriter", _TFDATA_SETTINGS, interleaves=True, decodes=True),
-    Format("webdataset", "webdataset", "archive", "webdataset.TarWriter", ("num_shards",)),
+    Format(
+        "tfdata",
+        "tfdata",
+        "pack",
+        "tfdata.SnapshotWriter",
+        _TFDATA_SETTINGS,
+        interleaves=True,
+        is_streamed=True,
+        decodes=True,
+    ),
+    Format("webdataset", "webdataset", "archive", "webdataset.TarWriter", ("num_shards",), is_streamed=True),
+    Format("folders", "folders", "publish_folders", "folders.FoldersWriter", is_tree=True),
+    Format("yolo", "yolo", "publish_yolo", "yolo.YoloWriter", ("yolo_task",), is_tree=True),
+    Format("coco", "coco", "publish_coco", "coco.CocoWriter", is_tree=True),
 )
 
 

@@ -16,8 +16,8 @@ from xxhash import xxh3_64_hexdigest
 
 from trainready._annotations.leaves import Leaf, leaves_of, values_at
 from trainready._sources.arrow_types import is_list
-from trainready._sources.signatures import image_format
-from trainready._writers.writer import ShardsManifest, Writer
+from trainready._writers.card import write_card
+from trainready._writers.writer import Contents, ShardsManifest, Writer
 
 _SHARD_BYTES = 256 * 2**20
 _BATCH_BYTES = 4 * 2**20
@@ -31,6 +31,9 @@ _SCHEMA = pa.schema(
     ]
 )
 _MEMBERS = 3
+_ABOUT = """\
+A sample has an image that Pillow and TensorFlow both decode to upright RGB, its class id in `cls` (-1 for
+none), and its id and the source's other columns in `json`."""
 
 
 class TarManifest(ShardsManifest):
@@ -52,6 +55,19 @@ class TarWriter(Writer):
     def _mask_names(self) -> list[str]:
         return [f"mask{number or ''}" for number in range(len(self._masks))]
 
+    @property
+    def _image_name(self) -> str:
+        """One for the dataset, since `datasets` makes a column of each name. Decoders go by the bytes."""
+        return self.image_formats[0].lower().replace("jpeg", "jpg") if len(self.image_formats) == 1 else "jpg"
+
+    @cached_property
+    def _json_schema(self) -> pa.Schema:
+        members = {"image", *(leaf[0] for leaf in self._masks)}
+        return pa.schema([(field.name, _in_json(field.type)) for field in self.schema if field.name not in members])
+
+    def variant(self) -> object:
+        return self.settings, self._image_name
+
     def row_bytes(self, images: np.ndarray, other: int) -> np.ndarray:
         # Each member has a header of one block, and is padded to whole blocks. The label and the JSON take one each.
         return images + -images % tarfile.BLOCKSIZE + (_MEMBERS + 2) * tarfile.BLOCKSIZE + other
@@ -70,8 +86,7 @@ class TarWriter(Writer):
     def stored(self, rows: pa.Table) -> pa.Table:
         images, paths = rows["image"].flatten()
         masks = [values_at(rows, leaf).values.to_pylist() for leaf in self._masks]
-        other = rows.drop_columns(["image", *(leaf[0] for leaf in self._masks)])
-        values = other.cast(pa.schema([(field.name, _in_json(field.type)) for field in other.schema])).to_pylist()
+        values = rows.select(self._json_schema.names).cast(self._json_schema).to_pylist()
         texts = [
             json.dumps({"id": row["id"], "image": {"path": path}} | row, default=_base64)
             for row, path in zip(values, paths.to_pylist(), strict=True)
@@ -86,9 +101,9 @@ class TarWriter(Writer):
             for row in (row for table in tables for row in table.to_pylist()):
                 # A key ends at its first dot, so it can't be the id.
                 key = xxh3_64_hexdigest(row["id"].encode())
-                members = {"cls": b"%d" % row["label"], _extension(row["image"]): row["image"]}
+                members = {"cls": b"%d" % row["label"], self._image_name: row["image"]}
                 masks = zip(self._mask_names, row["masks"], strict=True)
-                members |= {f"{name}.{_extension(mask)}": mask for name, mask in masks if mask is not None}
+                members |= {f"{name}.png": mask for name, mask in masks if mask is not None}
                 members["json"] = row["json"].encode()
                 for suffix, data in members.items():
                     header = tarfile.TarInfo(f"{key}.{suffix}")
@@ -112,9 +127,29 @@ class TarWriter(Writer):
     def note(self) -> str:
         return "Each shard is a run of consecutive samples: an image, its label in `cls`, and the rest in `json`."
 
+    def describe(self, folder: Path, contents: Contents) -> None:
+        super().describe(folder, contents)
+        # Without these, `datasets` takes the members and their types from five samples, which may lack a mask or a box.
+        fields = pa.struct([("image", pa.struct([("path", pa.string())])), *self._json_schema])
+        images = [self._image_name, *(f"{name}.png" for name in self._mask_names)]
+        features = [
+            *({"name": name, "dtype": "image"} for name in images),
+            {"name": "cls", "dtype": "int64"},
+            {"name": "json", **_feature(fields)},
+            *({"name": name, "dtype": "string"} for name in ("__key__", "__url__")),
+        ]
+        write_card(folder, TarManifest.read(folder), self.suffix, _ABOUT, contents.earlier_card, features)
 
-def _extension(image: bytes) -> str:
-    return (image_format(image) or "image").lower().replace("jpeg", "jpg")
+
+def _feature(kind: pa.DataType) -> dict[str, Any]:
+    """What JSON gives back for a type, as a dataset card spells it."""
+    if pa.types.is_struct(kind):
+        return {"struct": [{"name": field.name, **_feature(field.type)} for field in kind]}
+    if is_list(kind):
+        return {"list": _feature(kind.value_type)}
+    if pa.types.is_floating(kind):
+        return {"dtype": "float64"}
+    return {"dtype": str(kind) if pa.types.is_integer(kind) or pa.types.is_boolean(kind) else "string"}
 
 
 def _members(path: Path) -> Iterator[tuple[str, bytes]]:

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -57,12 +57,24 @@ class ListedFiles:
     shards: int = 0
     files: list[tuple[Path, StoredFile]] = field(default_factory=list)
     """Each with the folder that its path is relative to."""
+    loose: Callable[[], Iterable[StoredFile]] = tuple
+    """Gives the files of a folder that has one for each image, which are too many to hold."""
+    loose_count: int = 0
+    loose_bytes: int = 0
     damage: list[str] = field(default_factory=list)
     """Sentences, each of which names a file."""
 
     @property
     def bytes(self) -> int:
-        return sum(file.bytes for _, file in self.files)
+        return sum(file.bytes for _, file in self.files) + self.loose_bytes
+
+    @property
+    def count(self) -> int:
+        return len(self.files) + self.loose_count
+
+    def every_file(self) -> Iterator[tuple[Path, StoredFile]]:
+        yield from self.files
+        yield from ((self.folder, file) for file in self.loose())
 
     def add_shards(self, folder: Path, shards: Sequence[Shard], suffix: str) -> None:
         self.rows += sum(shard.rows for shard in shards)
@@ -91,14 +103,31 @@ class Writer(ABC):
     carries_columns: ClassVar[bool] = True
     """Whether it is given all of the source's other columns, or only its annotations."""
 
-    def __init__(self, settings: Mapping[str, Any], schema: pa.Schema, threads: int = 1) -> None:
+    def __init__(
+        self, settings: Mapping[str, Any], schema: pa.Schema, threads: int = 1, image_formats: Sequence[str] = ()
+    ) -> None:
         self.settings = settings
         """Those that its line in the registry names."""
         self.annotations = columns_in(schema)
         annotated = [schema.field(name) for name in self.annotations.names if self.annotations.kinds]
         self.schema = schema if self.carries_columns else pa.schema([*OWN_SCHEMA, *annotated])
         """Of the rows that `stored` is given."""
+        self.other_columns = schema.names[len(OWN_SCHEMA) :]
+        """All of the source's, whether it is given them or not."""
         self.threads = threads
+        self.image_formats = image_formats
+        """The encodings among all the images of the dataset, such as `JPEG`."""
+
+    def require_fit(self, classes: list[str]) -> None:  # noqa: B027
+        """Raise SettingsError if the format can't hold a dataset with these classes and columns."""
+
+    def resolved_settings(self) -> dict[str, Any]:
+        """For the report, with what it chose for any that is unset."""
+        return dict(self.settings)
+
+    def variant(self) -> object:
+        """All that a file's bytes depend on besides its rows and their schema."""
+        return self.settings
 
     def row_bytes(self, images: np.ndarray, other: int) -> np.ndarray:
         """Estimate each row's size on disk, from its image's and from the mean of the other columns'."""

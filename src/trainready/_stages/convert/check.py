@@ -17,6 +17,7 @@ from trainready._stages.convert.digests import row_digests
 from trainready._stages.convert.result import CheckedFile, CheckResult, WriteResult
 from trainready._stages.convert.shards import PlannedShard, ShardPlan, rows_of
 from trainready._stages.convert.tables import within
+from trainready._stages.convert.write import restore_images
 from trainready.progress import Progress
 
 FIELDS = ("id", "label", "image", "other columns")
@@ -25,8 +26,10 @@ DIGESTS = np.dtype([("row", np.int64), ("digests", np.uint64, len(FIELDS))])
 
 def run(job: Job) -> CheckResult:
     plan = ShardPlan(job)
-    passed = {} if job.is_forced else _passed(job, plan)
+    # A tree's images are new files each time.
+    passed = {} if job.is_forced or plan.format.is_tree else _passed(job, plan)
     own = plan.own_shards()
+    restore_images(job, plan, own)
     written = job.result(plan.format.step("write"), WriteResult, job.part_name).files
     files = {
         s.name: passed[s.name] for s in own if s.name in passed and passed[s.name].checksum == written[s.name].checksum
@@ -65,7 +68,8 @@ def passed_path(job: Job, plan: ShardPlan) -> Path:
 def reject(plan: ShardPlan, shard: PlannedShard, fault: str) -> DataError:
     """Delete a wrong file, so that the next run writes it again, and give the error to raise."""
     shard.cached.unlink(missing_ok=True)
-    return DataError(f"{plan.folder / shard.path} {fault}. It was not published. Run the workflow again.")
+    name = f"A part of {plan.folder}" if plan.format.is_tree else plan.folder / shard.path
+    return DataError(f"{name} {fault}. It was not published. Run the workflow again.")
 
 
 def _passed(job: Job, plan: ShardPlan) -> dict[str, CheckedFile]:

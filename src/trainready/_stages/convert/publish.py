@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,13 +11,17 @@ import numpy as np
 from trainready._engine.job import Job
 from trainready._engine.ledger import Ledger
 from trainready._errors import DataError
+from trainready._findings import Finding
 from trainready._formats.manifests import CARD, Shard
 from trainready._sources.labels import UNLABELLED, read_labels
 from trainready._stages.audit.tables import read_scan
 from trainready._stages.convert.check import DIGESTS, FIELDS, passed_path, reject
 from trainready._stages.convert.result import CheckedFile, CheckResult, PublishedSplit, PublishResult, WriteResult
-from trainready._stages.convert.shards import ShardPlan
+from trainready._stages.convert.shards import PlannedShard, ShardPlan
+from trainready._stages.convert.write import restore_images
 from trainready._system.files import write_if_changed
+from trainready._writers.tree import TreeWriter, images_of
+from trainready._writers.tree_manifest import TreeManifest
 from trainready._writers.writer import Contents, ListedSplit
 
 
@@ -27,31 +32,69 @@ def run(job: Job) -> PublishResult:
     checked = {name: f for share in plan.jobs for name, f in job.result(check, CheckResult, share).files.items()}
     _compare_labels(job, plan)
     _compare_rows(job, plan)
-    folder = job.scratch / plan.format.folder
+    for shard in restore_images(job, plan, plan.shards):
+        _read_back(plan, shard)
     shards: dict[str, list[Shard]] = {name: [] for name in plan.selected.splits}
     for shard in plan.shards:
         file = written[shard.name]
         if checked[shard.name].checksum != file.checksum or not shard.still_holds(file):
             raise reject(plan, shard, "changed after it was checked")
-        _link(shard.cached, folder / shard.path)
         shards[shard.split].append(
             Shard(path=shard.path, bytes=file.bytes, checksum=file.checksum, rows=len(shard.rows))
         )
-    plan.writer.describe(folder, _contents(job, plan, shards))
-    job.publish(folder, plan.folder)
-    _note_passed(job, plan, checked)
+    contents, findings = _contents(job, plan, shards), []
+    splits = {
+        name: _summary(listed, [checked[shard.name] for shard in plan.shards if shard.split == name])
+        for name, listed in shards.items()
+    }
+    if isinstance(plan.writer, TreeWriter):
+        manifest, findings = _publish_tree(job, plan, plan.writer, contents)
+        for name, split in manifest.splits.items():
+            splits[name].rows, splits[name].bytes = split.rows, split.bytes
+    else:
+        _publish_shards(job, plan, contents)
+        _note_passed(job, plan, checked)
     shutil.rmtree(job.layout.cache(plan.format.step("spool")), ignore_errors=True)
     return PublishResult(
         title=plan.writer.title,
         note=plan.writer.note(),
-        settings=dict(plan.writer.settings),
-        splits={
-            name: _summary(listed, [checked[shard.name] for shard in plan.shards if shard.split == name])
-            for name, listed in shards.items()
-        },
+        settings=plan.writer.resolved_settings(),
+        splits=splits,
+        findings=findings,
         reader=next((file.reader for file in checked.values()), None),
         undecoded=[image for shard in plan.shards for image in checked[shard.name].undecoded or ()],
     )
+
+
+def _publish_shards(job: Job, plan: ShardPlan, contents: Contents) -> None:
+    folder = job.scratch / plan.format.folder
+    for shard in plan.shards:
+        _link(shard.cached, folder / shard.path)
+    plan.writer.describe(folder, contents)
+    job.publish(folder, plan.folder)
+
+
+def _publish_tree(
+    job: Job, plan: ShardPlan, writer: TreeWriter, contents: Contents
+) -> tuple[TreeManifest, list[Finding]]:
+    folder = job.scratch / plan.format.folder
+    shards: dict[str, list[Path]] = {name: [] for name in contents.splits}
+    for shard in plan.shards:
+        # They leave the cache by one rename, so a job that is killed leaves no shard with some of its images.
+        taken = shutil.copy(shard.cached, job.scratch / shard.name)
+        images_of(shard.cached).rename(images_of(taken))
+        shards[shard.split].append(taken)
+    manifest, findings = writer.lay_out(folder, shards, contents)
+    writer.sweep(plan.folder, shards)
+    job.publish(folder, plan.folder)
+    return manifest, findings
+
+
+def _read_back(plan: ShardPlan, shard: PlannedShard) -> None:
+    try:
+        deque(plan.writer.read(shard.cached, len(shard.rows)), maxlen=0)
+    except (OSError, ValueError) as error:
+        raise reject(plan, shard, f"can't be read back: {error}") from error
 
 
 def _compare_labels(job: Job, plan: ShardPlan) -> None:

@@ -22,6 +22,7 @@ from trainready._stages.convert.stages import runs_of_parts
 from trainready._stages.convert.tables import Selection
 from trainready._system.files import write_if_changed
 from trainready._writers.registry import format_of
+from trainready._writers.tree import images_of
 
 
 @dataclass(frozen=True)
@@ -36,16 +37,22 @@ class PlannedShard:
     job: int
     """Which of the jobs writes it, and which checks it."""
     cached: Path
+    images: Path | None
+    """In a format with a file for each image, the folder that holds those until they are published."""
 
     @property
     def name(self) -> str:
         return self.cached.name
 
+    @property
+    def has_images(self) -> bool:
+        return self.images is None or self.images.is_dir()
+
     def written(self) -> WrittenFile | None:
-        """What was recorded of its cached file, if that is still there at its size."""
+        """What was recorded of its cached file, if that is still there at its size, with its images."""
         with suppress(OSError, ValueError):
             record = WrittenFile.model_validate_json(self.cached.with_suffix(".json").read_bytes())
-            return record if self.cached.stat().st_size == record.bytes else None
+            return record if self.cached.stat().st_size == record.bytes and self.has_images else None
         return None
 
     def record(self, checksum: str) -> WrittenFile:
@@ -72,7 +79,10 @@ class ShardPlan:
         self.selected = job.result("select", SelectResult)
         self.selection = Selection(job)
         settings = {name: getattr(job.settings, name) for name in self.format.settings}
-        self.writer = self.format.writer_class()(settings, self.selection.schema, job.threads)
+        self.writer = self.format.writer_class()(
+            settings, self.selection.schema, job.threads, self.selected.image_formats
+        )
+        self.writer.require_fit(self.selected.classes)
         self.jobs = [share.name for share in job.plan.jobs[self.format.step("write")]]
         self.cache = job.layout.cache(self.format.step("write"))
         self.folder = job.layout.root / self.format.folder
@@ -98,12 +108,12 @@ class ShardPlan:
 
     def _plan(self) -> Iterator[PlannedShard]:
         selection, writer = self.selection, self.writer
-        common = repr((self._job.plan.codes[self.format.step("write")], writer.settings)).encode()
+        common = repr((self._job.plan.codes[self.format.step("write")], writer.variant())).encode()
         common += writer.schema.serialize().to_pybytes()
         work = weights(selection["bytes"], selection["source_bytes"])
         total, done = max(int(work[selection["place"] >= 0].sum()), 1), 0
         for number, (name, split) in enumerate(self.selected.splits.items()):
-            order = selection.stored_order(number)
+            order = selection.stored_order(number, self.format.is_streamed)
             self.row_bytes[order] = writer.row_bytes(selection["bytes"][order], split.other_bytes)
             slices = writer.divide(self.row_bytes[order], selection["block"][order])
             for index, rows in enumerate(order[each] for each in slices):
@@ -112,7 +122,8 @@ class ShardPlan:
                 content = selection["digest"][rows].tobytes() or path.encode()
                 cached = self.cache / f"{xxhash.xxh3_128_hexdigest(common + content)}{writer.suffix}"
                 job = min((done + own // 2) * len(self.jobs) // total, len(self.jobs) - 1)
-                yield PlannedShard(name, path, rows, int(self.row_bytes[rows].sum()), job, cached)
+                images = images_of(cached) if self.format.is_tree else None
+                yield PlannedShard(name, path, rows, int(self.row_bytes[rows].sum()), job, cached, images)
                 done += own
 
 

@@ -4,8 +4,6 @@ import os
 import shutil
 from collections.abc import Mapping
 
-import pyarrow as pa
-
 from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
 from trainready._stages.convert.result import SelectResult
@@ -37,21 +35,23 @@ def require_space(job: Job, needs: Mapping[str, int], in_use: int = 0) -> str:
 def require_space_for_all(job: Job, result: SelectResult) -> str:
     """The same for the whole conversion, so that a disk too small for the second copy does not waste the first."""
     selection = Selection(job)
-    needs, in_use, working = {}, 0, 0
+    needs, in_use, working, linked = {}, 0, 0, 0
     # The formats and their settings change nothing that `select` writes, so they stay out of its key.
     for format in (format for format in FORMATS if job.is_on(format.stage)):
-        writer = format.writer_class()({name: job.plan.settings[name] for name in format.settings}, pa.schema([]))
+        writer = format.writer_class()({name: job.plan.settings[name] for name in format.settings}, selection.schema)
+        writer.require_fit(result.classes)
         size = needs[f"{format.folder}/"] = sum(
             int(writer.row_bytes(selection["bytes"][selection.stored_order(index)], split.other_bytes).sum())
             for index, split in enumerate(result.splits.values())
         )
         in_use += min(size, _size_of(job.layout.cache(format.step("write"))))
+        linked += 0 if format.is_tree else size
         jobs = len(job.plan.jobs[format.step("write")])
-        if result.shuffle_seed is not None or job.plan.jobs[format.step("spool")]:
+        if format.is_streamed or result.shuffle_seed is not None or job.plan.jobs[format.step("spool")]:
             # Rows on their way to another order. Each job's are deleted when its files are written.
             working += size * min(jobs, _JOBS_AT_ONCE) // jobs
     cached = sum(_size_of(job.layout.stage_folder(stage)) for stage in ("scan", "repair", "select"))
-    needs["stages/"] = cached + working + (0 if _has_hard_links(job) else sum(needs.values()))
+    needs["stages/"] = cached + working + (0 if _has_hard_links(job) else linked)
     return require_space(job, needs, in_use + cached)
 
 

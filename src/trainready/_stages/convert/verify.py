@@ -12,20 +12,22 @@ from trainready._writers.integrity import list_folder
 from trainready._writers.registry import FORMATS
 
 _EXAMPLES = 5
+_MOST_NAMED = 20
 
 
 def run(job: Job) -> VerifyResult:
     withdraw_other_formats(job)
     formats = [format for format in FORMATS if job.is_on(format.stage)]
     listings = [list_folder(job.layout.root / format.folder, format.writer_class()) for format in formats]
-    files = [entry for listing in listings for entry in listing.files]
+    files = (entry for listing in listings for entry in listing.every_file())
     # The check jobs have read each file. Reading them all here again is for a user who asks for it.
-    faults = ((folder / f.path, f.fault(folder) if job.is_forced else f.size_fault(folder)) for folder, f in files)
+    faults = ((folder, f, f.fault(folder) if job.is_forced else f.size_fault(folder)) for folder, f in files)
     damage = [line for listing in listings for line in listing.damage]
-    if damage := damage + [f"{path} {fault}." for path, fault in faults if fault]:
-        raise DataError(" ".join([*damage, "Delete each named file and run the workflow again."]))
+    if damage := damage + [f"{folder / file.path} {fault}." for folder, file, fault in faults if fault]:
+        more = [f"`trainready verify` names {len(damage) - _MOST_NAMED:,} more."] * (len(damage) > _MOST_NAMED)
+        raise DataError(" ".join([*damage[:_MOST_NAMED], *more, "Delete each named file and run the workflow again."]))
     undecoded = [image for format in formats for image in job.result(format.stage, PublishResult).undecoded]
-    return VerifyResult(files=len(files), findings=list(_findings(job, undecoded)))
+    return VerifyResult(files=sum(listing.count for listing in listings), findings=list(_findings(job, undecoded)))
 
 
 def _findings(job: Job, undecoded: list[str]) -> Iterator[Finding]:

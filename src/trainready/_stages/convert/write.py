@@ -1,8 +1,10 @@
 """The `write` stages: write those of one job's files of a format that are not there already."""
 
 import os
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from trainready._stages.convert.shards import PlannedShard, ShardPlan, rows_of
 from trainready._stages.convert.space import require_space
 from trainready._stages.convert.spool import discard_spool, spooled_rows
 from trainready._system.files import atomic_path
+from trainready._writers.tree import images_of
 from trainready._writers.writer import ListedFiles
 from trainready.progress import Progress
 
@@ -24,22 +27,15 @@ from trainready.progress import Progress
 def run(job: Job) -> WriteResult:
     plan = ShardPlan(job)
     _prune(plan)
-    own, published = plan.own_shards(), _published(plan)
+    own, published = plan.own_shards(), {} if plan.format.is_tree else _published(plan)
     files = {shard.name: record for shard in own if not job.is_forced and (record := _reusable(shard))}
     pending = [shard for shard in own if shard.name not in files]
     if pending:
         # All that the format still needs: a disk that is too small should stop the first job, not the last.
-        need = sum(shard.bytes for shard in plan.shards if not shard.cached.exists())
+        need = sum(shard.bytes for shard in plan.shards if not (shard.cached.exists() and shard.has_images))
         is_spooled = bool(job.plan.jobs[plan.format.step("spool")])
         print(require_space(job, {f"{plan.format.folder}/": sum(s.bytes for s in pending) if is_spooled else need}))
-    rows = rows_of(pending)
-    with Progress(len(rows), f"{job.stage.name} {job.part_name}", "images", job.console) as progress:
-        queue = _Queue(_in_stored_order(job, plan, rows), progress)
-        for shard in pending:
-            plan.writer.write(job.scratch / shard.name, queue.take(len(shard.rows)))
-            checksum = file_checksum(job.scratch / shard.name)
-            (job.scratch / shard.name).replace(shard.cached)
-            files[shard.name] = shard.record(checksum)
+    files |= _write(job, plan, pending, partial(spooled_rows, job, plan))
     discard_spool(job, plan)
     for shard in own:
         if not job.is_forced and (twin := published.get(files[shard.name].checksum)):
@@ -48,12 +44,48 @@ def run(job: Job) -> WriteResult:
     return WriteResult(files=files, rewritten=len(pending))
 
 
+def restore_images(job: Job, plan: ShardPlan, shards: Iterable[PlannedShard]) -> list[PlannedShard]:
+    """Write again those shards whose images went into a folder that was published before, and return them."""
+    if emptied := [shard for shard in shards if not shard.has_images]:
+        print(require_space(job, {f"{plan.format.folder}/": sum(shard.bytes for shard in emptied)}))
+        _write(job, plan, emptied, plan.stored_rows)
+    return emptied
+
+
+def _write(
+    job: Job, plan: ShardPlan, shards: Sequence[PlannedShard], read: Callable[[np.ndarray], Iterator[pa.Table]]
+) -> dict[str, WrittenFile]:
+    """`read` gives what is stored for some sorted rows of the selection."""
+    rows, files = rows_of(shards), {}
+    ascending = np.sort(rows)
+    tables = read(ascending)
+    if not np.array_equal(ascending, rows):
+        tables = reorder(tables, np.searchsorted(ascending, rows), plan.row_bytes[ascending], job.scratch)
+    with Progress(len(rows), f"{job.stage.name} {job.part_name or ''}".strip(), "images", job.console) as progress:
+        queue = _Queue(tables, progress)
+        for shard in shards:
+            path = job.scratch / shard.name
+            plan.writer.write(path, queue.take(len(shard.rows)))
+            checksum = file_checksum(path)
+            if shard.images:
+                # With no list, images that are half deleted can't pass for whole.
+                shard.cached.unlink(missing_ok=True)
+                shutil.rmtree(shard.images, ignore_errors=True)
+                images_of(path).rename(shard.images)
+            path.replace(shard.cached)
+            files[shard.name] = shard.record(checksum)
+    return files
+
+
 def _prune(plan: ShardPlan) -> None:
     """Files of earlier conversions leave the cache. Those that are published stay so until the new folder is whole."""
     plan.cache.mkdir(parents=True, exist_ok=True)
     wanted = {shard.cached.stem for shard in plan.shards}
-    for path in plan.cache.iterdir():
-        if path.name.lstrip(".").partition(".")[0] not in wanted:
+    stale = [path for path in plan.cache.iterdir() if path.name.lstrip(".").partition(".")[0] not in wanted]
+    for path in sorted(stale, key=Path.is_dir):
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
             path.unlink(missing_ok=True)
 
 
@@ -88,14 +120,6 @@ def _adopt(twin: Path, shard: PlannedShard, record: WrittenFile) -> WrittenFile:
 
 def _has(path: Path, checksum: str) -> bool:
     return file_checksum(path) == checksum
-
-
-def _in_stored_order(job: Job, plan: ShardPlan, rows: np.ndarray) -> Iterator[pa.Table]:
-    ascending = np.sort(rows)
-    tables = spooled_rows(job, plan, ascending)
-    if np.array_equal(ascending, rows):
-        return tables
-    return reorder(tables, np.searchsorted(ascending, rows), plan.row_bytes[ascending], job.scratch)
 
 
 class _Queue:
