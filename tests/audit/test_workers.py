@@ -27,11 +27,11 @@ def examined_with(fault, monkeypatch, timeout=60):
     """Two batches, through a decoder that does `fault` on the third image."""
     decode = measures.decode
 
-    def faulty(data, *arguments):
+    def faulty(data, *arguments, **options):
         if data == IMAGES[2]:
             faulthandler.disable()
             fault()
-        return decode(data, *arguments)
+        return decode(data, *arguments, **options)
 
     monkeypatch.setattr(measures, "decode", faulty)
     with closing(Workers(1, 10**6, timeout)) as workers:
@@ -83,11 +83,11 @@ def test_an_image_that_there_is_no_memory_for_is_not_corrupt_and_is_marked_to_be
 def test_large_images_are_never_decoded_at_once_though_small_ones_are(monkeypatch, tmp_path):
     decode = measures.decode
 
-    def slow(*arguments):
+    def slow(*arguments, **options):
         start = time.monotonic()
         time.sleep(0.3)
         (tmp_path / str(os.getpid())).write_text(f"{start} {time.monotonic()}")
-        return decode(*arguments)
+        return decode(*arguments, **options)
 
     def overlap(need):
         monkeypatch.setattr(measures, "decode_bytes", lambda header: need)

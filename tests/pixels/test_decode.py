@@ -173,9 +173,9 @@ def test_a_phones_heic_is_read_upright_and_pillow_is_left_without_the_plugin(ori
     assert {refusal(data[:kept])[0] for kept in (30, 300, len(data) - 200)} == {"corrupt"}
 
 
-def test_the_bands_of_a_many_band_tiff_are_named():
+def test_a_many_band_tiff_is_sound_unless_it_is_cut():
     data = banded_tiff(np.ones((32, 32, 13), np.uint16), 1)
-    assert refusal(data)[0] == "unsupported" and "13 bands of 16 bits" in refusal(data)[1]
+    assert read_header(data).bands == 13 and decode_rgb(data).shape == (32, 32, 3)
     assert refusal(data[:-100]) == ("corrupt", "the TIFF is cut off")
 
 

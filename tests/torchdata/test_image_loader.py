@@ -22,7 +22,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from trainready import DataError, SettingsError, TrainreadyError
-from trainready._sources.rows.cache import ensure_file
+from trainready._sources.cache import ensure_file
 from trainready.torchdata import ImageLoader, _crops
 from trainready.torchdata._order import batch_count, checked_weights, crop_numbers, epoch_order, rank_batches
 

@@ -26,6 +26,8 @@ class DamagedDatasetError(DataError):
 
 AnnotationSummary = Annotated[dict[str, Any] | None, Field(exclude_if=lambda value: value is None)]
 """The kinds of annotation, the boxes' format and their classes. A manifest of plain data has no such key."""
+PixelSummary = AnnotationSummary
+"""The scales, backgrounds and bands by which the source's images became 8-bit RGB. Plain data has no such key."""
 
 
 class Entry(BaseModel):

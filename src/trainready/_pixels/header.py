@@ -49,12 +49,25 @@ class Header:
     gps: bool = False
     """Whether its EXIF or XMP data gives a latitude."""
     dropped_bands: int = 0
-    """A TIFF's bands that are neither colour nor transparency, such as near-infrared. Decoding leaves them out."""
+    """A TIFF's bands beyond its first page's colour and transparency: near-infrared, say, or those of other pages."""
+    pages: int = 1
+    """Without thumbnails and the levels of a pyramid."""
+    bands: int = 0
+    """How many the setting `bands` can choose from: those of the pages that are the size of the first."""
+    bytes_a_pixel: int = 0
+    """Of a TIFF's deepest page."""
 
     def __post_init__(self) -> None:
         """The size is given as stored."""
         if self.orientation >= 5:
             self.width, self.height = self.height, self.width
+        if self.alpha and not self.bands:
+            self.bands = 2 if self.mode in ("1", "L", "LA", "I;16") else 4
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is 8-bit, opaque and one picture, so that every `Rendering` gives the same pixels."""
+        return not (self.alpha or self.high_bit_depth or self.dropped_bands)
 
 
 class Exif(NamedTuple):

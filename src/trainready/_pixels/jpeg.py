@@ -140,7 +140,7 @@ def _decode_tidied(data: bytes, header: Header) -> tuple[Pixels, bool]:
     if any(sign in complaint.lower() for sign in _DAMAGE):
         raise UnreadableImage(_CUT_OFF if was_unended else "the JPEG's pixel data is damaged or incomplete")
     # What is left is a layout that TurboJPEG's interface has no name for, or an error that Pillow will meet too.
-    return pillow.decode(tidy), was_unended
+    return pillow.decode(tidy).colour, was_unended
 
 
 def _is_zeroed(data: bytes) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trainready._pixels.header import XMP_LATITUDE, Exif, Header, UnreadableImage, read_exif
-from trainready._pixels.tones import Pixels, over_white, to_8_bits
+from trainready._pixels.tones import Pixels, Samples
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 TEXT_CHUNKS = (b"iTXt", b"zTXt", b"tEXt")
@@ -57,26 +57,24 @@ def read_header(data: bytes) -> Header:
     return Header(width, height, "PNG", mode, *traits, gps=gps or exif.gps)
 
 
-def decode(data: bytes, header: Header) -> tuple[Pixels, bool]:
-    """The pixels as stored, and whether the file is irregular in a way that a stock decoder may refuse."""
+def decode(data: bytes, header: Header) -> tuple[Samples, bool]:
+    """The samples as stored, and whether the file is irregular in a way that a stock decoder may refuse."""
     bare = data
     if header.has_metadata:
         # Without them, no profile is too large and an animation is its first picture.
         bare = SIGNATURE + b"".join(data[start:end] for name, start, end in chunks(data) if name in _PIXEL_CHUNKS)
     if takes_short_cut(header) and (pixels := _decode_plain(bare, header)) is not None:
-        return pixels, False
+        return Samples(pixels), False
     samples = _libpng(bare)
     irregular = samples is None
     if samples is None:
         samples = _libpng(_rebuilt(data))
     if samples is None:
         raise UnreadableImage(_DAMAGED)
-    if samples.ndim == 2:
-        grey = to_8_bits(samples)
-        if header.alpha:
-            grey = np.where(samples == _transparent_grey(data), np.uint8(255), grey)
-        return grey, irregular
-    return _from_bgr(to_8_bits(samples)), irregular
+    if samples.ndim == 3:
+        return _from_bgr(samples, is_grey=header.mode == "LA"), irregular
+    alpha = (samples != _transparent_grey(data)) * np.uint8(255) if header.alpha else None
+    return Samples(samples, alpha), irregular
 
 
 def chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
@@ -153,12 +151,13 @@ def _libpng(data: bytes) -> np.ndarray | None:
         return None
 
 
-def _from_bgr(samples: Pixels) -> Pixels:
+def _from_bgr(samples: np.ndarray, is_grey: bool) -> Samples:
     import cv2
 
     if samples.shape[2] == 3:
-        return np.asarray(cv2.cvtColor(samples, cv2.COLOR_BGR2RGB, dst=samples))
-    return over_white(np.asarray(cv2.cvtColor(samples, cv2.COLOR_BGRA2RGB)), samples[..., 3])
+        return Samples(np.asarray(cv2.cvtColor(samples, cv2.COLOR_BGR2RGB, dst=samples)))
+    colour = samples[..., 0] if is_grey else np.asarray(cv2.cvtColor(samples, cv2.COLOR_BGRA2RGB))
+    return Samples(colour, samples[..., 3])
 
 
 def _transparent_grey(data: bytes) -> int:

@@ -1,38 +1,51 @@
-"""The steps from decoded samples to pixels: to 8 bits, over white, upright and RGB."""
+"""The steps from decoded samples to pixels: to 8 bits, upright and RGB."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from trainready._pixels.rendering import Range
 
 Pixels = NDArray[np.uint8]
 
 STRIP_PIXELS = 1 << 20
 
 
-def to_8_bits(samples: np.ndarray) -> Pixels:
-    """Scale 16-bit samples by their type's range. Wider types state no range, so take the first that holds them."""
-    if samples.dtype == np.uint8:
-        return samples
-    if samples.dtype.kind == "u" and samples.dtype.itemsize == 2:
-        return ((np.arange(65536) + 128) // 257).astype(np.uint8)[samples]
-    values = np.nan_to_num(samples.astype(np.float32), posinf=0, neginf=0)
-    low, high = min(float(values.min()), 0), float(values.max())
-    tops = (1, 255, 65535) if samples.dtype.kind == "f" else (255, 65535)
-    top = next((top for top in tops if low == 0 and high <= top), high)
-    return np.rint((values - low) * (255 / (top - low or 1))).astype(np.uint8)
+class Samples(NamedTuple):
+    """What a file stores, in its own type."""
+
+    colour: np.ndarray
+    """HW or HWC."""
+    alpha: np.ndarray | None = None
+    further: Iterable[np.ndarray] = ()
+    """The bands after those, through all pages. Each is decoded as it is reached, and is empty if of another size."""
+    is_inverted: bool = False
+    """Whether the lowest value is white."""
+
+    @property
+    def colour_bands(self) -> list[np.ndarray]:
+        return [self.colour] if self.colour.ndim == 2 else list(np.moveaxis(self.colour, 2, 0))
 
 
-def over_white(colour: Pixels, alpha: Pixels) -> Pixels:
-    """Lay grey (HW) or RGB (HWC) pixels over white."""
-    if alpha.min() == 255:
-        return np.ascontiguousarray(colour)
-    result = np.empty(colour.shape, np.uint8)
-    weights = alpha if colour.ndim == 2 else alpha[..., None]
-    # In strips, so that the 16-bit products of a huge image never exist all at once.
-    step = max(1, STRIP_PIXELS // colour.shape[1])
-    for top in range(0, len(colour), step):
-        strip = slice(top, top + step)
-        result[strip] = 255 - ((255 - colour[strip]).astype(np.uint16) * weights[strip] + 127) // 255
-    return result
+def strips(samples: np.ndarray) -> Iterator[slice]:
+    """Runs of rows, so that the wider products of a huge image never exist all at once."""
+    step = max(1, STRIP_PIXELS // samples.shape[1])
+    return (slice(top, top + step) for top in range(0, len(samples), step))
+
+
+def to_8_bits(samples: np.ndarray, ends: Range) -> Pixels:
+    """The ends become 0 and 255, and what lies beyond them is clipped. NaN is black."""
+    low, high = ends
+    pixels = np.empty(samples.shape, np.uint8)
+    for strip in strips(samples):
+        values = samples[strip].astype(np.float32 if samples.itemsize <= 2 else np.float64)
+        np.fmin(np.fmax(values, low, out=values), high, out=values)
+        values -= low
+        values *= 255 / (high - low)
+        pixels[strip] = np.rint(values, out=values)
+    return pixels
 
 
 def upright(pixels: Pixels, orientation: int) -> Pixels:

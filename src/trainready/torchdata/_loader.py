@@ -14,7 +14,6 @@ import xxhash
 
 from trainready._errors import SettingsError, whole_number
 from trainready._formats.manifests import Manifest
-from trainready._pixels.decode import decode_rgb
 from trainready._sources.rows.index import RowIndex, open_rows
 from trainready._system.device import choose_device
 from trainready.torchdata import _crops, _order
@@ -234,16 +233,16 @@ class ImageLoader:
             if self._cached:
                 pixels = self._crop(_crops.load(self._cached.images[position]), numbers)
             else:
-                pixels = self._rows.decoded(position, partial(self._decode_crop, position, numbers))
+                pixels = self._decode_crop(position, numbers)
             _crops.store(pixels, planes, mirror=self._flip and numbers[-1] < 0.5)
 
-    def _decode_crop(self, position: int, numbers: list[float], data: bytes, max_pixels: int) -> np.ndarray:
-        if self._fast:
-            scale = self._crop_scale
-            box = partial(_crops.random_box, scale, numbers) if scale else partial(_crops.center_box, self.image_size)
-            if (pixels := self._fast.crop(position, box, data, max_pixels)) is not None:
-                return pixels
-        return self._crop(decode_rgb(data, max_pixels), numbers)
+    def _decode_crop(self, position: int, numbers: list[float]) -> np.ndarray:
+        if not self._fast:
+            return self._crop(self._rows.pixels(position), numbers)
+        scale = self._crop_scale
+        box = partial(_crops.random_box, scale, numbers) if scale else partial(_crops.center_box, self.image_size)
+        pixels, is_cropped = self._rows.decoded(position, partial(self._fast.crop, position, box))
+        return pixels if is_cropped else self._crop(pixels, numbers)
 
     def _crop(self, pixels: np.ndarray, numbers: list[float]) -> np.ndarray:
         if self._crop_scale:

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from trainready._sources.rows.cache import digest, ensure_file
+from trainready._sources.cache import digest, ensure_file
 from trainready._sources.rows.index import RowIndex
 from trainready.progress import Progress
 

@@ -14,11 +14,11 @@ from typing import BinaryIO
 
 import numpy as np
 
+from trainready._sources.cache import CacheError, digest, ensure_file
 from trainready._sources.model import Location, Part, Sample, SourceFile
 from trainready._sources.parts import stamp
 from trainready._sources.paths import read_loose
 from trainready._sources.reader import READERS, read_samples
-from trainready._sources.rows.cache import CacheError, digest, ensure_file
 from trainready._system.files import CACHE_VARIABLE
 
 ENTRY = np.dtype([("offset", "<i8"), ("size", "<i4"), ("row", "<i4"), ("item", "<i4"), ("kind", "u1")])

@@ -3,18 +3,25 @@
 import copy
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
 from trainready._errors import DataError, SettingsError
-from trainready._pixels.decode import MAX_PIXELS, UnreadableImage, decode_rgb
+from trainready._findings import Finding, Stop, raise_stops
+from trainready._flags import UNLISTED
+from trainready._pixels.decode import MAX_PIXELS, UnreadableImage, as_rgb, decode, read_header
+from trainready._pixels.judging import further_pictures
+from trainready._pixels.tally import kind_of
+from trainready._settings.loading import parse_assignments
 from trainready._settings.source import SourceSettings
+from trainready._sources.cache import digest
 from trainready._sources.containers.archive_reader import ARCHIVE, Members
 from trainready._sources.labels import read_labels
 from trainready._sources.model import Dataset, Sample, image_id
@@ -22,8 +29,8 @@ from trainready._sources.opening import open_dataset, resolve_split
 from trainready._sources.parts import stamp
 from trainready._sources.paths import read_image_file, read_loose
 from trainready._sources.reader import whole_split
-from trainready._sources.rows.cache import digest
 from trainready._sources.rows.entries import ENTRY, Kind, list_entries
+from trainready._sources.survey import survey
 from trainready._system.files import cache_folder
 from trainready._text.phrases import GIB
 from trainready.progress import Progress
@@ -34,7 +41,12 @@ _KEEP_ENTRIES_FROM = GIB
 _MOST_OPEN_FILES = 64
 _kept_open: set[int] = set()
 
-Decoded = TypeVar("Decoded")
+
+class LoaderStop(Stop):
+    """The workflow's words, with each way out as the keyword arguments of a loader."""
+
+    def __str__(self) -> str:
+        return self.worded(lambda words: ", ".join(f"{k}={v!r}" for k, v in parse_assignments(words).items()))
 
 
 class RowIndex:
@@ -54,6 +66,9 @@ class RowIndex:
     ) -> None:
         self.source, self.split = dataset.source, resolve_split(dataset, split)
         self._location, self._max_pixels = dataset.location, max_pixels
+        self.is_train = self.split == dataset.train_split and self.split not in ("validation", "test", UNLISTED)
+        self.refuses_pages = False
+        """Whether an image with further pictures raises `Stop`: the survey sees only some, and no setting chose."""
         part = whole_split(dataset, self.split)
         files = part.files
         self.subject = digest(self.source, self.split, dataset.subset, files[0].image)
@@ -68,7 +83,7 @@ class RowIndex:
         self._open: dict[str, int] = {}
         weakref.finalize(self, _close, self._open)
         labels = read_labels(dataset)
-        self.classes = labels.classes
+        self.classes, self.label_notes = labels.classes, list(labels.notes)
         if self._is_folder:
             self._entries = np.zeros(len(files), ENTRY)
             self._entries["item"], self._entries["size"] = -1, self._states[:, 0].clip(0, 2**31 - 1)
@@ -144,16 +159,26 @@ class RowIndex:
             raise self._unreadable(position, sample.reason)
         return sample.data
 
-    def pixels(self, position: int) -> np.ndarray:
-        """The image as upright RGB, HWC."""
-        return self.decoded(position, decode_rgb)
-
-    def decoded(self, position: int, decoder: Callable[[bytes, int], Decoded]) -> Decoded:
-        """What `decoder` makes of the image's bytes and the most pixels allowed."""
+    def pixels(self, position: int, data: bytes | None = None) -> np.ndarray:
+        """The image as upright RGB, HWC. `data` is its bytes, if they have been read."""
+        data = data or self.read(position)
         try:
-            return decoder(self.read(position), self._max_pixels)
+            header = read_header(data)
+            examines = self.refuses_pages and header.dropped_bands > 0
+            pixels, _, contents = decode(data, header, self._max_pixels, self._location.rendering, examines)
         except UnreadableImage as error:
             raise self._unreadable(position, str(error)) from None
+        if contents:
+            _raise_stops(further_pictures([replace(kind_of(header, contents), examples=(self.id(position),))]))
+        return as_rgb(pixels)
+
+    def decoded(self, position: int, short_cut: Callable[[bytes, int], np.ndarray | None]) -> tuple[np.ndarray, bool]:
+        """What `short_cut` makes of the bytes and the most pixels allowed, and True; or else `pixels`, and False."""
+        data = self.read(position)
+        with suppress(UnreadableImage):
+            if (pixels := short_cut(data, self._max_pixels)) is not None:
+                return pixels, True
+        return self.pixels(position, data), False
 
     def _select(self, positions: np.ndarray) -> None:
         self._entries, self._file_of = self._entries[positions], self._file_of[positions]
@@ -205,7 +230,11 @@ def open_rows(
         rows = data
     else:
         settings = SourceSettings(**source)
-        rows = RowIndex(open_dataset(os.fspath(data), settings), split, max_pixels=settings.max_image_pixels)
+        dataset, doubts = survey(open_dataset(os.fspath(data), settings), settings)
+        _raise_stops([*dataset.notes, *doubts])
+        rows = RowIndex(dataset, split, max_pixels=settings.max_image_pixels)
+        _raise_stops(rows.label_notes)
+        rows.refuses_pages = settings.bands is None
     if not len(skip):
         return rows
     if not 0 <= min(skip) <= max(skip) < len(rows):
@@ -213,6 +242,13 @@ def open_rows(
             f"skip holds positions from {min(skip)} to {max(skip)}, and the split has {len(rows):,} images."
         )
     return rows.subset(np.delete(np.arange(len(rows)), skip))
+
+
+def _raise_stops(findings: Iterable[Finding]) -> None:
+    try:
+        raise_stops(findings)
+    except Stop as stop:
+        raise LoaderStop(stop.findings) from None
 
 
 def _close(descriptors: dict[str, int]) -> None:

@@ -8,14 +8,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainready._engine.job import Job
+from trainready._pixels.judging import pixel_findings, pixel_summary
+from trainready._pixels.tally import merged
 from trainready._sources.labels import read_labels
 from trainready._stages.annotations.result import annotation_flags
+from trainready._stages.audit.backgrounds import NO_BOXES
+from trainready._stages.audit.closeups import ImageReader, reader_of
 from trainready._stages.audit.duplicates import NO_GROUP, Copies, find_copies, first_equal
 from trainready._stages.audit.examples import review_queues, summarize_copies, worst_cases
 from trainready._stages.audit.images import Images
 from trainready._stages.audit.judging import Audit, findings, set_flags
 from trainready._stages.audit.neighbours import worker_pool
-from trainready._stages.audit.result import AuditResult
+from trainready._stages.audit.result import AuditResult, ScanResult
 from trainready._stages.audit.tables import IMAGES_SCHEMA, PAIRS_SCHEMA, SCAN_SCHEMA, image_ids, scan_path, to_numpy
 from trainready._stages.audit.workers import reuse_freed_memory
 from trainready._stages.review import Queues, store_review
@@ -37,7 +41,11 @@ def run(job: Job) -> AuditResult:
             matches = pq.ParquetFile(job.side_file("reference", ".parquet")).read(["position"])
             images.mark("in_reference", to_numpy(matches["position"]))
         progress.advance()
-        result, queues = audit_images(images, dict(job.settings.thresholds), job.settings.image_size, folder, pool)
+        limits, read = dict(job.settings.thresholds), reader_of(job.dataset, images.ids)
+        result, queues = audit_images(images, limits, job.settings.image_size, folder, pool, read)
+        kinds = merged(kind for part in job.plan.parts for kind in job.result("scan", ScanResult, part.name).kinds)
+        result.findings += pixel_findings(kinds, int(images["sound"].sum()), job.settings)
+        result.pixels = pixel_summary(kinds, job.dataset.location.rendering)
         progress.advance()
         job.publish(folder, job.layout.images_table.parent)
         galleries = [*result.examples.values(), *(group.members for group in result.duplicates.examples)]
@@ -52,11 +60,17 @@ def run(job: Job) -> AuditResult:
 
 
 def audit_images(
-    images: Images, limits: dict[str, float], image_size: int, folder: Path, pool: ThreadPoolExecutor
+    images: Images,
+    limits: dict[str, float],
+    image_size: int,
+    folder: Path,
+    pool: ThreadPoolExecutor,
+    read: ImageReader | None = None,
+    boxes: np.ndarray = NO_BOXES,
 ) -> tuple[AuditResult, Queues]:
     """Judge scanned images by these thresholds, and write images.parquet and pairs.parquet in `folder`."""
     hashes = images.columns.pop("pixel_hash")
-    copies = find_copies(images.sketches, hashes, images["sound"], limits["near_duplicate"], pool)
+    copies = find_copies(images.sketches, hashes, images["sound"], limits["near_duplicate"], pool, read, boxes)
     del hashes
     images.columns |= {"original": copies.original, "exact_group": copies.exact_group, "duplicate_group": copies.group}
     audit = set_flags(images, limits, image_size)

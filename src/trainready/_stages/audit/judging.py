@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainready._findings import Finding, Severity
-from trainready._flags import FLAGS, Wording, flagged_by_split, images_are
+from trainready._flags import FLAGS, UNLISTED, Wording, flagged_by_split, images_are
 from trainready._stages.audit.figures import audit_splits
 from trainready._stages.audit.images import Images
 from trainready._stages.audit.result import SplitAudit
@@ -25,7 +25,7 @@ _LEFT_OUT = "The converted data leaves out such images."
 _UNREADABLE = {
     "corrupt": ("can't be decoded", "Fetch or export the source again."),
     "missing": ("can't be found", "Restore what is absent, or set `image_root` if paths lead elsewhere."),
-    "unsupported": ("can't be read as RGB, though not damaged", "Save the bands that you want as RGB."),
+    "unsupported": ("can't be read as RGB, though not damaged", "Choose other `bands`, or save them as RGB."),
     "too_large": ("can't be decoded within the limits", "Raise `max_image_pixels` or `max_image_mb`."),
 }
 _MORE_MEMORY = (
@@ -132,15 +132,19 @@ def _stock_decoders(audit: Audit) -> Iterator[Finding]:
             yield Finding(column, "warn", len(rows), message, remedy, audit.examples(rows))
 
 
+def _used_splits(audit: Audit) -> list[SplitAudit]:
+    return [audit.splits[0], *(split for split in audit.splits[1:] if split.name != UNLISTED)]
+
+
 def _empty_splits(audit: Audit) -> Iterator[Finding]:
-    if names := tuple(split.name for split in audit.splits if not split.status["ok"]):
+    if names := tuple(split.name for split in _used_splits(audit) if not split.status["ok"]):
         message = f"No image can be used in {listed(names)}."
         yield Finding("empty_split", "fail", len(names), message, "Check the download, and `image_column`.", names)
 
 
 def _absent_classes(audit: Audit) -> Iterator[Finding]:
-    classes, (train, *others) = audit.images.classes, audit.splits
-    counts = np.array([split.class_counts for split in audit.splits]).reshape(len(audit.splits), len(classes))
+    classes, (train, *others) = audit.images.classes, _used_splits(audit)
+    counts = np.array([split.class_counts for split in (train, *others)]).reshape(1 + len(others), len(classes))
 
     def finding(name: str, severity: Severity, absent: np.ndarray, where: str, remedy: str) -> Iterator[Finding]:
         if names := [classes[index] for index in np.flatnonzero(absent)]:
@@ -198,13 +202,13 @@ def _sorted_by_label(audit: Audit) -> Iterator[Finding]:
             len(labels),
             f"{images.train} is sorted by label, in runs of up to {longest:,} images, "
             "so a small shuffle buffer gives batches of only a few classes.",
-            "Shuffle over the whole split, as a map-style DataLoader does, or set `shuffle_seed` for the conversion.",
+            "Shuffle over the whole split, as `ImageLoader` does. tfdata/ and webdataset/ are stored shuffled.",
             audit.examples(rows.start + np.flatnonzero((images["has_class"] & images["sound"])[rows])[starts]),
         )
 
 
 def _splits_differ(audit: Audit) -> Iterator[Finding]:
-    train, *others = audit.splits
+    train, *others = _used_splits(audit)
     remedy = "Check that both were collected and processed in the same way, or scores will not reflect training."
     for split in others:
         count = split.status["ok"]

@@ -12,8 +12,18 @@ import cv2
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from trainready._pixels.decode import Header, Pixels, UnreadableImage, decode, decode_bytes, read_header
+from trainready._pixels.decode import (
+    ALONE,
+    Header,
+    Pixels,
+    Rendering,
+    UnreadableImage,
+    decode,
+    decode_bytes,
+    read_header,
+)
 from trainready._pixels.stock import stock_behaviour
+from trainready._pixels.tally import Kind, kind_of
 from trainready._stages.audit.tables import SKETCH_SIDE, TINT_SIDE
 from trainready._text.phrases import MIB, byte_size
 
@@ -79,16 +89,20 @@ OUT_OF_MEMORY = ScanStatus("too_large", "there was not enough memory to decode i
 def examine(
     entries: Sequence[Entry],
     max_pixels: int,
+    rendering: Rendering = ALONE,
     announce: Callable[[int], None] = lambda row: None,
     reserve: Callable[[int], bool] = lambda size: True,
 ) -> dict[str, Any]:
     """The scan table's columns by name, but for those that say where an image is and what its bytes are.
+
+    Beside them, `kinds` has the `Kind` of each image that is not plain, by its position.
 
     `announce` is told the position of each image before a decoder touches it. `reserve` is asked for the bytes of
     memory that a large image needs, and says whether they can be had.
     """
     measures = _Measures(len(entries))
     descriptions: list[tuple[Any, ...]] = []
+    kinds: dict[int, Kind] = {}
     switches, pixel_hashes = ([empty] * len(entries) for empty in (bytes(len(_SWITCHES)), _NO_HASH))
     for row, (data, name) in enumerate(entries):
         header, outcome = None, _SOUND
@@ -100,7 +114,7 @@ def examine(
             header = read_header(data)
             outcome = _refusal(header, len(data), max_pixels, reserve) or _SOUND
             if outcome is _SOUND:
-                pixels, irregular = decode(data, header, max_pixels)
+                pixels, irregular, contents = decode(data, header, max_pixels, rendering, examines=True)
                 pixel_hash = _pixel_hash(pixels, is_grey=measures.add(row, pixels))
                 del pixels
                 promised = _FORMAT_OF_EXTENSION.get(name.rpartition(".")[2].lower()) if name and "." in name else None
@@ -108,6 +122,8 @@ def examine(
                 traits = [trait(header) for trait in _TRAITS.values()]
                 switches[row] = bytes([*stock_behaviour(data, header, irregular), is_misnamed, *traits])
                 pixel_hashes[row] = pixel_hash
+                if contents:
+                    kinds[row] = kind_of(header, contents)
         except UnreadableImage as error:
             outcome = ScanStatus(error.status, str(error))
         except (MemoryError, cv2.error) as error:
@@ -123,6 +139,7 @@ def examine(
         **dict(zip(_SWITCHES, _joined(switches, np.bool_).T, strict=True)),
         "pixel_hash": _joined(pixel_hashes, np.uint8),
         **measures.columns(),
+        "kinds": kinds,
     }
 
 

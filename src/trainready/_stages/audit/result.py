@@ -1,6 +1,9 @@
 """What `scan` and `audit` store. Only the lists of classes grow with the dataset."""
 
+from typing import Any
+
 from trainready._engine.records import Record, StageResult
+from trainready._pixels.tally import Kind
 
 
 class ScanResult(StageResult):
@@ -11,6 +14,8 @@ class ScanResult(StageResult):
     bytes: int
     """The encoded size of the sound images."""
     needs_repair: int
+    kinds: list[Kind] = []
+    """What the images that are not plain hold."""
     workers_lost: int = 0
     """How often a decoder crashed or hung."""
 
@@ -139,3 +144,5 @@ class AuditResult(StageResult):
     examples: dict[str, list[Example]]
     """At most 8 of the worst cases of each status but `ok`, and of each flag that is not about copies or normal."""
     duplicates: Duplicates
+    pixels: dict[str, Any] | None = None
+    """The scales, backgrounds and bands by which images become 8-bit RGB; None if all of them are that."""

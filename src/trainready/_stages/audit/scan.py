@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -13,8 +14,9 @@ import pyarrow.parquet as pq
 from xxhash import xxh3_128_digest
 
 from trainready._engine.job import Job
+from trainready._pixels.tally import Kind, merged
 from trainready._sources.interface import in_batches
-from trainready._sources.model import Sample
+from trainready._sources.model import Sample, image_id
 from trainready._sources.reader import image_count, read_samples
 from trainready._stages.audit.measures import Entry, ScanStatus
 from trainready._stages.audit.result import ScanResult
@@ -36,8 +38,10 @@ Columns = dict[str, Any]
 def run(job: Job) -> ScanResult:
     reuse_freed_memory()
     totals: Counter[str] = Counter()
+    kinds: list[Kind] = []
+    settings, rendering = job.settings, job.part.location.rendering
     with (
-        closing(Workers(job.threads, job.settings.max_image_pixels, job.settings.decode_timeout)) as workers,
+        closing(Workers(job.threads, settings.max_image_pixels, settings.decode_timeout, rendering)) as workers,
         Progress(image_count(job.part), f"scan {job.part_name}", "images", job.console) as progress,
         atomic_path(job.output(".parquet")) as path,
         pq.ParquetWriter(
@@ -47,6 +51,7 @@ def run(job: Job) -> ScanResult:
         waiting: list[Columns] = []
         for columns in _examined(read_samples(job.part), workers, job.threads):
             progress.advance(len(columns["row"]))
+            kinds = merged([*kinds, *_named_kinds(columns)])
             waiting.append(columns)
             if len(waiting) == _GROUP_BATCHES or len(waiting) * len(columns["row"]) >= _GROUP_ROWS:
                 totals.update(_write(writer, waiting))
@@ -59,6 +64,7 @@ def run(job: Job) -> ScanResult:
         sound=totals["sound"],
         bytes=totals["bytes"],
         needs_repair=totals["needs_repair"],
+        kinds=kinds,
         workers_lost=workers.lost,
         provisional=totals["short_of_memory"] > 0,
     )
@@ -88,6 +94,11 @@ def _examined(samples: Iterable[Sample], workers: Workers, threads: int) -> Iter
             yield places | future.result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _named_kinds(columns: Columns) -> Iterator[Kind]:
+    for row, kind in columns["kinds"].items():
+        yield replace(kind, examples=(image_id(*(columns[name][row] for name in ("file", "row", "item"))),))
 
 
 def _write(writer: pq.ParquetWriter, batches: list[Columns]) -> dict[str, int]:

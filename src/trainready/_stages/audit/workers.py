@@ -16,6 +16,7 @@ import numpy as np
 import psutil
 
 from trainready._errors import TrainreadyError
+from trainready._pixels.decode import ALONE, Rendering
 from trainready._stages.audit.measures import OUT_OF_MEMORY, WORKER_BYTES, Entry, ScanStatus, examine
 from trainready._system.machine import usable_memory
 from trainready._system.processes import die_with_parent
@@ -39,9 +40,9 @@ def reuse_freed_memory() -> None:
 class Workers:
     """A fixed number of worker processes, for as many threads to call `examine` on."""
 
-    def __init__(self, count: int, max_pixels: int, timeout: float) -> None:
+    def __init__(self, count: int, max_pixels: int, timeout: float, rendering: Rendering = ALONE) -> None:
         budget = _Budget(count)
-        self._all = [_Worker(max_pixels, timeout, budget) for _ in range(count)]
+        self._all = [_Worker(max_pixels, rendering, timeout, budget) for _ in range(count)]
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
         for worker in self._all:
             self._idle.put(worker)
@@ -91,11 +92,11 @@ class _Budget:
 
 
 class _Worker:
-    def __init__(self, max_pixels: int, timeout: float, budget: _Budget) -> None:
+    def __init__(self, max_pixels: int, rendering: Rendering, timeout: float, budget: _Budget) -> None:
         self._budget = budget
         self._reserved = WORKER_BYTES
         self.lost = 0
-        self._max_pixels = max_pixels
+        self._max_pixels, self._rendering = max_pixels, rendering
         self._timeout = timeout
         self._is_closed = False
         self._position = _CONTEXT.RawValue("i", _NO_IMAGE)
@@ -126,7 +127,7 @@ class _Worker:
 
     def _start(self) -> None:
         self._pipe, far_end = _CONTEXT.Pipe()
-        arguments = (far_end, self._position, self._max_pixels, multiprocessing.current_process().pid)
+        arguments = (far_end, self._position, self._max_pixels, self._rendering, multiprocessing.current_process().pid)
         self._process = _CONTEXT.Process(target=_serve, args=arguments, daemon=True)
         self._process.start()
         far_end.close()
@@ -182,7 +183,7 @@ class _Worker:
         return ScanStatus("corrupt", f"the decoder crashed ({cause})")
 
 
-def _serve(pipe: Connection, position: Any, max_pixels: int, parent: int) -> None:
+def _serve(pipe: Connection, position: Any, max_pixels: int, rendering: Rendering, parent: int) -> None:
     die_with_parent(parent)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.simplefilter("ignore")
@@ -194,4 +195,4 @@ def _serve(pipe: Connection, position: Any, max_pixels: int, parent: int) -> Non
         return bool(pipe.recv())
 
     while True:
-        pipe.send(examine(pipe.recv(), max_pixels, announce, reserve))
+        pipe.send(examine(pipe.recv(), max_pixels, rendering, announce, reserve))

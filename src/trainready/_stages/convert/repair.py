@@ -11,7 +11,7 @@ from PIL import Image
 from xxhash import xxh3_128_digest
 
 from trainready._engine.job import Job
-from trainready._pixels.decode import decode, read_header
+from trainready._pixels.decode import Rendering, decode, read_header
 from trainready._pixels.stock import MOST_PIXELS
 from trainready._sources.model import Sample, image_id
 from trainready._stages.audit.tables import as_scanned, read_scan
@@ -52,7 +52,7 @@ def run(job: Job) -> RepairResult:
         # The scan's own test decides, so a location in a form that was not removed goes by re-encoding.
         if stripped and not read_header(stripped).gps:
             return stripped, False
-        return recode(data, task.size, job.settings.max_image_pixels), True
+        return recode(data, task.size, job.settings.max_image_pixels, job.part.location.rendering), True
 
     rows = []
     samples = (sample for batch in read_chosen(job.part, [task.id for task in tasks]) for sample in batch.samples)
@@ -84,10 +84,10 @@ def stored_size(width: int, height: int, shorter_side: int | None) -> tuple[int,
     return width, height
 
 
-def recode(data: bytes, size: tuple[int, int], max_pixels: int) -> bytes:
+def recode(data: bytes, size: tuple[int, int], max_pixels: int, rendering: Rendering) -> bytes:
     """The image at `size` under the pixel rule, with no metadata: JPEG and HEIC as JPEG, and anything else as PNG."""
     header = read_header(data)
-    image = Image.fromarray(decode(data, header, max_pixels).pixels)
+    image = Image.fromarray(decode(data, header, max_pixels, rendering).pixels)
     image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
     format = "JPEG" if header.format in ("JPEG", "HEIF") and max(size) <= _LONGEST_JPEG_SIDE else "PNG"
     encoded = io.BytesIO()
