@@ -148,7 +148,7 @@ for FORMAT in FORMATS:
 rule verify:
     """See that every converted copy is whole, and remove those that formats no longer names."""
     input:
-        manifests=[plan.if_on(each.stage, results(f"{each.folder}/manifest.json")) for each in FORMATS],
+        *[plan.if_on(each.stage, results(f"{each.folder}/manifest.json")) for each in FORMATS],
         key=plan.key("verify"),
     output:
         result=in_report(results("stages/verify/result.json"), "Conversion"),

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from trainready._annotations.class_map import map_classes
 from trainready._engine.job import Job
 from trainready._engine.ledger import Ledger
 from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._formats.manifests import CARD, Shard
-from trainready._sources.labels import UNLABELLED, read_labels
+from trainready._sources.labels import read_labels
 from trainready._stages.audit.tables import read_scan
 from trainready._stages.convert.check import DIGESTS, FIELDS, passed_path, reject
 from trainready._stages.convert.result import CheckedFile, CheckResult, PublishedSplit, PublishResult, WriteResult
@@ -100,17 +101,18 @@ def _read_back(plan: ShardPlan, shard: PlannedShard) -> None:
 def _compare_labels(job: Job, plan: ShardPlan) -> None:
     """The files are compared with the selection's labels, and those are here with the source's own."""
     labels, selection = read_labels(job.dataset), plan.selection
+    mapped = map_classes(labels.classes, job.plan.settings["class_map"])
     must_agree = (selection["place"] >= 0) & ~selection["relabelled"]
     for part, span in selection.parts.items():
         scan, rows = read_scan(job, part, ["file", "row"]), slice(span.start, span.stop)
-        given = labels.lookup(scan["file"].combine_chunks(), scan["row"].to_numpy())
-        given[(given < 0) | (given >= len(labels.classes))] = UNLABELLED
+        given = mapped.apply(labels.lookup(scan["file"].combine_chunks(), scan["row"].to_numpy()))
         if len(wrong := np.flatnonzero(must_agree[rows] & (given != selection["label"][rows]))):
             raise DataError(
                 f"{selection.id(span.start + wrong[0])} has another label in the source than the conversion gave it. "
                 "Run the workflow again with --forcerun select, once the source is at rest."
             )
-    if labels.classes != plan.selected.classes:
+    # The classes that edits add follow the others.
+    if list(mapped.classes) != plan.selected.classes[: len(mapped.classes)]:
         raise DataError(
             f"The classes of {job.dataset.source} changed during the conversion. "
             "Run the workflow again with --forcerun select, once the source is at rest."
