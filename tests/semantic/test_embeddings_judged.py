@@ -118,3 +118,10 @@ def test_a_leak_names_a_partner_in_another_split_also_at_the_end_of_a_chain():
     assert scenes.group.tolist() == [0, 1, 1, 0, 0, 5]
     assert scenes.partner.tolist() == [3, 2, 1, 0, 0, NOBODY]
     assert np.flatnonzero(scenes.is_leak).tolist() == [3, 4]
+
+
+def test_nothing_leaks_into_the_unlisted_split_or_out_of_it_but_a_chain_may_pass_through():
+    pairs = ScenePairs(np.array([0, 2, 1, 3]), np.array([4, 5, 6, 6]), np.zeros(4, np.float32))
+    scenes = gather_scenes(np.arange(7), pairs, splits=np.array([0, 0, 1, 1, 2, 2, 2]), unlisted=2)
+    assert np.flatnonzero(scenes.is_leak).tolist() == [3]
+    assert scenes.partner[3] == 1

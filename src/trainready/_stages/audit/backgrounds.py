@@ -11,7 +11,7 @@ import numpy as np
 
 from trainready._stages.audit.closeups import Closeups, ImageReader
 from trainready._stages.audit.descriptors import AS_IT_IS, NORM, WHOLE, describe, sample_of
-from trainready._stages.audit.fine_detail import measure_mismatch
+from trainready._stages.audit.fine_detail import are_unmoved, measure_mismatch
 from trainready._stages.audit.sketches import Sketches
 
 BOX = np.dtype([("row", np.int32), ("category", np.int32), ("corners", np.float32, 4)])
@@ -25,8 +25,7 @@ _SAME_SCENE = 0.85
 _PLAIN_SHARE, _SAME_TONE = 0.4, 4
 _SAME_BOX = 0.5
 _MOST_BOXES = 1000
-_UNMOVED = 0.04
-# On real photos, altered copies stay under half of each of these mismatches, but for clipped highlights.
+# Altered copies of real photos reach about 0.08 in a spot, and 0.17 if highlights are clipped.
 _OTHER_THING, _OTHER_THING_IN_A_BOX, _OTHER_TEXTURE = 0.25, 0.1, 0.5
 _OTHERWISE_THE_SAME = 0.03
 _CHUNK, _LOOKS_AT_ONCE = 4096, 16
@@ -54,8 +53,7 @@ class Backgrounds:
         shares_scene, is_plain, has_detail = self._kinds(first, second)
         is_doubted = shares_scene | is_plain
         if len(self._boxes):
-            is_unmoved = np.abs(maps - maps.round()).max(axis=(1, 2), initial=0) < _UNMOVED
-            for pair in np.flatnonzero(is_unmoved & has_detail & ~is_doubted):
+            for pair in np.flatnonzero(are_unmoved(maps) & has_detail & ~is_doubted):
                 is_doubted[pair] = len(self._unmatched_boxes(first[pair], second[pair], maps[pair])) > 0
         doubted = np.flatnonzero(is_doubted & has_detail)
         self._closeups.fetch(np.concatenate([first[doubted], second[doubted]]))

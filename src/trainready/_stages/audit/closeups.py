@@ -43,7 +43,7 @@ def reader_of(dataset: Dataset, ids_at: Callable[[np.ndarray], list[str]]) -> Im
 
 
 class Closeups:
-    """`fetch` some positions, then index it by one of them, from any thread, for a grey picture of up to 224 px."""
+    """`fetch` some positions, then index it by one of them, from any thread, for a small grey or BGR picture."""
 
     def __init__(self, read: ImageReader, folder: Path | None, pool: ThreadPoolExecutor) -> None:
         self._read, self._folder, self._pool = read, folder, pool
@@ -65,7 +65,7 @@ class Closeups:
     def __getitem__(self, row: int) -> np.ndarray:
         assert self._file
         stored = os.pread(self._file.fileno(), *self._spans[row])
-        return np.asarray(cv2.imdecode(np.frombuffer(stored, np.uint8), cv2.IMREAD_GRAYSCALE))
+        return np.asarray(cv2.imdecode(np.frombuffer(stored, np.uint8), cv2.IMREAD_UNCHANGED))
 
     def close(self) -> None:
         if self._file:
@@ -80,8 +80,9 @@ def _closeup(data: bytes) -> bytes:
     with _one_at_a_time if decode_bytes(header) > _LARGE_BYTES else nullcontext():
         reduced = decode_reduced(data, header, reduction) if reduction else None
         pixels = decode_rgb(data, header.width * header.height) if reduced is None else reduced
-        grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if pixels.ndim == 3 else pixels
-        grey = cv2.resize(grey, [min(side, _SIDE) for side in grey.shape[::-1]], interpolation=cv2.INTER_AREA)
+        small = cv2.resize(pixels, [min(side, _SIDE) for side in pixels.shape[1::-1]], interpolation=cv2.INTER_AREA)
     if reduced is not None:
-        grey = upright(grey, header.orientation)
-    return cv2.imencode(".jpg", grey, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
+        small = upright(small, header.orientation)
+    if small.ndim == 3:
+        small = small[..., 0] if (small[..., :2] == small[..., 1:]).all() else small[..., ::-1]
+    return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()

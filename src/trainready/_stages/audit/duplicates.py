@@ -35,7 +35,13 @@ class Copies(NamedTuple):
 
 
 def find_copies(
-    sketches: Sketches, pixel_hashes: np.ndarray, sound: np.ndarray, threshold: float, pool: ThreadPoolExecutor, read: ImageReader | None = None, boxes: np.ndarray = NO_BOXES
+    sketches: Sketches,
+    pixel_hashes: np.ndarray,
+    sound: np.ndarray,
+    threshold: float,
+    pool: ThreadPoolExecutor,
+    read: ImageReader | None = None,
+    boxes: np.ndarray = NO_BOXES,
 ) -> Copies:
     """Group the sound images: those with equal hashes, and those whose sketches are at least `threshold` alike.
 

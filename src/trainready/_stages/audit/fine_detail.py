@@ -19,7 +19,7 @@ _NOISE = 20
 """The energy, in squared grey levels, of detail that compression alone can add or remove."""
 _TIMES_THE_USUAL = 8
 _CAPTION_SHARE = 1 / 8
-_SAME_TONE = 12
+_SAME_TONE, _BRIGHTER = 12, 6
 _OUTLINE_WEIGHT = 10
 """In pixels of detail. It decides for things that are too small or too thin to have an inside."""
 
@@ -32,12 +32,20 @@ class Mismatch(NamedTuple):
     """Of the things on a plain background, without their edges: any two round things share those."""
 
 
+def are_unmoved(maps: np.ndarray) -> np.ndarray:
+    """Whether each map does little more than mirror and rotate by quarters."""
+    return np.abs(maps - maps.round()).max(axis=(-2, -1)) < _UNMOVED
+
+
 def measure_mismatch(first: np.ndarray, second: np.ndarray, start: np.ndarray) -> Mismatch:
-    """`start` is a rough map from the second grey picture to the first."""
-    side = min(*first.shape, *second.shape)
+    """`start` is a rough map from the second picture to the first. Each is grey or BGR."""
+    side, is_unmoved = min(*first.shape[:2], *second.shape[:2]), bool(are_unmoved(start))
+    if is_unmoved and first.ndim == second.ndim == 3:
+        first, second = _brightened(first, second), _brightened(second, first)
+    first, second = (cv2.cvtColor(each, cv2.COLOR_BGR2GRAY) if each.ndim == 3 else each for each in (first, second))
     first, second = (cv2.resize(each, (side, side), interpolation=cv2.INTER_AREA) for each in (first, second))
     tried = []
-    if is_unmoved := bool(np.abs(start - start.round()).max() < _UNMOVED):
+    if is_unmoved:
         tried.append(_mismatch(first, second, start.round(), is_unmoved))
     if not tried or tried[0].overall > _FITS:
         tried.append(_mismatch(first, second, _aligned(first, second, start), is_unmoved))
@@ -95,9 +103,18 @@ def _mismatch(first: np.ndarray, second: np.ndarray, mapping: np.ndarray, is_unm
     return Mismatch(float(overall), difference / (energy + 2 * _NOISE + _TIMES_THE_USUAL * usual), float(within))
 
 
-def _with_tones_of(model: np.ndarray, picture: np.ndarray, inside: np.ndarray) -> np.ndarray:
+def _brightened(picture: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """With the other's tones, if that is brighter. Each channel is clipped by itself, so grey can't stand for them."""
+    if np.mean(np.subtract(cv2.mean(other), cv2.mean(picture))[:3]) < _BRIGHTER:
+        return picture
+    channels = zip(cv2.split(other), cv2.split(picture), strict=True)
+    return cv2.convertScaleAbs(cv2.merge([_with_tones_of(*both) for both in channels]))
+
+
+def _with_tones_of(model: np.ndarray, picture: np.ndarray, inside: np.ndarray | None = None) -> np.ndarray:
     """The picture, with the model's histogram."""
     ours, theirs = (cv2.calcHist([each], [0], inside, [256], [0, 256]).ravel() for each in (picture, model))
+    ours *= theirs.sum() / ours.sum()
     tones = np.flatnonzero(theirs)
     table = np.interp(ours.cumsum() - ours / 2, (theirs.cumsum() - theirs / 2)[tones], tones)
     return cv2.LUT(picture, table.astype(np.float32))

@@ -66,7 +66,12 @@ class NearSearch:
     """A search among some rows of `sketches`. Pictures are named by their positions there throughout."""
 
     def __init__(
-        self, sketches: Sketches, rows: np.ndarray, threshold: float, pool: ThreadPoolExecutor, backgrounds: Backgrounds | None
+        self,
+        sketches: Sketches,
+        rows: np.ndarray,
+        threshold: float,
+        pool: ThreadPoolExecutor,
+        backgrounds: Backgrounds | None,
     ) -> None:
         self._backgrounds = backgrounds
         self._sketches, self._rows, self._threshold, self._pool = sketches, rows, threshold, pool

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from trainready._stages.audit.alignment import compare_pairs
+from trainready._stages.audit.alignment import Alignment, compare_pairs
+from trainready._stages.audit.backgrounds import Backgrounds
 from trainready._stages.audit.descriptors import sample_of
 from trainready._stages.audit.sketches import Sketches
 from trainready._stages.semantic.space import NOBODY, Nearest, Space
@@ -38,7 +39,15 @@ class ScenePairs(NamedTuple):
 class SceneSearch:
     """A search among `rows`, which rise, and of which no two are known to be copies."""
 
-    def __init__(self, space: Space, sketches: Sketches, rows: np.ndarray, pool: ThreadPoolExecutor) -> None:
+    def __init__(
+        self,
+        space: Space,
+        sketches: Sketches,
+        rows: np.ndarray,
+        pool: ThreadPoolExecutor,
+        backgrounds: Backgrounds | None = None,
+    ) -> None:
+        self._backgrounds = backgrounds
         self._space, self._sketches, self._rows, self._pool = space, sketches, rows, pool
         self._near = space.nearest(rows, rows, _CONTROLS.stop)
         self._usual = np.full(len(sketches), np.inf, np.float32)
@@ -48,13 +57,13 @@ class SceneSearch:
 
     def pairs(self) -> ScenePairs:
         """Each pair once."""
-        return self._confirmed(self._rows, Nearest(*(each[:, :_PROPOSED] for each in self._near)))
+        return self._confirmed(self._rows, Nearest(*(each[:, :_PROPOSED] for each in self._near)), self._backgrounds)
 
     def pairs_with(self, rows: np.ndarray, others: np.ndarray) -> ScenePairs:
         """Pairs of one of the search's `rows`, which is the first, and one of `others`, which all come after them."""
-        return self._confirmed(rows, self._space.nearest(rows, others, _PROPOSED))
+        return self._confirmed(rows, self._space.nearest(rows, others, _PROPOSED), None)
 
-    def _confirmed(self, rows: np.ndarray, near: Nearest) -> ScenePairs:
+    def _confirmed(self, rows: np.ndarray, near: Nearest, backgrounds: Backgrounds | None) -> ScenePairs:
         usual = np.minimum(self._usual[rows, None], self._usual[near.rows])
         at, place = np.nonzero((near.rows != rows[:, None]) & (near.distances < _IS_CLOSER * usual))
         first, second = np.sort([rows[at], near.rows[at, place]], axis=0)
@@ -62,33 +71,36 @@ class SceneSearch:
         first, second, at, place = (column[distinct] for column in (first, second, at, place))
         distance = near.distances[at, place].astype(np.float32)
 
-        similarity, differs = self._aligned(first, second)
+        aligned = self._aligned(first, second)
+        similarity, differs = aligned.similarity, aligned.differs
         stands_out = (distance < _STANDS_OUT * usual[at, place]) & (len(self._rows) >= _FEWEST)
         aligns = (similarity >= _ALIGNED) & self._alignment_tells & (~differs | (len(self._rows) >= _FEWEST))
         kept = np.flatnonzero(stands_out | aligns)
         # A spot that differs is an edit between two pictures, but another thing in view where many share the scene.
         is_surely = stands_out[kept] & ~(differs[kept] & (similarity[kept] >= _LOOKS_ALIGNED))
         kept = np.concatenate([kept[is_surely], kept[~is_surely][~self._is_crowded(first[kept[~is_surely]])]])
+        if backgrounds:
+            # An encoder knows one object in another pose, but it too is misled by a scene that many share.
+            is_doubted = ~stands_out[kept] | backgrounds.share_a_scene(first[kept], second[kept])
+            doubted = kept[is_doubted & (similarity[kept] >= _LOOKS_ALIGNED)]
+            refuted = doubted[backgrounds.show_other_things(first[doubted], second[doubted], aligned.maps[doubted])]
+            kept = kept[~np.isin(kept, refuted)]
         return ScenePairs(first[kept], second[kept], distance[kept])
 
     def _is_crowded(self, rows: np.ndarray) -> np.ndarray:
         """Whether each image aligns with any of its controls."""
         controls = self._near.rows[np.searchsorted(self._rows, rows), _CONTROLS]
         at, place = np.nonzero(controls != NOBODY)
-        similarity = self._aligned(rows[at], controls[at, place])[0]
+        similarity = self._aligned(rows[at], controls[at, place]).similarity
         return np.bincount(at[similarity >= _LOOKS_ALIGNED], minlength=len(rows)) > 0
 
-    def _aligned(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each pair's similarity once aligned, and whether one spot of it differs."""
-        similarity, differs = np.empty(len(first), np.float32), np.empty(len(first), bool)
-
-        def compare(start: int) -> None:
+    def _aligned(self, first: np.ndarray, second: np.ndarray) -> Alignment:
+        def compare(start: int) -> Alignment:
             some = slice(start, start + _BATCH)
-            found = compare_pairs(self._sketches[first[some]], self._sketches[second[some]])
-            similarity[some], differs[some] = found.similarity, found.differs
+            return compare_pairs(self._sketches[first[some]], self._sketches[second[some]])
 
-        list(self._pool.map(compare, range(0, len(first), _BATCH)))
-        return similarity, differs
+        parts = self._pool.map(compare, range(0, max(len(first), 1), _BATCH))
+        return Alignment(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Scenes(NamedTuple):
@@ -102,24 +114,29 @@ class Scenes(NamedTuple):
     is_leak: np.ndarray
 
 
-def gather_scenes(leaders: np.ndarray, pairs: ScenePairs, splits: np.ndarray) -> Scenes:
-    """Join the audit's groups, given as each row's first copy, by the pairs. `splits` rise, and train is 0."""
+def gather_scenes(leaders: np.ndarray, pairs: ScenePairs, splits: np.ndarray, unlisted: int = NOBODY) -> Scenes:
+    """Join the audit's groups, given as each row's first copy, by the pairs. `splits` rise, and train is 0.
 
+    The split `unlisted` is neither trained nor evaluated on, so nothing leaks into it or out of it.
+    """
     count = len(leaders)
     followers = np.flatnonzero(leaders != np.arange(count))
     first, second = np.concatenate([pairs.first, followers]), np.concatenate([pairs.second, leaders[followers]])
     distances = np.tile(np.concatenate([pairs.distance, np.zeros(len(followers), np.float32)]), 2)
     component = connected_components(coo_array((np.ones(len(first), bool), (first, second)), (count, count)), False)[1]
     firsts = np.unique(component, return_index=True)[1].astype(np.int32)
-    lasts = (count - 1 - np.unique(component[::-1], return_index=True)[1]).astype(np.int32)
-    group, last = firsts[component], lasts[component]
+    is_listed = splits != unlisted
+    listed, earliest, latest = np.flatnonzero(is_listed), np.full(len(firsts), count - 1), np.zeros(len(firsts), int)
+    np.minimum.at(earliest, component[listed], listed)
+    np.maximum.at(latest, component[listed], listed)
+    earliest, latest = earliest[component], latest[component]
 
     ours, theirs = np.concatenate([first, second]), np.concatenate([second, first])
-    order = np.lexsort((distances, splits[ours] == splits[theirs], ours))
+    order = np.lexsort((distances, (splits[ours] == splits[theirs]) | ~is_listed[theirs], ours))
     best = order[np.flatnonzero(np.diff(ours[order], prepend=-1))]
     partner, distance = np.full(count, NOBODY, np.int32), np.zeros(count, np.float32)
     partner[ours[best]], distance[ours[best]] = theirs[best], distances[best]
-    is_leak = (splits != 0) & (splits[group] != splits[last])
-    indirect = is_leak & (splits[partner] == splits)
-    partner[indirect] = np.where(splits[group] != splits, group, last)[indirect]
-    return Scenes(group, partner, distance, is_leak)
+    is_leak = is_listed & (splits != 0) & (splits[earliest] != splits[latest])
+    indirect = is_leak & ((splits[partner] == splits) | ~is_listed[partner])
+    partner[indirect] = np.where(splits[earliest] != splits, earliest, latest)[indirect]
+    return Scenes(firsts[component], partner, distance, is_leak)

@@ -1,6 +1,7 @@
 """Runs each of the semantic checks on an embedded dataset, and writes semantic/images.parquet."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from trainready._flags import UNLISTED
+from trainready._stages.audit.backgrounds import NO_BOXES, Backgrounds
+from trainready._stages.audit.closeups import ImageReader
 from trainready._stages.semantic.biases import Drift, Giveaway, find_shortcut, measure_drift
 from trainready._stages.semantic.classifier import predict
 from trainready._stages.semantic.embedded import Embedded
@@ -64,7 +68,9 @@ class Suspicions:
         }
 
 
-def find_suspicions(images: Embedded, pool: ThreadPoolExecutor) -> Suspicions:
+def find_suspicions(
+    images: Embedded, pool: ThreadPoolExecutor, read: ImageReader | None = None, boxes: np.ndarray = NO_BOXES
+) -> Suspicions:
     everything = np.arange(images.count, dtype=np.int32)
     leaders = everything[images.is_sound[: images.count] & (images.leaders == everything)]
     if not len(leaders):
@@ -73,19 +79,24 @@ def find_suspicions(images: Embedded, pool: ThreadPoolExecutor) -> Suspicions:
         )
     outlier_scores = score_outliers(images.blocks, leaders, images.labels)
     space = Space(images.count_with_references, images.blocks, partial(images.blocks, with_references=True))
-    search = SceneSearch(space, images.sketches, leaders, pool)
-    pairs, references = search.pairs(), images.count + np.flatnonzero(images.is_sound[images.count :])
+    with closing(Backgrounds(images.sketches, leaders, read, boxes, pool)) if read else nullcontext() as backgrounds:
+        search = SceneSearch(space, images.sketches, leaders, pool, backgrounds)
+        pairs = search.pairs()
+    references = images.count + np.flatnonzero(images.is_sound[images.count :])
     reference_pairs = (
         search.pairs_with(leaders[images.splits[leaders] == 0], references) if len(references) else _NO_PAIRS
     )
     del search
-    scenes = gather_scenes(images.leaders, pairs, images.splits)
+    evaluated = {number: name for number, name in enumerate(images.split_names) if number}
+    unlisted = next((number for number, name in evaluated.items() if name == UNLISTED), NOBODY)
+    evaluated.pop(unlisted, None)
+    scenes = gather_scenes(images.leaders, pairs, images.splits, unlisted)
     found = Suspicions(images, scenes, outlier_scores, pairs, reference_pairs)
 
     found.labels = score_labels(space, images.labels, scenes.group)
     leaders = leaders[scenes.group[leaders] == leaders]
     train = np.flatnonzero((images.splits == 0) & (images.labels != NOBODY))
-    for number, name in enumerate(images.split_names[1:], 1):
+    for number, name in evaluated.items():
         sides = (leaders[images.splits[leaders] == side] for side in (0, number))
         if drift := measure_drift(space, next(sides), next(sides), images.labels):
             found.drifts[name] = drift
