@@ -1,1 +1,1 @@
-"""Annotation files beside loose images, read into columns: COCO, Pascal VOC, YOLO and captions."""
+"""Annotation files beside loose images, read into columns. `registry` lists the formats."""

@@ -1,171 +1,296 @@
-"""Reads COCO's JSON: boxes, polygons, run-length masks and captions."""
+"""COCO's JSON: boxes, polygons, run lengths, keypoints and captions."""
 
 import json
-import posixpath
+import math
 import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from trainready._errors import DataError
-from trainready._sources.annotations.sheet import MALFORMED_BOX, UNKNOWN_CLASS, Mention, Sheet, split_of_folder, stem
-from trainready._sources.listing import Entry, Listing
-from trainready._sources.splits import split_in_words
-from trainready._text.phrases import GIB, byte_size
+from trainready._findings import Choice, Finding, doubt
+from trainready._sources.annotations import shapes
+from trainready._sources.annotations.choices import literal
+from trainready._sources.annotations.collector import PARSE_ERRORS, Collector
+from trainready._sources.annotations.json_stream import lists_in
+from trainready._sources.annotations.matching import split_of
+from trainready._sources.annotations.sheet import MALFORMED_BOX, Category, Object
 
-_MOST_BYTES = 2 * GIB
-_HEAD_BYTES = 2**16
-_START = re.compile(rb'^\W*"(info|licenses|images|annotations|categories|type)"|"(images|annotations)"\s*:\s*\[\s*\{')
+ORIGIN = "COCO"
+_START = re.compile(r'^\W*"(info|licenses|images|annotations|categories|type)"|"(images|annotations)"\s*:\s*\[\s*\{')
+_PLAINLY_COCO = re.compile(r'"(file_name|image_id|coco_url|supercategory|iscrowd)"\s*:')
+_RESULTS = re.compile(r'\s*\[\s*\{(?=.*?"image_id")(?=.*?"score")(?=.*?"(bbox|segmentation|keypoints)")', re.DOTALL)
+_SAMPLED_ANNOTATIONS = 2000
+_OWN_KEYS = frozenset(
+    {
+        "id",
+        "image_id",
+        "category_id",
+        "bbox",
+        "segmentation",
+        "area",
+        "iscrowd",
+        "keypoints",
+        "num_keypoints",
+        "caption",
+    }
+)
 
 
-def read_coco(listing: Listing, sheet: Sheet) -> None:
-    """A file that gives objects to photos which already have some is left unread."""
-    categories: dict[str, tuple[int, str]] = {}
-    # Narrow files come before one that joins them, and instances before the keypoints of some of them.
-    entries = sorted(listing.others.with_extension({".json"}), key=lambda e: ("instances" not in e.name, e.size))
-    without_answers = []
-    for entry in entries:
-        if (document := _parse(listing, entry)) and document.get("annotations"):
-            _enter_or_refuse(document, entry.name, sheet, categories)
-        elif document:
-            without_answers.append((document, entry.name))
-        del document
-    if sheet.objects:
-        for document, name in without_answers:
-            _enter_or_refuse(document, name, sheet, categories)
-        _number_classes(sheet, categories)
+class _OtherFormat(Exception):
+    """Some keys are COCO's, but the file holds neither objects nor captions."""
 
 
-def _enter_or_refuse(document: dict[str, Any], name: str, sheet: Sheet, categories: dict[str, tuple[int, str]]) -> None:
+def read(collector: Collector) -> None:
+    heads = {name: (_RESULTS.match(h := collector.head(name)), _START.search(h)) for name in collector.files(".json")}
+    collector.set_aside([name for name, (is_results, _) in heads.items() if is_results], "a model's predictions")
+    names = [name for name, (is_results, start) in heads.items() if start and not is_results]
+    # Instances come before the keypoints of some of them, which then only add to them.
+    files = [
+        file for name in sorted(names, key=lambda n: "instances" not in n) if (file := _read_file(collector, name))
+    ]
+    _declare_classes(files)
+    for file in files:
+        collector.keep(file.layer)
+
+
+def _read_file(collector: Collector, name: str) -> "_File | None":
+    file = _File(collector, name)
     try:
-        _enter(document, name, sheet, categories)
-    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
-        raise DataError(
-            f"{name} is laid out as COCO, but an entry of it is not ({type(error).__name__}: {error}). "
-            "Export it again, or move it out of the folder."
-        ) from error
-
-
-def _parse(listing: Listing, entry: Entry) -> dict[str, Any] | None:
-    if not entry.readable:
+        file.parse()
+    except _OtherFormat:
         return None
-    with listing.open(entry.name) as file:
-        head = file.read(_HEAD_BYTES)
-        if not _START.search(head.replace(b"\0", b"")):
-            return None
-        if entry.size > _MOST_BYTES:
-            raise DataError(
-                f"{entry.name} has {byte_size(entry.size)}, and at most {byte_size(_MOST_BYTES)} of COCO JSON is read "
-                "from one file. Divide it into several."
+    except PARSE_ERRORS as error:
+        if file.images or _PLAINLY_COCO.search(collector.head(name)):
+            collector.refuse_file(ORIGIN, name, error)
+        return None
+    return file if file.photos else None
+
+
+class _File:
+    def __init__(self, collector: Collector, name: str) -> None:
+        self.collector, self.name = collector, name
+        self.layer = collector.new_layer(ORIGIN, literal(name), files={name}, adds_up=True)
+        self.images: dict[str, tuple[str, list[float] | None]] = {}
+        """The reference and the size of each id."""
+        self.photos: dict[str, int] = {}
+        self.categories: dict[str, dict[str, Any]] = {}
+
+    def parse(self) -> None:
+        keys = self._read_lists({"images", "annotations", "categories"})
+        if "images" not in keys or len(keys) == 1:
+            raise _OtherFormat
+        if "annotations" in keys[: keys.index("images")]:
+            self._read_lists({"annotations"})
+
+    def _read_lists(self, wanted: set[str]) -> list[str]:
+        keys = []
+        with self.collector.listing.open(self.name) as file:
+            for key, items in lists_in(file):
+                if key not in wanted:
+                    continue
+                if key in keys:
+                    raise ValueError(f"it has two lists of {key}")
+                keys.append(key)
+                if key == "images":
+                    self._read_images(items)
+                elif key == "categories":
+                    self._read_categories(items)
+                elif self.photos:
+                    self._read_annotations(items)
+        return keys
+
+    def _read_images(self, images: Iterator[Any]) -> None:
+        for image in images:
+            if not self.images and not (isinstance(image, dict) and "id" in image):
+                raise _OtherFormat
+            key = _key(image["id"])
+            reference = str(image.get("file_name") or image.get("coco_url") or key)
+            size = shapes.numbers((image.get("width"), image.get("height")))
+            if (first := self.images.setdefault(key, (reference, size))[0]) != reference:
+                raise ValueError(
+                    f"the image id {key} names both {first} and {reference}, so its boxes could be either's"
+                )
+        found = self.collector.photos_in_file(self.layer, self.name, (each for each, _ in self.images.values()))
+        for key, (reference, size) in self.images.items():
+            if reference in found:
+                self.photos[key] = found[reference]
+                self.layer.set_size(found[reference], size)
+
+    def _read_categories(self, categories: Iterator[Any]) -> None:
+        for category in categories:
+            if not isinstance(category, dict):
+                raise _OtherFormat
+            first = self.categories.setdefault(_key(category["id"]), category)
+            if first.get("name") != category.get("name"):
+                raise ValueError(
+                    f"the category id {category['id']} names both {first.get('name')} and {category.get('name')}"
+                )
+
+    def _read_annotations(self, annotations: Iterator[Any]) -> None:
+        sample = list(islice(annotations, _SAMPLED_ANNOTATIONS))
+        if sample and not (isinstance(sample[0], dict) and "image_id" in sample[0]):
+            raise _OtherFormat
+        has_captions = any("caption" in each for each in sample)
+        has_objects = any(each.get("bbox") or each.get("segmentation") for each in sample)
+        if sample and not has_captions and not has_objects:
+            raise _OtherFormat
+        # A test split's answers are often withheld.
+        if has_objects or not (sample or split_of(self.name) == "test"):
+            self.layer.photos.update(self.photos.values())
+        box_format = self.collector.settings.box_format or self._box_format(sample)
+        self.layer.unit = shapes.unit_of(box_format)
+        unlisted = set()
+        for each in chain(sample, annotations):
+            if (photo := self.photos.get(key := _key(each["image_id"]))) is None:
+                unlisted.add(key)
+                continue
+            if has_captions:
+                caption = str(each.get("caption") or "").encode(errors="replace").decode()
+                self.layer.captions.setdefault("captions", {}).setdefault(photo, []).append(caption)
+            if has_objects:
+                self.collector.spool.add(self.layer, photo, _object(each, box_format))
+        self.layer.orphans += [f"image {key}" for key in sorted(unlisted - self.images.keys())]
+
+    def _box_format(self, sample: Sequence[dict[str, Any]]) -> str:
+        """COCO's own, unless the file shows that its writer put something else in `bbox`."""
+        votes: Counter[str] = Counter()
+        for each in sample:
+            if len(four := shapes.numbers(each.get("bbox") or ()) or ()) == 4:
+                _, size = self.images.get(_key(each["image_id"]), ("", None))
+                votes.update(["boxes", *_evidence(four, each, size)])
+        shown = max(("xywh", "xyxy", "cxcywh"), key=lambda name: votes[name])
+        if shown != "xywh" and votes[shown] > 2 * votes["xywh"] and 2 * votes[shown] > votes["boxes"]:
+            message = f"The boxes in {self.name} are read as {shown}, not COCO's xywh: their areas or polygons show it."
+            self.collector.findings.append(Finding("layout", "info", votes[shown], message, "Nothing.", (self.name,)))
+            return shown
+        if votes["boxes"] == votes["shares"] > 0:
+            self._doubt_boxes("no number in them is over 1", ["xywh_relative", "cxcywh_relative", "xyxy_relative"])
+        elif votes["boxes"] == votes["fits as corners"] and votes["overhangs"] >= max(3, votes["boxes"] / 5):
+            self._doubt_boxes("many then leave their images, and none does as corners", ["xyxy", "xywh"])
+        return "xywh"
+
+    def _doubt_boxes(self, why: str, formats: Sequence[str]) -> None:
+        message = f"The boxes in {self.name} may not be COCO's x, y, width and height in pixels: {why}."
+        choices = [Choice(f"they are {name}", (f"box_format={name}",)) for name in formats]
+        self.collector.findings.append(doubt(message, "Say which convention they follow.", choices, [self.name]))
+
+
+def _key(value: Any) -> str:
+    """Writers mix 7, 7.0 and "7"."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _evidence(four: Sequence[float], annotation: dict[str, Any], size: Sequence[float] | None) -> Iterator[str]:
+    """The conventions under which a box spans its polygons or has its stated area, and how it lies in its image."""
+    with suppress(*PARSE_ERRORS):
+        if polygons := _polygons(annotation.get("segmentation")):
+            spanned = shapes.hull(np.concatenate(polygons).tolist())
+            yield from (f for f in ("xywh", "xyxy", "cxcywh") if math.dist(shapes.box(four, f), spanned) <= 3)
+        else:
+            area = float(annotation["area"])
+            yield from (
+                f for f in ("xywh", "xyxy") if math.isclose(math.prod(shapes.box(four, f)[2:]), area, rel_tol=0.02)
             )
-        try:
-            document = json.loads(head + file.read(), object_hook=_with_compact_polygons)
-        except (TypeError, ValueError, RecursionError):
-            return None
-    images = document.get("images") if isinstance(document, dict) else None
-    if not images or not isinstance(images, list) or not isinstance(images[0], dict) or "id" not in images[0]:
-        return None
-    annotations = document.get("annotations") or []
-    if not isinstance(annotations, list) or not all(isinstance(a, dict) and "image_id" in a for a in annotations[:1]):
-        return None
-    return document if "annotations" in document or "categories" in document else None
+    a, b, c, d = four
+    if 0 < max(four) <= 1:
+        yield "shares"
+    if size and a < c <= size[0] + 2 and b < d <= size[1] + 2:
+        yield "fits as corners"
+    if size and (a + c > size[0] + 2 or b + d > size[1] + 2):
+        yield "overhangs"
 
 
-def _with_compact_polygons(entry: dict[str, Any]) -> dict[str, Any]:
-    """Python's floats would take four times the memory."""
-    if (polygons := entry.get("segmentation")) and isinstance(polygons, list):
-        nested = polygons if isinstance(polygons[0], list) else [polygons]
-        entry["segmentation"] = [np.array(polygon, np.float64).ravel() for polygon in nested]
+def _polygons(outline: Any) -> list[Any]:
+    if not outline or not isinstance(outline, list):
+        return []
+    return [np.array(each, np.float64).ravel() for each in (outline if isinstance(outline[0], list) else [outline])]
+
+
+def _object(annotation: dict[str, Any], box_format: str) -> Object:
+    category = annotation.get("category_id")
+    entry: Object = {"category": None if category is None else _key(category), "bbox": MALFORMED_BOX}
+    if (number := _whole(category)) is not None:
+        entry["category_id"] = number
+    with suppress(*PARSE_ERRORS):
+        entry |= _geometry(annotation, box_format)
     return entry
 
 
-def _enter(document: dict[str, Any], name: str, sheet: Sheet, categories: dict[str, tuple[int, str]]) -> None:
-    annotations = document.get("annotations") or []
-    has_captions = any("caption" in each for each in annotations[:100])
-    has_objects = not annotations or any(each.get("bbox") or each.get("segmentation") for each in annotations)
-    if not has_captions and not has_objects:
-        return
-    images = {str(image["id"]): image for image in document["images"]}
-    references = {key: str(image.get("file_name") or image.get("coco_url") or key) for key, image in images.items()}
-    split = split_in_words(stem(name))
-    found = _photos(references, name, split, sheet)
-    if not found or (has_objects and not sheet.objects.keys().isdisjoint(found.values())):
-        return
-    sheet.accounted.add(name)
-    sheet.orphans += [references[key] for key in references if key not in found]
-    sheet.orphans += sorted(
-        {f"image {each['image_id']}" for each in annotations if str(each["image_id"]) not in images}
-    )
-    for key, photo in found.items():
-        for side in ("width", "height"):
-            if images[key].get(side):
-                sheet.cells[side][photo] = round(float(images[key][side]))
-        if split:
-            sheet.splits.setdefault(photo, split)
-        if has_objects:
-            sheet.objects[photo] = []
-    names = {}
-    unnamed = ({"id": each["category_id"]} for each in annotations if each.get("category_id") is not None)
-    for category in document.get("categories") or unnamed:
-        names[str(category["id"])] = text = str(category.get("name", category["id"]))
-        categories.setdefault(text, (int(category["id"]), str(category.get("supercategory"))))
-    for each in annotations:
-        if (position := found.get(str(each["image_id"]))) is None:
-            continue
-        if has_captions:
-            sheet.cells["captions"].setdefault(position, []).append(str(each.get("caption") or ""))
-        if has_objects:
-            sheet.objects[position].append(_object(each, names))
-
-
-def _photos(references: dict[str, str], name: str, split: str | None, sheet: Sheet) -> dict[str, int]:
-    """The photo of each of a file's image ids that has one."""
-    photos = sheet.photos(Mention(reference, name) for reference in references.values())
-    # Where a split's file has a folder of its own, a bare name that is only found in another split's is missing.
-    homes = {mention: split_of_folder(posixpath.dirname(sheet.names[photo])) for mention, photo in photos.items()}
-    if split and 2 * list(homes.values()).count(split) > len(homes):
-        for mention, home in homes.items():
-            if home not in (split, None, split_of_folder(posixpath.dirname(mention.reference))):
-                del photos[mention]
-    mentions = {key: Mention(reference, name) for key, reference in references.items()}
-    return {key: photos[mention] for key, mention in mentions.items() if mention in photos}
-
-
-def _object(annotation: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
-    """Its `category` is a name until all files are read."""
-    box, outline = annotation.get("bbox"), annotation.get("segmentation")
-    entry = {"category": names.get(str(annotation.get("category_id")))}
-    numbers = {"category_id": int, "area": float, "iscrowd": int}
-    known: dict[str, Any] = {
-        key: cast(annotation[key]) for key, cast in numbers.items() if annotation.get(key) is not None
-    }
-    if isinstance(outline, dict):
+def _geometry(annotation: dict[str, Any], box_format: str) -> Object:
+    four, outline = annotation.get("bbox"), annotation.get("segmentation")
+    entry: Object = {"bbox": shapes.box(list(map(float, four)), box_format) if four else MALFORMED_BOX}
+    if (area := annotation.get("area")) is not None:
+        entry["area"] = float(area)
+    if (crowd := annotation.get("iscrowd")) is not None:
+        entry["iscrowd"] = int(bool(int(crowd)))
+    if outline and isinstance(outline, dict):
         # pycocotools is slow to import, and most files have no run-length mask.
         from pycocotools import mask
 
         outline = mask.frPyObjects(outline, *outline["size"]) if isinstance(outline["counts"], list) else outline
         counts = outline["counts"]
-        known["rle"] = counts.decode() if isinstance(counts, bytes) else counts
-        box = box or mask.toBbox(outline).tolist()
-    elif outline:
-        known["segmentation"] = outline
-        if not box and not any(len(polygon) % 2 for polygon in outline):
-            points = np.concatenate(outline).reshape(-1, 2)
-            box = [*points.min(0), *np.ptp(points, axis=0)]
-    if annotation.get("keypoints"):
-        known["keypoints"] = np.array(annotation["keypoints"], np.float64).ravel()
-    is_box = isinstance(box, list) and len(box) == 4 and None not in box
-    return entry | known | {"bbox": [float(value) for value in box or ()] if is_box else MALFORMED_BOX}
+        entry["rle"] = (counts if isinstance(counts, bytes) else counts.encode()).decode("ascii")
+        entry["bbox"] = entry["bbox"] if four else mask.toBbox(outline).tolist()
+    elif polygons := _polygons(outline):
+        entry["segmentation"] = polygons
+        entry["bbox"] = entry["bbox"] if four else shapes.hull(np.concatenate(polygons).tolist())
+    if keypoints := annotation.get("keypoints"):
+        entry["keypoints"] = np.array(keypoints, np.float64).ravel()
+    if not _OWN_KEYS.issuperset(annotation):
+        others = {key: value for key, value in annotation.items() if key not in _OWN_KEYS}
+        others |= others.pop("attributes") if isinstance(others.get("attributes"), dict) else {}
+        # CVAT keeps a box's angle among its attributes.
+        if "attributes" in annotation and not outline and isinstance(others.get("rotation"), int | float):
+            entry |= shapes.rotated(entry["bbox"], others.pop("rotation"))
+        if others:
+            entry["attributes"] = json.dumps(others)
+    return entry
 
 
-def _number_classes(sheet: Sheet, categories: dict[str, tuple[int, str]]) -> None:
-    """From 0 without gaps, in the order of the files' own ids, which stay in `category_id`."""
-    objects = [each for listed in sheet.objects.values() for each in listed]
-    used = {each["category"] for each in objects}
-    # Roboflow adds a category that only stands above the others.
-    parents = {parent for name, (_, parent) in categories.items() if parent != name} - used
-    classes = sorted(categories.keys() - parents, key=lambda name: (categories[name][0], name))
-    numbers = {name: number for number, name in enumerate(classes)}
-    for each in objects:
-        each["category"] = numbers.get(each["category"], UNKNOWN_CLASS)
-    sheet.declaration = {"format": "xywh", "frame": "stored", "origin": "COCO", "classes": classes}
+def _whole(value: Any) -> int | None:
+    try:
+        return int(value) if abs(int(value)) < 2**63 else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _declare_classes(files: Sequence[_File]) -> None:
+    """In the order of their ids. A file that lists no categories takes those of the others."""
+    everyones = {key: category for file in reversed(files) for key, category in file.categories.items()}
+    used = {file.categories[key].get("name") for file in files for key in file.layer.codes if key in file.categories}
+    for file in files:
+        listed = file.categories or {str(key): {"id": key} for key in file.layer.codes if key is not None} | everyones
+        # Roboflow adds a category that only stands above the others.
+        parents = {
+            str(each.get("supercategory")) for each in listed.values() if each.get("supercategory") != each.get("name")
+        }
+        categories = {
+            key: Category(str(each.get("name", key)), _whole(key))
+            for key, each in listed.items()
+            if key in file.layer.codes or not _is_only_a_parent(each, parents, used)
+        }
+        file.layer.categories = dict(sorted(categories.items(), key=lambda item: item[1].id or 0))
+        file.layer.declared = _skeleton([each for each in listed.values() if each.get("keypoints")])
+
+
+def _is_only_a_parent(category: dict[str, Any], parents: set[str], used: set[Any]) -> bool:
+    name = category.get("name")
+    return name in parents and (name not in used or category.get("supercategory") == "none")
+
+
+def _skeleton(categories: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """What the categories with keypoints say of them, if they agree."""
+    if not categories or any(each["keypoints"] != categories[0]["keypoints"] for each in categories):
+        return {}
+    declared: dict[str, Any] = {}
+    with suppress(*PARSE_ERRORS):
+        declared["keypoint_names"] = [str(name) for name in categories[0]["keypoints"]]
+        pairs = [(int(first), int(second)) for first, second in categories[0].get("skeleton") or ()]
+        # COCO counts from 1, and some tools from 0.
+        start = min(1, *chain.from_iterable(pairs))
+        declared["skeleton"] = [[first - start, second - start] for first, second in pairs]
+    return declared

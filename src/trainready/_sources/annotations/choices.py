@@ -1,0 +1,21 @@
+"""Words files and globs as the settings of a `Choice`."""
+
+import glob
+import json
+from collections.abc import Iterable
+
+from trainready._findings import Choice
+from trainready._settings.source import SourceSettings
+
+
+def literal(name: str) -> str:
+    """The glob that matches this path alone. One without a slash would match at any depth."""
+    return glob.escape(name if "/" in name else f"./{name}")
+
+
+def list_setting(key: str, values: Iterable[str]) -> str:
+    return f"{key}={json.dumps(list(values), ensure_ascii=False)}"
+
+
+def leaving_out(meaning: str, names: Iterable[str], settings: SourceSettings) -> Choice:
+    return Choice(meaning, (list_setting("exclude", [*settings.exclude, *map(literal, names)]),))
