@@ -15,15 +15,24 @@ from trainready import TrainreadyError
 from trainready._engine import guard
 from trainready._engine.launch import layout_for
 from trainready._engine.run import Run
+from trainready._findings import Stop
+from trainready._settings import Settings
+from trainready._settings.audit import Thresholds
 from trainready._settings.loading import load_settings, parse_assignments
 
 PROJECT = Path(__file__).resolve().parents[1]
 JOB = PROJECT / "scripts" / "job.py"
 
 
-def plan_launch(data, results, **settings):
-    """The launch that the Snakefile makes for these settings, not yet begun."""
+def plan_launch(data, results, remember=False, **settings):
+    """The launch that the Snakefile makes for these settings, not yet begun.
+
+    Every other setting is at its default or, with `remember`, as the results folder remembers it.
+    """
     given = {"data": data and str(data), "results": str(results), **settings}
+    if not remember:
+        given = dict.fromkeys(Settings.model_fields) | given
+        given["thresholds"] = dict.fromkeys(Thresholds.model_fields) | (given["thresholds"] or {})
     # A fault that the Snakefile finds while it is read would end this process.
     guard.check_path(layout_for(load_settings(given)).root)
     with SnakemakeApi(OutputSettings(enable_file_logging=False)) as api:
@@ -33,12 +42,14 @@ def plan_launch(data, results, **settings):
 
 
 def run_stages(data, results, *stages, threads=2, before_job=None, **settings):
-    """Run these stages and all that they need, unless cached. A failed job raises TrainreadyError."""
+    """Run these stages and all that they need, unless cached. A failed job raises TrainreadyError, or its Stop."""
     launch = plan_launch(data, results, **settings)
     plan, layout = launch.plan, launch.layout
     launch.begin()
     redone = set()
     try:
+        if launch.stop:
+            raise launch.stop
         for stage in plan.with_needs(stages):
             for part in plan.job_names(stage):
                 inputs = [job for job in redone if job[0] in plan.needs[stage]]
@@ -51,10 +62,13 @@ def run_stages(data, results, *stages, threads=2, before_job=None, **settings):
                     before_job(stage, part)
                 command = [sys.executable, JOB, layout.artifact(stage, part), str(threads), str(os.getpid())]
                 if subprocess.run(command).returncode:
+                    if stops := Run(results).stops:
+                        raise Stop(finding for _, finding in stops)
                     log = layout.log(stage, part)
                     print(log.read_text() if log.exists() else "", file=sys.stderr)
                     raise TrainreadyError(Run(results).failure(stage, part))
     finally:
+        launch.withdraw_if_stopped()
         launch.end()
     return Run(results)
 

@@ -38,6 +38,20 @@ def snakemake(folder, *arguments, succeeds=True, env=None, **options):
     return done.stdout
 
 
+def offered(output):
+    """The meaning and the command of each choice that a terminal shows."""
+    return re.findall(r"^  If (.*):\n    (.*)$", output, re.MULTILINE)
+
+
+def paste(line, folder, succeeds=True, env=None):
+    """Run a command in a real shell, in `folder`. Returns all that the terminal would show."""
+    done = subprocess.run(
+        ["bash", "-c", line], cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    assert (done.returncode == 0) == succeeds, done.stdout
+    return done.stdout
+
+
 def jobs_in(output):
     """How many jobs of each stage a run finished."""
     return Counter(re.findall(r"^(\w+)(?: \S+)?: done in ", output, re.MULTILINE))

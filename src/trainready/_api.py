@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainready._errors import SettingsError, TrainreadyError, whole_number
+from trainready._findings import Stop
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,27 +77,32 @@ def run(
 ) -> Results:
     """Run the workflow on `data` (None is the demo) as far as `target`, and open its results.
 
-    `settings` are those of the config file, and `cores` defaults to all. Progress goes to standard error. Raises
-    SettingsError for a bad setting, and TrainreadyError if the data is refused, a stage fails or `fail_on` applies.
+    `settings` are those of the config file; the folder keeps any that it remembers and that is not named. `cores`
+    defaults to all. Progress goes to standard error. Raises SettingsError for a bad setting, Stop if a finding forbids
+    the copy, and TrainreadyError if the data is refused, a stage fails or `fail_on` applies.
     """
     from trainready._cli.run import snakemake_call
     from trainready._engine.stage import TARGETS
+    from trainready._settings.assignments import as_assignment
     from trainready._settings.loading import load_settings
 
     if target not in TARGETS:
         raise SettingsError(f"target: {target!r} is not a target. The targets are {', '.join(TARGETS)}.")
     given = {"data": data, "results": results, **settings}
     checked = load_settings(given)
-    config = checked.model_dump(mode="json", exclude_unset=True)
-    _run_to_the_end(*snakemake_call(target, config, None if cores is None else whole_number("cores", cores, 1)))
+    config = dict.fromkeys(given) | checked.model_dump(mode="json", exclude_unset=True)
+    words = [as_assignment(key, value) for key, value in config.items()]
+    call = snakemake_call(target, words, None if cores is None else whole_number("cores", cores, 1))
+    _run_to_the_end(*call, checked.results)
     return Results(checked.results)
 
 
-def _run_to_the_end(command: list[str], environment: dict[str, str]) -> None:
+def _run_to_the_end(command: list[str], environment: dict[str, str], results: str) -> None:
     import signal
     import subprocess
     import sys
 
+    from trainready._engine.run import Run
     from trainready._report.terminal import VERDICT
 
     lines = []
@@ -119,6 +125,8 @@ def _run_to_the_end(command: list[str], environment: dict[str, str]) -> None:
             process.communicate()
             raise
     if process.returncode:
+        if any(line.startswith(VERDICT) for line in lines) and (stops := Run(results).stops):
+            raise Stop(finding for _, finding in stops)
         starts = [number for number, line in enumerate(lines) if line.startswith(("Error: ", VERDICT))]
         reason = "".join(lines[starts[0] if starts else -_LAST_LINES :]).strip().removeprefix("Error: ")
         raise TrainreadyError(reason or f"The workflow was ended, with status {process.returncode}.")

@@ -2,12 +2,16 @@
 
 import pytest
 from builders import write_dataset
+from hypothesis import example, given
+from hypothesis import strategies as st
+from snakemake.cli import parse_config
 from stage_runner import plan_launch
 from workflow_runner import snakemake
 
 from trainready import SettingsError
 from trainready._engine.run import Run
-from trainready._settings.loading import load_settings, parse_assignments, read_config_file
+from trainready._settings.assignments import as_assignment, parse_assignments
+from trainready._settings.loading import load_settings, read_config_file
 
 
 @pytest.mark.parametrize(
@@ -78,3 +82,41 @@ def test_a_config_of_nested_aliases_is_refused_at_once(tmp_path):
     with pytest.raises(SettingsError, match=r"config\.yaml.*aliases"):
         read_config_file(tmp_path / "config.yaml")
     assert "without YAML aliases" in snakemake(tmp_path, "--configfile", "config.yaml", "--dry-run", succeeds=False)
+
+
+def test_a_list_or_mapping_given_twice_is_merged_and_anything_else_is_refused(tmp_path):
+    twice = ["drop=leak", "drop=dark,leak", "thresholds.dark=0.1", "thresholds={tiny: 8}", "seed=1", "seed=1"]
+    once = {"drop": ["dark", "leak"], "thresholds": {"tiny": 8, "dark": 0.1}, "seed": 1}
+    assert load_settings(parse_assignments(twice)) == load_settings(once)
+    for words in (["seed=1", "seed=2"], ["drop=dark", "drop="], ["holdout={a: 0.1}", "holdout.a=0.2"]):
+        with pytest.raises(SettingsError, match="given twice"):
+            parse_assignments(words)
+    (tmp_path / "config.yaml").write_text("drop: [leak]\nseed: 1\ndrop: [dark]\n")
+    with pytest.raises(SettingsError, match="drop twice, on lines 1 and 3"):
+        read_config_file(tmp_path / "config.yaml")
+
+
+AWKWARD = st.text(" ,:#-{}[]*'\"$()`\\\n\x1bé7a", min_size=1, max_size=8)
+
+
+@given(AWKWARD, st.lists(AWKWARD, max_size=3))
+@example("{split}/{label}/*", ["x,y.csv", "a b/**"])
+@example("# of legs", ["[ab]*", "null"])
+def test_any_text_survives_as_a_word_that_snakemake_lets_through(text, items):
+    config = {"layout": text, "data": text, "exclude": items, "splits": {text: items}}
+    words = [as_assignment(key, value) for key, value in config.items()]
+    parse_config(words)
+    assert parse_assignments(words) == config and all(word.isprintable() for word in words)
+
+
+@pytest.mark.parametrize(
+    ("text", "items"),
+    [
+        ('["x,y.csv", "a b/**"]', ("x,y.csv", "a b/**")),
+        ("['x,y.csv']", ("x,y.csv",)),
+        ("[*.txt, *.csv]", ("*.txt", "*.csv")),
+        ("[ab]*.png,c", ("[ab]*.png", "c")),
+    ],
+)
+def test_a_list_is_split_at_commas_outside_quotes(text, items):
+    assert load_settings({"exclude": text}).exclude == items

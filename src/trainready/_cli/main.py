@@ -14,6 +14,8 @@ from collections.abc import Sequence
 
 from trainready import TrainreadyError, __version__
 from trainready._cli import diff, estimate, inspect, memory, run, show, sizes, verify
+from trainready._cli.printing import print_choices
+from trainready._findings import Stop
 from trainready._text.phrases import error_text
 
 _COMMANDS = (run, inspect, sizes, memory, estimate, verify, show, diff)
@@ -26,6 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = arguments.run(arguments)
         sys.stdout.flush()
+    except Stop as stop:
+        print_choices(stop.findings, arguments, sys.stderr)
+        return 1
     except TrainreadyError as error:
         print(error_text(str(error)), file=sys.stderr)
         return 1
@@ -47,5 +52,5 @@ def _parser() -> argparse.ArgumentParser:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=text.splitlines()[0], description=text, formatter_class=formatter)
         module.configure(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, command=name)
     return parser

@@ -1,6 +1,9 @@
 """Prints tables and findings in which the user's text stays text."""
 
+import sys
+from argparse import Namespace
 from collections.abc import Iterable, Sequence
+from typing import TextIO
 
 from trainready._findings import Finding
 from trainready._text.phrases import printable
@@ -28,6 +31,20 @@ def print_table(title: str, heading: Sequence[str], rows: Iterable[Sequence[obje
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def print_findings(findings: Sequence[Finding]) -> None:
-    if findings:
-        print_table("Notes", ("", ""), ((note.severity, f"{note.message} {note.remedy}") for note in findings))
+def print_findings(findings: Sequence[Finding], arguments: Namespace | None = None) -> None:
+    """`arguments` are those of a command that takes DATA and --set, which each choice then repeats."""
+    offering = [finding for finding in findings if arguments and (finding.choices or finding.stops)]
+    if plain := [finding for finding in findings if finding not in offering]:
+        print_table("Notes", ("", ""), ((note.severity, f"{note.message} {note.remedy}") for note in plain))
+    if arguments and offering:
+        print()
+        print_choices(offering, arguments, sys.stdout)
+
+
+def print_choices(findings: Sequence[Finding], arguments: Namespace, file: TextIO) -> None:
+    from trainready._engine.commands import program, stop_text
+    from trainready._engine.records import Launcher
+    from trainready._settings.assignments import parse_assignments
+
+    settings = {"data": getattr(arguments, "data", None), **parse_assignments(getattr(arguments, "set", ()))}
+    print(stop_text(findings, Launcher(program=[program("trainready"), arguments.command]), settings), file=file)

@@ -3,7 +3,8 @@
 Examples:
   trainready run                                   the demo
   trainready run ~/data/birds --target audit       only what is wrong with it
-  trainready run hf://datasets/OWNER/NAME --set image_size=384 drop=leak
+  trainready run hf://datasets/OWNER/NAME --set image_size=384 drop=dark
+  trainready run --results results                 again, with the settings that the folder remembers
   trainready run ~/data/birds --slurm --set slurm_account=lab
   trainready run ~/data/birds -- --configfile my.yaml --dry-run
 """
@@ -12,9 +13,8 @@ import json
 import os
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import trainready
 from trainready._cli.options import add_set_argument, positive
@@ -26,7 +26,9 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "data", nargs="?", metavar="DATA", help="a folder, a file, a quoted glob or hf://datasets/OWNER/NAME"
     )
-    parser.add_argument("--results", metavar="DIR", help="where to write (default: results)")
+    parser.add_argument(
+        "--results", action="append", default=[], metavar="DIR", help="where to write (default: results)"
+    )
     parser.add_argument("--cores", type=positive, metavar="N", help="cores to use on this machine (default: all)")
     parser.add_argument("--target", choices=list(TARGETS), default="all", help="how far to go (default: all)")
     add_set_argument(parser)
@@ -35,22 +37,25 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from trainready._settings.loading import parse_assignments
+    from trainready._settings.assignments import as_assignment, parse_assignments
 
     passed_on = list(arguments.passed_on)
-    if {"--config", "-C"} & set(passed_on):
+    if {"--config", "-C"} & {word.partition("=")[0] for word in passed_on}:
         raise SettingsError("Give settings with --set KEY=VALUE, before the --.")
-    config = parse_assignments(arguments.set)
-    config |= {key: value for key in ("data", "results") if (value := getattr(arguments, key)) is not None}
-    command, environment = snakemake_call(arguments.target, config, arguments.cores, arguments.slurm)
+    words = [as_assignment("data", arguments.data)] if arguments.data is not None else []
+    words += [*(as_assignment("results", folder) for folder in arguments.results), *arguments.set]
+    parse_assignments(words)
+    command, environment = snakemake_call(arguments.target, words, arguments.cores, arguments.slurm, passed_on)
     # Snakemake takes this process's place, so that a signal to it reaches the run.
-    os.execve(sys.executable, command + passed_on, environment)
+    os.execve(sys.executable, command, environment)
 
 
 def snakemake_call(
-    target: str, config: Mapping[str, Any], cores: int | None, slurm: bool = False
+    target: str, settings: Sequence[str], cores: int | None, slurm: bool = False, passed_on: Sequence[str] = ()
 ) -> tuple[list[str], dict[str, str]]:
-    """The command that runs the workflow with these settings, and its environment."""
+    """The command that runs the workflow with these `KEY=VALUE` words, and its environment."""
+    from trainready._engine.commands import LAUNCH_VARIABLE, program
+    from trainready._engine.records import Launcher
     from trainready._system.machine import usable_cores
 
     project = _project_folder()
@@ -60,8 +65,13 @@ def snakemake_call(
         command += ["--local-cores", str(cores)] if cores else []
     else:
         command += ["--cores", str(cores or usable_cores())]
-    # Snakemake's --config would read a folder named 007 as a number, and one named [a] as a list.
-    return command, {**os.environ, "TRAINREADY_OVERRIDES": json.dumps(config)}
+    launcher = Launcher(
+        program=[program("trainready"), "run"],
+        options=["--target", target] * (target != "all") + ["--cores", str(cores)] * bool(cores) + ["--slurm"] * slurm,
+        tail=["--", *passed_on] if passed_on else [],
+    )
+    launch = json.dumps({"launcher": launcher.model_dump(), "settings": list(settings)})
+    return [*command, *passed_on], {**os.environ, LAUNCH_VARIABLE: launch}
 
 
 def _project_folder() -> Path:

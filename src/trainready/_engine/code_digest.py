@@ -69,7 +69,7 @@ def digest_of_user_code(reference: str, setting: str) -> CodeDigest | None:
     if source is None:
         return None
     named = reference.rpartition(":")[0]
-    module = source.stem if named.endswith(".py") else named
+    module = source.stem if named.endswith(".py") else Path(named).name
     folder = source.parents[module.count(".") + (source.name == "__init__.py")]
     is_installed = folder.name in ("site-packages", "dist-packages")
     return _with_versions(*_walk(_PACKAGE_PARENT if is_installed else folder, module))

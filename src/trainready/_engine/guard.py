@@ -38,6 +38,18 @@ def check_folder(layout: Layout, published: Sequence[str]) -> None:
         )
 
 
+def check_unshared(layout: Layout, data: Sequence[str]) -> None:
+    """New results inside the data have a folder to themselves, since the user's files there are part of the data."""
+    root = layout.root
+    if not root.is_dir() or layout.state.is_dir() or not any(root.is_relative_to(Path(d).resolve()) for d in data):
+        return
+    if theirs := sorted(name for name in os.listdir(root) if not name.startswith(".")):
+        raise SettingsError(
+            f"results: {root} is part of the data, which is only ever read: it holds {listed(theirs, 3)}. "
+            "Give the results a folder of their own."
+        )
+
+
 def _files_at_risk(layout: Layout, published: Sequence[str]) -> list[str]:
     is_ours = layout.state.is_dir()
     written = {name for ledger in Ledger.all_in(layout) for name in ledger.files}

@@ -3,14 +3,16 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from trainready._engine.layout import Layout
 from trainready._engine.ledger import Ledger
-from trainready._engine.records import Artifact, Plan, read_record
+from trainready._engine.records import Artifact, Plan, StageResult, read_record
+from trainready._engine.stage import Stage
 from trainready._errors import TrainreadyError
+from trainready._findings import Stop
 from trainready._system.files import PARTIAL_SUFFIX, write_if_changed
 
 JobName = tuple[str, str | None]
@@ -74,6 +76,20 @@ def prepare(layout: Layout, plan: Plan, old: Plan | None, inventory: Inventory, 
     for stage in inventory.provisional.intersection(measuring):
         shutil.rmtree(layout.cache(stage), ignore_errors=True)
     write_if_changed(layout.plan, plan.model_dump_json(indent=1).encode())
+
+
+def note_stop(layout: Layout, stop: Stop, stage: str, part: str | None = None) -> None:
+    write_if_changed(layout.stop(stage, part), StageResult(findings=list(stop.findings)).model_dump_json().encode())
+
+
+def withdraw_copies(layout: Layout, plan: Plan, stages: Mapping[str, Stage], stopped: Iterable[str]) -> None:
+    """Delete every converted copy, of this run or an earlier one, but for what the stopped stages are built on."""
+    kept = set(plan.with_needs(need for stage in stopped for need in plan.needs.get(stage, ())))
+    publishers = {name for name, stage in stages.items() if stage.target == "convert" and stage.publishes} - kept
+    for name in publishers.union(plan.with_dependents(publishers)):
+        layout.artifact(name).unlink(missing_ok=True)
+    for name in publishers:
+        Ledger(layout, name).clear()
 
 
 def job_files(layout: Layout, stage: str, part: str | None = None) -> list[Path]:

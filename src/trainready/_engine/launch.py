@@ -8,14 +8,16 @@ from typing import NamedTuple
 from trainready._engine import guard, housekeeping
 from trainready._engine.code_digest import remember_digests
 from trainready._engine.keys import make_plan
-from trainready._engine.layout import INTERNAL, REPORT_FILES, Layout
+from trainready._engine.layout import INTERNAL, RECIPE, REPORT_FILES, Layout
 from trainready._engine.locks import run_lock
+from trainready._engine.recipe import Recipe
 from trainready._engine.records import Plan, PlannedPart, read_record
 from trainready._engine.references import open_references, store_references
 from trainready._engine.run import Run
-from trainready._engine.source import NotDownloaded, must_replace, open_source
+from trainready._engine.source import NotDownloaded, Source, identity_of, must_replace, open_source
 from trainready._engine.stage import Stage
 from trainready._errors import SettingsError, TrainreadyError
+from trainready._findings import Stop
 from trainready._settings import Settings
 from trainready._sources.model import Dataset
 from trainready._system.files import write_if_changed
@@ -53,11 +55,14 @@ def _note_on(layout: Layout, target: str) -> Path:
 
 
 class Launch:
-    """Making one writes no result, and raises TrainreadyError for all that can be known before a job."""
+    """Making one writes no result, and raises TrainreadyError for all that can be known before a job.
+
+    A `Stop` is kept in `stop` instead, with a plan of no stages, so that the run can still end with a report.
+    """
 
     def __init__(
         self,
-        settings: Settings,
+        recipe: Recipe,
         stages: Mapping[str, Stage],
         needs: Mapping[str, Collection[str]],
         demo_parts: list[PlannedPart],
@@ -65,38 +70,61 @@ class Launch:
         means: Means,
         forced: Collection[str],
     ) -> None:
-        self.settings = settings
-        self.layout = layout_for(settings)
-        self._stages, self._means = stages, means
+        self.settings = recipe.settings
+        self.layout = layout_for(self.settings)
+        self.stop: Stop | None = None
+        self._recipe, self._stages, self._means, self._forced = recipe, stages, means, forced
+        self._source: Source | None = None
+        self._references: list[Source] = []
+        self._inventory: housekeeping.Inventory | None = None
         self._downloaded: set[str] = set()
         self._locks = ExitStack()
-        published = [*REPORT_FILES, *(name for stage in stages.values() for name in stage.publishes)]
-        guard.check_folder(self.layout, published)
-        ours = [self.layout.root / name for name in (*published, *INTERNAL)]
+        self._published = [*REPORT_FILES, RECIPE, *(name for stage in stages.values() for name in stage.publishes)]
+        guard.check_folder(self.layout, self._published)
         try:
-            self._source = open_source(settings, means.may_download)
+            settings, parts = self._open(demo_parts, complete)
+            self.plan = self._plan(settings, needs, parts)
+            if granted := {name: wishes for name in self.plan.keys if (wishes := self._granted_wishes(name))}:
+                self.plan = self._plan(
+                    settings, {name: {*needs[name], *granted.get(name, ())} for name in needs}, parts
+                )
+        except Stop as stop:
+            self.stop, self.plan = stop, self._plan_of_nothing()
+
+    def _open(self, demo_parts: list[PlannedPart], complete: Completion) -> tuple[Settings, list[PlannedPart]]:
+        settings = self.settings
+        ours = [self.layout.root / name for name in (*self._published, *INTERNAL)]
+        try:
+            self._source = open_source(settings, self._means.may_download)
         except NotDownloaded:
-            self._source, parts = None, [PlannedPart(name="not-downloaded", split="train", rows=0, bytes=0)]
+            parts = [PlannedPart(name="not-downloaded", split="train", rows=0, bytes=0)]
         else:
             if self._source:
                 self._source.check_apart_from(self.layout, ours)
             parts = self._source.planned_parts() if self._source else demo_parts
-            self._must_replace(self.stored_plan())
+            if old := self.stored_plan():
+                must_replace(self.layout, old, self._source, settings)
             settings = complete(settings, self._source.dataset if self._source else None)
-        self._references = open_references(settings, means.may_download)
+        self._references = open_references(settings, self._means.may_download)
         for reference in self._references:
             reference.check_apart_from(self.layout, ours)
+        return settings, parts
 
-        def plan_with(needs: Mapping[str, Collection[str]]) -> None:
-            self.plan: Plan = make_plan(
-                settings, stages, needs, self._source, parts, means.environment, self._references
-            )
-            self.plan.forced = self.plan.with_dependents(forced)
-            self._inventory: housekeeping.Inventory | None = None
+    def _plan(self, settings: Settings, needs: Mapping[str, Collection[str]], parts: list[PlannedPart]) -> Plan:
+        plan = make_plan(settings, self._stages, needs, self._source, parts, self._means.environment, self._references)
+        plan.forced = plan.with_dependents(self._forced)
+        self._inventory = None
+        return plan
 
-        plan_with(needs)
-        if granted := {name: wishes for name in self.plan.keys if (wishes := self._granted_wishes(name))}:
-            plan_with({name: {*needs[name], *granted.get(name, ())} for name in needs})
+    def _plan_of_nothing(self) -> Plan:
+        """It has the folder's earlier jobs, whose results may serve again once the stop is settled."""
+        plan, old = self._plan(self.settings, {}, []), self.stored_plan()
+        plan.source, plan.subset = identity_of(self._source, self.settings, old)
+        if not self._source:
+            guard.check_unshared(self.layout, self.settings.datasets)
+        if old and not must_replace(self.layout, old, self._source, self.settings):
+            plan.parts, plan.per_part, plan.shares = old.parts, old.per_part, old.shares
+        return plan
 
     def stored_plan(self) -> Plan | None:
         return read_record(self.layout.plan, Plan) if self.layout.plan.is_file() else None
@@ -155,12 +183,13 @@ class Launch:
         self._locks.enter_context(run_lock(layout.root, layout.lock))
         # Asked again: another run may have taken the folder while this one was planned.
         old = self.stored_plan()
-        if old and self._must_replace(old):
+        if old and must_replace(layout, old, self._source, self.settings):
             housekeeping.forget_dataset(layout, old, self._stages)
             layout.key_file("any").parent.mkdir()
         elif old and old.version != self.plan.version:
             for migrate in filter(None, (stage.migrate for stage in self._stages.values())):
                 migrate(Run(layout.root))
+        self._recipe.store()
         if self._source:
             self._source.store(layout)
         store_references(layout, self._references)
@@ -169,10 +198,14 @@ class Launch:
         self._inventory = housekeeping.Inventory(layout, self.plan)
         measuring = [name for name, stage in self._stages.items() if stage.measures]
         remember_digests()
-        housekeeping.prepare(layout, self.plan, old, self._inventory, measuring)
+        housekeeping.prepare(layout, self.plan, None if self.stop else old, self._inventory, measuring)
+        if self.stop:
+            housekeeping.note_stop(layout, self.stop, "inspect")
+
+    def withdraw_if_stopped(self) -> None:
+        """After the jobs. No copy may stand beside a report which says that none could be written."""
+        if stopped := {stage for stage, _ in Run(self.layout.root).stops}:
+            housekeeping.withdraw_copies(self.layout, self.plan, self._stages, stopped)
 
     def end(self) -> None:
         self._locks.close()
-
-    def _must_replace(self, old: Plan | None) -> bool:
-        return old is not None and must_replace(self.layout, old, self._source, self.settings)

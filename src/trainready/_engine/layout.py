@@ -6,6 +6,7 @@ from pathlib import Path
 from trainready._sources.model import STATE_FOLDER
 
 REPORT_FILES = ("report.html", "summary.json", "summary.md", "flagged.csv", "review.html")
+RECIPE = "config.yaml"
 INTERNAL = ("stages", "logs")
 
 _ONLY_JOB = "result"
@@ -31,6 +32,14 @@ class Layout:
     @property
     def plan(self) -> Path:
         return self.state / "plan.json"
+
+    @property
+    def recipe(self) -> Path:
+        return self.root / RECIPE
+
+    @property
+    def launch(self) -> Path:
+        return self.state / "launch.json"
 
     @property
     def dataset(self) -> Path:
@@ -77,6 +86,13 @@ class Layout:
 
     def failure(self, stage: str, part: str | None = None) -> Path:
         return self.state / "failures" / (f"{stage}.{part}.txt" if part else f"{stage}.txt")
+
+    def stop(self, stage: str, part: str | None = None) -> Path:
+        """The findings for which a job, or the launch, refused to go on."""
+        return self.failure(stage, part).with_suffix(".json")
+
+    def stops(self) -> list[Path]:
+        return sorted(self.failure("any").parent.glob("[!.]*.json"))
 
     def job_lock(self, stage: str, part: str | None = None) -> Path:
         return self.state / "jobs" / (f"{stage}.{part}" if part else stage)

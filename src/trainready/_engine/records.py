@@ -118,7 +118,32 @@ class Plan(Record):
         return [name for name in self.needs if name in found]
 
 
-Versioned = TypeVar("Versioned", Artifact, Plan)
+class Launcher(Record):
+    """How a run was started, as far as that is needed to word the next command."""
+
+    program: list[str]
+    options: list[str] = []
+    option: Literal["--set", "--config"] = "--set"
+    """The option that takes settings."""
+    settings: dict[str, Any] = {}
+    """Those that the command must repeat, since the folder does not remember them."""
+    tail: list[str] = []
+    """A `--` and the words after it."""
+
+
+class LaunchRecord(Record):
+    """What the latest run was told. It is apart from the plan, since none of it changes a result."""
+
+    format_version: Literal[1] = 1
+    folder: str
+    """Where the results were."""
+    recipe: dict[str, Any]
+    listed: dict[str, dict[str, Any]]
+    """For each config file that lists every setting, those that were not at their defaults."""
+    launcher: Launcher
+
+
+Versioned = TypeVar("Versioned", Artifact, Plan, LaunchRecord)
 
 
 def read_record(path: Path, model: type[Versioned]) -> Versioned:

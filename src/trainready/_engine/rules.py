@@ -2,7 +2,6 @@
 
 import atexit
 import hashlib
-import json
 import os
 import sys
 import tempfile
@@ -18,14 +17,18 @@ from snakemake.io import local
 
 import trainready
 from trainready._engine import cluster, guard, resources
-from trainready._engine.launch import Completion, Launch, Means, layout_for
+from trainready._engine.commands import stop_text
+from trainready._engine.launch import Completion, Launch, Means
+from trainready._engine.layout import Layout
+from trainready._engine.recipe import Recipe
 from trainready._engine.records import Plan, PlannedPart, read_record
+from trainready._engine.request import hand_to_cluster_jobs, read_request
 from trainready._engine.runner import explain
 from trainready._engine.slurm_plugin import mend_plugin
 from trainready._engine.snakemake_internals import Invocation, stop
 from trainready._engine.stage import TARGETS, Stage
 from trainready._errors import TrainreadyError
-from trainready._settings.loading import load_settings, merge, read_config_file
+from trainready._settings import Settings
 from trainready._system.machine import usable_cores
 from trainready._text.phrases import printable
 
@@ -74,10 +77,15 @@ class Rules:
         self._key_files: dict[Path, list[str]] = {}
         self._wanted: set[tuple[str, str | None]] = set()
         with _stopping_plainly():
-            given = merge(config, json.loads(os.environ.get("TRAINREADY_OVERRIDES", "{}")))
-            self.settings = load_settings(merge(read_config_file(project / "config" / "config.yaml"), given))
-            self.layout = layout_for(self.settings)
+            self._request = read_request(self._snakemake, config, project / "config" / "config.yaml")
+            results = self._request.results()
+            self.layout = Layout(Path(results).resolve())
             guard.check_path(self.layout.root)
+            if self._snakemake.is_main_process:
+                self._recipe = Recipe(self._request)
+                self.settings = self._recipe.settings
+            else:
+                self.settings = Settings.model_validate({**self._plan.settings, "results": results})
 
     def results(self, name: str | Path) -> str:
         """A path in the results folder, spelt as the setting is, which is how a user asks for it."""
@@ -183,7 +191,7 @@ class Rules:
         environment = hashlib.sha256(Path(self.conda).read_bytes()).hexdigest() if self._snakemake.uses_conda else ""
         cores = self.settings.slurm_cpus if self._snakemake.on_cluster else min(self._snakemake.cores, usable_cores())
         means = Means(cores, environment, may_download)
-        return Launch(self.settings, self._stages, needs, self._demo_parts, self._complete, means, forced)
+        return Launch(self._recipe, self._stages, needs, self._demo_parts, self._complete, means, forced)
 
     @cached_property
     def _launch(self) -> Launch | None:
@@ -191,11 +199,25 @@ class Rules:
         if not self._snakemake.is_main_process:
             return None
         with _stopping_plainly():
+            for line in self._recipe.news():
+                print(printable(line, keep=""), file=sys.stderr, flush=True)
             launch = self.launch(may_download=self._snakemake.runs_jobs)
             # An input function is the one hook that runs after Snakemake knows whether this is a dry run, before it
             # looks at any output, and also in a module.
             if self._snakemake.runs_jobs:
                 self._begin(launch)
+            if launch.stop and self._snakemake.runs_jobs:
+                self._end(launch)
+            elif launch.stop:
+                record = self._recipe.record
+                print(
+                    stop_text(
+                        launch.stop.findings, record.launcher, {**record.recipe, "results": self.settings.results}
+                    ),
+                    file=sys.stderr,
+                    flush=True,
+                )
+                os._exit(1)
         return launch
 
     @cached_property
@@ -281,6 +303,7 @@ class Rules:
         if self._snakemake.on_cluster:
             cluster.check_partitions(self.settings)
             mend_plugin()
+            hand_to_cluster_jobs(self._snakemake, self._request)
         else:
             self._snakemake.lift_default_job_rate()
         try:
@@ -291,14 +314,26 @@ class Rules:
             self._package_link.parent.mkdir(exist_ok=True)
             self._package_link.unlink(missing_ok=True)
             self._package_link.symlink_to(Path(trainready.__file__).parent)
-        self._snakemake.quieten()
+        self._snakemake.quieten(self._has_stopped, self._has_only_stopped)
+        self._snakemake.never_retry(self._has_stopped)
         # `onsuccess` is skipped when there is nothing to do, and neither it nor `onerror` is taken from a module.
         atexit.register(self._end, launch)
 
+    def _has_stopped(self, output: str) -> bool:
+        """Whether this is the artifact of a job that has raised a `Stop`, which a retry would only raise again."""
+        if not output.startswith(f"{self.results('stages')}/"):
+            return False
+        _, stage, part = Layout.of_artifact(Path(output))
+        return self.layout.stop(stage, part).is_file()
+
+    def _has_only_stopped(self) -> bool:
+        return bool(self.layout.stops()) and not any(self.layout.failure("any").parent.glob("*.txt"))
+
     def _end(self, launch: Launch) -> None:
         """Bring the report up to date, whichever files were asked for and whatever failed, and print the verdict."""
+        launch.withdraw_if_stopped()
         verdict, status = self._report.finish(self.layout.root)
-        if not all(self.layout.artifact(*job).exists() for job in self._wanted):
+        if not self._has_only_stopped() and not all(self.layout.artifact(*job).exists() for job in self._wanted):
             print("\nThe run did not finish. This is the report of the stages that did.", end="")
         print(f"\n{verdict}", flush=True)
         launch.end()

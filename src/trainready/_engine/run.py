@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from trainready._engine import source
+from trainready._engine.commands import command_for
 from trainready._engine.layout import Layout
-from trainready._engine.records import Artifact, Plan, StageResult, read_record
+from trainready._engine.records import Artifact, LaunchRecord, Plan, StageResult, read_record
 from trainready._errors import TrainreadyError
+from trainready._findings import Choice, Finding
 from trainready._settings import Settings
 from trainready._sources.model import Dataset, Part
 
@@ -28,6 +30,11 @@ class Run:
     @cached_property
     def settings(self) -> Settings:
         return Settings.model_validate(self.plan.settings)
+
+    @property
+    def has_dataset(self) -> bool:
+        """False where the launch stopped before it had one, or the demo's has not been made."""
+        return bool(self.artifact("demo") if self.plan.synthetic else self.plan.keys)
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -76,6 +83,21 @@ class Run:
                 f"{self.layout.root} has no {stage} result for its current settings. Run the workflow to make one."
             )
         return result
+
+    @cached_property
+    def stops(self) -> tuple[tuple[str, Finding], ...]:
+        """The findings for which the latest run wrote no copy, each with the stage that raised it."""
+        found = (
+            (path.name.partition(".")[0], finding)
+            for path in self.layout.stops()
+            for finding in StageResult.model_validate_json(path.read_bytes()).findings
+        )
+        return tuple(dict.fromkeys(found))
+
+    def command_for(self, finding: Finding, choice: Choice) -> str:
+        """The line that runs the workflow again with this choice, when it is pasted into a shell."""
+        launch = read_record(self.layout.launch, LaunchRecord)
+        return command_for(launch.launcher, launch.recipe, finding, choice, self.layout.root)
 
     def failure(self, stage: str, part: str | None = None) -> str | None:
         """Why the job failed in the latest run, if it did."""

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
-from trainready._engine.housekeeping import job_files, remove_job_files
+from trainready._engine.housekeeping import job_files, note_stop, remove_job_files
 from trainready._engine.job import Job
 from trainready._engine.layout import Layout
 from trainready._engine.ledger import Ledger
@@ -24,6 +24,7 @@ from trainready._engine.records import Artifact, StageResult
 from trainready._engine.run import Run
 from trainready._engine.stage import Stage
 from trainready._errors import TrainreadyError
+from trainready._findings import Stop
 from trainready._system.files import write_if_changed
 from trainready._system.machine import usable_cores
 from trainready._system.processes import do_without_pandas
@@ -50,7 +51,13 @@ def run_job(stages: Mapping[str, Stage], artifact: Path, threads: int) -> int:
             job = Job(layout.root, stages[name], part, threads, console)
             # Stands unless the job ends by itself: it is all that a job killed for memory leaves.
             _note_failure(layout, name, part, "The job was killed, most likely for lack of memory or time.")
-            seconds = _run_stage(job)
+            try:
+                seconds = _run_stage(job)
+            except Stop as stop:
+                # The run's last words give it, once the audit has finished too.
+                print(stop)
+                note_stop(layout, stop, name, part)
+                seconds = None
             layout.failure(name, part).unlink(missing_ok=True)
     except KeyboardInterrupt:
         _note_failure(layout, name, part, "The job was interrupted. Run the same command again to finish.")
@@ -62,8 +69,8 @@ def run_job(stages: Mapping[str, Stage], artifact: Path, threads: int) -> int:
         _note_failure(layout, name, part, message)
         print(f"{title} failed: {printable(message, keep='')}", file=console, flush=True)
         return 1
-    job.say(f"{title}: done in {duration(seconds)}")
-    return 0
+    job.say(f"{title}: stopped" if seconds is None else f"{title}: done in {duration(seconds)}")
+    return int(seconds is None)
 
 
 def explain(error: Exception, layout: Layout, log: Path | None = None) -> str:

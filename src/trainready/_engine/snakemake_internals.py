@@ -6,7 +6,8 @@ tests/workflow/test_snakemake_internals.py has a test for each assumption, and p
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from trainready._text.phrases import error_text
@@ -20,6 +21,11 @@ _BOOKKEEPING_EVENTS = {
     "run_info",
     "progress",
 }
+_ON_ANY_FAILURE = (
+    "Exiting because a job execution failed",
+    "At least one job did not complete",
+    "Job failed, going on",
+)
 
 
 class DeclaredRule(NamedTuple):
@@ -37,6 +43,24 @@ class Invocation:
         self.is_main_process = bool(workflow.is_main_process)
         """False in the Snakemake that a cluster job starts to run its one rule."""
         self.uses_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
+        self.is_module = not workflow.modifier.is_main_snakefile()
+        self.typed_config: Mapping[str, Any] = dict(workflow.config_settings.config)
+        """The last --config, as Snakemake parsed it."""
+        self.config_files: list[Path] = list(workflow.config_settings.configfiles)
+        is_command = "snakemake" in (Path(sys.argv[0]).name, Path(sys.argv[0]).parent.name)
+        self.arguments = sys.argv[1:] if is_command else None
+        """None where a program calls Snakemake's API."""
+
+    def values_in_files(self, keys: Collection[str]) -> dict[str, Any]:
+        """What the files after --configfile give these keys."""
+        from snakemake.settings.types import ConfigSettings
+
+        values = ConfigSettings(configfiles=self.config_files).overwrite_config if keys else {}
+        return {key: values[key] for key in keys if key in values}
+
+    def withhold_typed_config(self) -> None:
+        """Leave --config out of the commands that start a cluster's jobs."""
+        self._workflow.config_settings.config_args = []
 
     # Snakemake learns the rest after it has read the Snakefile, and before it calls the first input function.
 
@@ -62,9 +86,19 @@ class Invocation:
             inputs = [item if callable(item) else str(item) for item in rule.input]
             yield DeclaredRule(inputs, outputs, asked.forceall or not forced.isdisjoint([rule.name, *outputs]))
 
-    def quieten(self) -> None:
+    def never_retry(self, is_final: Callable[[str], bool]) -> None:
+        """A job is not tried again if `is_final` holds for one of its outputs, once it has failed."""
+        from snakemake.jobs import Job
+
+        retries = Job.restart_times.fget
+        Job.restart_times = property(lambda job: 0 if any(map(is_final, map(str, job.output))) else retries(job))
+
+    def quieten(
+        self, has_stopped: Callable[[str], bool] = lambda output: False, has_only_stopped: Callable[[], bool] = bool
+    ) -> None:
         """Keep Snakemake's bookkeeping off the terminal, where the jobs say what they do. Its log file stays whole.
 
+        A job whose output `has_stopped` is not shown as a failure, nor is a run that `has_only_stopped`.
         --quiet would also hide why SLURM refused a job, and in a profile it would empty a dry run's list of jobs.
         """
         from snakemake.logging import logger
@@ -79,7 +113,9 @@ class Invocation:
                 return f"{os.sep}snakemake{os.sep}" not in record.pathname
             # A job that ran here has explained its own failure. Why SLURM refused or ended one, only Snakemake knows.
             command = f"{record.msg} {getattr(record, 'shellcmd', '')}"
-            return on_cluster or "scripts/job.py" not in command
+            if "scripts/job.py" in command:
+                return on_cluster and not any(map(has_stopped, getattr(record, "output", ())))
+            return not (any(words in command for words in _ON_ANY_FAILURE) and has_only_stopped())
 
         for handler in () if self._workflow.output_settings.verbose else logger.handlers:
             if isinstance(handler, logging.StreamHandler) and not isinstance(handler, logging.FileHandler):

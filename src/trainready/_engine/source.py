@@ -1,16 +1,19 @@
 """The dataset of a run: opened and divided at launch, and stored in the results folder for the jobs."""
 
 import os
+import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import xxhash
 
+from trainready._engine import guard
 from trainready._engine.layout import Layout
 from trainready._engine.records import Plan, PlannedPart
 from trainready._errors import SettingsError, TrainreadyError
 from trainready._settings import Settings
+from trainready._settings.assignments import as_assignment
 from trainready._sources.model import Dataset, Part
 from trainready._sources.model import NotDownloaded as NotDownloaded
 from trainready._system.files import write_if_changed
@@ -57,7 +60,9 @@ class Source:
         data = Path(self.dataset.location.root).resolve()
         overlaps = any(data.is_relative_to(folder.resolve()) for folder in ours)
         if layout.root == data:
-            overlaps = not Path(self.dataset.source).is_file()
+            # Only one file that holds its images may lie beside the results. A data.yaml stands for its folder.
+            source = Path(self.dataset.source)
+            overlaps = not source.is_file() or source.suffix.lower() in (".yaml", ".yml")
         elif layout.root.is_relative_to(data):
             inside = f"{layout.root.relative_to(data).as_posix()}/"
             overlaps = any(name.startswith(inside) for (name,) in self.dataset.files.values("name"))
@@ -66,6 +71,8 @@ class Source:
                 f"results: {layout.root} holds the data ({self.dataset.source}), which is only ever read. "
                 "Give the results a folder of their own."
             )
+        if layout.root != data:
+            guard.check_unshared(layout, [str(data)])
 
 
 def open_source(settings: Settings, may_download: bool = True) -> Source | None:
@@ -78,26 +85,41 @@ def open_source(settings: Settings, may_download: bool = True) -> Source | None:
     from trainready._sources.labels import check_labels
     from trainready._sources.opening import open_dataset
     from trainready._sources.parts import split_into_parts
+    from trainready._sources.survey import survey
 
-    dataset = open_dataset(settings.data, settings, may_download)
+    dataset = survey(open_dataset(settings.data, settings, may_download), settings).dataset
     check_labels(dataset)
     return Source(dataset, split_into_parts(dataset, settings.part_mb), _is_annotated(dataset, settings))
 
 
+def identity_of(source: Source | None, settings: Settings, old: Plan | None) -> tuple[str | None, str | None]:
+    """The name and subset of the run's dataset, also if it could not be opened. The demo has neither."""
+    from trainready._sources.opening import source_name
+
+    if source:
+        return source.dataset.source, source.dataset.subset
+    return (source_name(settings.data), settings.subset or (old and old.subset)) if settings.data else (None, None)
+
+
 def must_replace(layout: Layout, old: Plan, source: Source | None, settings: Settings) -> bool:
     """Whether the folder holds another dataset's results, which this run may and must remove."""
-    name, subset = (source.dataset.source, source.dataset.subset) if source else (None, None)
+    name, subset = identity_of(source, settings, old)
     if (old.source, old.subset) == (name, subset):
         return False
     if source and old.source and old.subset == subset and _has_moved(layout, source.dataset):
         return False
-    if old.source is None or settings.replace:
+    # The demo, and a dataset that was never opened, leave nothing to lose.
+    if old.source is None or not old.parts or settings.replace:
         return True
-    held = f"data={old.source}" + (f" subset={old.subset}" if old.subset else "")
+    held = {
+        "data": old.settings["data"] if isinstance(old.settings["data"], list) else old.source,
+        "subset": old.subset,
+    }
+    words = shlex.join(as_assignment(key, value) for key, value in held.items() if value)
     asked = (name or "the demo, as no data is set") + (f" (subset {subset})" if subset else "")
     raise SettingsError(
         f"{layout.root} holds the results for {old.source}, and this run is for {asked}.\n"
-        f"  To go on with that dataset, set {held}\n"
+        f"  To go on with that dataset, set {words}\n"
         "  To keep both, set results=ANOTHER_FOLDER\n"
         "  To delete the old results, set replace=true"
     )

@@ -30,7 +30,8 @@ def finish(results: Path) -> tuple[str, int]:
     try:
         with job_lock(layout.job_lock("summary")):
             summary = write_summary(results)
-            text = verdict_text(summary, results).rstrip()
+            run = Run(results)
+            text = verdict_text(summary, results, run).rstrip()
             gate = _gate(summary)
             text += f"\n{gate}" * bool(gate)
             write_if_changed(log, f"{text}\n".encode())
@@ -38,7 +39,7 @@ def finish(results: Path) -> tuple[str, int]:
         with suppress(OSError):
             write_if_changed(log, traceback.format_exc().encode(errors="backslashreplace"))
         return printable(f"The report could not be written: {explain(error, layout, log)}", keep=""), 1
-    return text, int(bool(gate))
+    return text, int(bool(gate or run.stops))
 
 
 def _gate(summary: Summary) -> str:

@@ -1,9 +1,13 @@
 """The base class and field types that every group of settings shares."""
 
 import os
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
+import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
+
+from trainready._text.yaml_text import load_flow
 
 T = TypeVar("T")
 
@@ -30,13 +34,20 @@ class Group(BaseModel):
         return value
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
+    """Text is split at its commas, unless it is a list in JSON or YAML, where quotes keep an item whole."""
     if value is None:
         return []
-    if isinstance(value, str):
-        items = [item.strip(" '\"") for item in value.strip().removeprefix("[").removesuffix("]").split(",")]
-        return [item for item in items if item]
-    return value if isinstance(value, list | tuple | set) else [value]
+    if not isinstance(value, str):
+        return value if isinstance(value, list | tuple | set) else [value]
+    text = value.strip()
+    if text.startswith("[") and text.endswith("]"):
+        with suppress(yaml.YAMLError):
+            if isinstance(items := load_flow(text), list) and all(isinstance(item, str) for item in items):
+                return [item for item in items if item]
+        # Globs without quotes, as in [*.txt, *.csv], are no YAML.
+        text = text[1:-1]
+    return [item for item in (each.strip(" '\"") for each in text.split(",")) if item]
 
 
 def _in_stable_order(values: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -47,7 +58,7 @@ def _expand_home(value: Any) -> Any:
     return os.path.expanduser(os.fspath(value).strip()) if isinstance(value, str | os.PathLike) else value
 
 
-Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
+Many = Annotated[tuple[T, ...], BeforeValidator(as_list)]
 """A list, also given as one value or as `a,b`."""
 
 SetOf = Annotated[Many[T], AfterValidator(_in_stable_order)]

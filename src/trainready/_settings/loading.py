@@ -1,7 +1,8 @@
 """Builds the settings from config files and `--config`, with errors that name the key."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,15 @@ from pydantic import BaseModel, ValidationError
 
 from trainready._errors import SettingsError
 from trainready._settings import Settings
+from trainready._settings.assignments import UNSET
+from trainready._settings.assignments import parse_assignments as parse_assignments
 from trainready._text.yaml_text import load_yaml
 
-_UNSET = ("", "null", "None", "~")
+CONFIG_VERSION = 1
+"""Of the config.yaml in a results folder, which may also be given as a config file."""
+SUBGROUPS = {name for name, field in Settings.model_fields.items() if isinstance(field.default, BaseModel)}
+
 _MOST_LEVELS = 2
-_MAPPINGS = {
-    name
-    for name, field in Settings.model_fields.items()
-    if isinstance(field.default, BaseModel) or str(field.annotation).startswith("dict[")
-}
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
@@ -33,37 +34,40 @@ def read_config_file(path: Path) -> dict[str, Any]:
         ) from error
     if not isinstance(stored, dict | None):
         raise SettingsError(f'{path} holds no settings. Write one to a line, as in "batch_size: 64".')
+    refuse_repeated_keys(path)
     return stored or {}
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """`KEY=VALUE` words. A dotted key reaches into a mapping, and `{...}` is read as YAML."""
-    config: dict[str, Any] = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise SettingsError(f"{assignment!r} is not a setting. Write KEY=VALUE.")
-        outer, dot, inner = key.strip().partition(".")
-        value: Any = text
-        if text.startswith("{") and outer in _MAPPINGS:
-            try:
-                value = load_yaml(text, yaml.BaseLoader)
-            except yaml.YAMLError as error:
-                raise SettingsError(f"{key}: {text!r} is not a mapping. Write {{name: value, name: value}}.") from error
-        config = merge(config, {outer: {inner: value} if dot else value})
-    return config
+def refuse_repeated_keys(path: Path) -> None:
+    """YAML's readers keep the last of them, in silence."""
+    with suppress(yaml.YAMLError):
+        root = yaml.compose(path.read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        levels = [root, *(value for _, value in root.value)] if isinstance(root, yaml.MappingNode) else []
+        for level in (level for level in levels if isinstance(level, yaml.MappingNode)):
+            lines: dict[str, int] = {}
+            for key in (key for key, _ in level.value if isinstance(key, yaml.ScalarNode)):
+                line = key.start_mark.line + 1
+                if key.value in lines:
+                    raise SettingsError(
+                        f"{path} gives {key.value} twice, on lines {lines[key.value]} and {line}. Give it once."
+                    )
+                lines[key.value] = line
 
 
 def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """`overrides` win; single thresholds are replaced without losing the others."""
+    """`overrides` win; a mapping's entries are replaced without losing the others, but `splits` is one whole."""
     merged = dict(base)
     for key, value in overrides.items():
-        is_nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        is_nested = key != "splits" and isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
         merged[key] = {**base[key], **value} if is_nested else value
     return merged
 
 
-def load_settings(config: Mapping[str, Any]) -> Settings:
+def load_settings(config: Mapping[str, Any], origin: Path | None = None) -> Settings:
+    """`origin` is the file to name in an error, where the user did not give it to this run."""
+    config = dict(config)
+    if config.pop("format_version", CONFIG_VERSION) != CONFIG_VERSION:
+        raise SettingsError(f"{origin or 'A config file'} was written by a newer trainready. Upgrade to read it.")
     # Snakemake has parsed --configfile already, and a few nested aliases in it can stand for a billion values.
     if nested := [key for key, value in config.items() if _nests_deeper(value, _MOST_LEVELS)]:
         raise SettingsError(
@@ -73,7 +77,7 @@ def load_settings(config: Mapping[str, Any]) -> Settings:
     try:
         return Settings.model_validate(_without_unset(config, Settings))
     except ValidationError as error:
-        problems = dict.fromkeys(_explain(problem) for problem in error.errors())
+        problems = dict.fromkeys(f"{origin}: " * bool(origin) + _explain(problem) for problem in error.errors())
         raise SettingsError("\n".join([*problems, "docs/settings.md lists every setting."])) from None
 
 
@@ -91,7 +95,7 @@ def _without_unset(config: Mapping[str, Any], model: type[BaseModel]) -> dict[st
         field = model.model_fields.get(key)
         if field and isinstance(field.default, BaseModel) and isinstance(value, Mapping):
             given[key] = _without_unset(value, type(field.default))
-        elif field is None or not (value is None or value in _UNSET):
+        elif field is None or not (value is None or value in UNSET):
             given[key] = value
     return given
 

@@ -32,6 +32,11 @@ class RunSettings(Group):
     timing_tag: str = ""
     """Any text. A new value repeats every memory and speed measurement, and nothing else."""
 
+    @property
+    def datasets(self) -> tuple[str, ...]:
+        """What `data` names; nothing for the demo."""
+        return (self.data,) if self.data else ()
+
     @field_validator("ignore")
     @classmethod
     def _claims_only_what_was_checked(cls, ids: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Finds and imports the `module:function` that a setting names.
 
-The module is looked for in the working folder, then on Python's path. `folder/file.py:function` works too.
+The module is looked for in the working folder, then on Python's path. `folder/file.py:function` and
+`/folder/module:function` work too.
 """
 
 import importlib
@@ -66,6 +67,18 @@ def import_lines(reference: str, setting: str) -> tuple[tuple[str, ...], str]:
     return lines, f"importlib.import_module({module!r}).{function}"
 
 
+def anchored_reference(reference: str, folder: Path) -> str:
+    """The same function from any working folder, if its module is found from `folder`."""
+    module, _, function = reference.rpartition(":")
+    if reference.startswith(TIMM_SOURCES):
+        return reference
+    if module.endswith(".py"):
+        return f"{os.path.normpath(folder / os.path.expanduser(module))}:{function}"
+    top = module.partition(".")[0]
+    is_here = top and "/" not in module and PathFinder.find_spec(top, [str(folder)])
+    return f"{folder / module}:{function}" if is_here else reference
+
+
 def _split(reference: str, setting: str) -> tuple[str, str, str]:
     """The folder to search first, the module and the function."""
     module, _, function = reference.rpartition(":")
@@ -73,6 +86,8 @@ def _split(reference: str, setting: str) -> tuple[str, str, str]:
     if module.endswith(".py"):
         path = Path(module).expanduser().absolute()
         folder, module = str(path.parent), path.stem
+    elif os.path.isabs(module):
+        folder, module = os.path.split(module)
     if "/" in module or not all(module.split(".")) or not all(name.isidentifier() for name in function.split(".")):
         raise SettingsError(
             f"{setting} is {reference!r}. Write your own as module:function or path/to/file.py:function."

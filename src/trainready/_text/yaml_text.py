@@ -1,5 +1,6 @@
 """Parses YAML that users or strangers wrote, within limits."""
 
+import json
 from typing import Any
 
 import yaml
@@ -35,6 +36,14 @@ def load_yaml(text: str | bytes, loader: type[Any] = yaml.SafeLoader) -> Any:
         if len(open_levels) > MOST_LEVELS:
             raise TooLarge(f"it is nested more than {MOST_LEVELS} levels deep")
     return yaml.load(text, loader)
+
+
+def load_flow(text: str) -> Any:
+    """A list, mapping or quoted text as typed on a command line: JSON, or else YAML whose values all stay text."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return load_yaml(text, yaml.BaseLoader)
 
 
 class TooLarge(yaml.YAMLError):
