@@ -61,8 +61,8 @@ class CocoWriter(ObjectTreeWriter):
                     losses.append("broken_shape")
                 if attributes := _attributes(objects, place):
                     entry["attributes"] = attributes
-                lines.append(_compact(entry))
-            yield Held("\n".join(lines), losses, keypoints=list(posed.items()))
+                lines.append(f"{_compact(entry)}\n")
+            yield Held("".join(lines), losses, keypoints=list(posed.items()))
 
     def arrange(self, tree: Tree, survey: Survey, contents: Contents) -> tuple[dict[str, Any], list[Finding]]:
         classes = self.classes

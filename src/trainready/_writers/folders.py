@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from trainready._errors import SettingsError
@@ -61,7 +62,7 @@ class FoldersWriter(TreeWriter):
                 "labels are with label_column or layout."
             )
 
-    def hold(self, rows: pa.Table) -> list[Held]:
+    def hold(self, rows: pa.Table, sizes: np.ndarray) -> list[Held]:
         return [Held() if label >= 0 else Held(None, ["unlabelled"]) for label in rows["label"].to_pylist()]
 
     def name_scope(self, image: StagedImage) -> str:

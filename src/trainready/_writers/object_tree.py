@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from trainready._annotations.columns import BoxColumns
-from trainready._annotations.moving import Photos
 from trainready._annotations.objects import Objects, has_known_objects, read_objects
 from trainready._errors import SettingsError
 from trainready._writers.tree import Held, Loss, TreeWriter
@@ -53,8 +52,7 @@ class ObjectTreeWriter(TreeWriter):
     def hold_objects(self, objects: Objects, sizes: np.ndarray, spans: list[range]) -> Iterator[Held]:
         """One for each image, given its width and height and the places of its objects."""
 
-    def hold(self, rows: pa.Table) -> list[Held]:
-        sizes = Photos.of(rows["image"].flatten()[0].to_pylist()).sizes
+    def hold(self, rows: pa.Table, sizes: np.ndarray) -> list[Held]:
         objects = read_objects(rows, self.boxes, sizes)
         is_valid = (objects.categories >= 0) & (objects.boxes[:, 2:] >= objects.boxes[:, :2]).all(axis=1)
         is_valid &= np.isfinite(objects.boxes).all(axis=1)

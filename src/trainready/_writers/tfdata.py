@@ -71,7 +71,7 @@ class SnapshotWriter(Writer):
     def path(self, split: str, index: int, count: int) -> str:
         return f"{split}/{shard_file(RUN_ID, index)}"
 
-    def stored(self, rows: pa.Table) -> pa.Table:
+    def stored(self, rows: pa.Table, sizes: np.ndarray) -> pa.Table:
         images = rows["image"].flatten()[0]
         annotations = annotation_tensors(rows, self.annotations, self._side) if self.annotations.kinds else []
         if self._side:
@@ -173,6 +173,7 @@ class SnapshotWriter(Writer):
                 unlabelled=contents.unlabelled[name],
                 source=split.source,
                 annotations=annotations,
+                pixels=contents.pixels,
             ).write(folder / name)
         SplitsManifest(splits={name: stored_file(folder, f"{name}/{MANIFEST}") for name in contents.splits}).write(
             folder

@@ -34,7 +34,7 @@ class Held(NamedTuple):
     """What a format holds of one row, besides its image."""
 
     text: str | None = ""
-    """Its annotations; None for an image that is left out."""
+    """Its annotations, with a line for each object; None for an image that is left out."""
     losses: Sequence[str] = ()
     """A key of `TreeWriter.losses` for each thing that could not be held as it is."""
     size: Sequence[int] = ()
@@ -73,6 +73,7 @@ class Survey:
         self.examples: dict[str, list[str]] = defaultdict(list)
         self.keypoints: dict[int, int] = {}
         """The most that an object has, for each class that has any."""
+        self.objects = 0
         self.rows = dict.fromkeys(shards, 0)
         """The images that each split holds."""
         self._renamed: dict[str, str] = {}
@@ -85,6 +86,7 @@ class Survey:
                     self.keypoints[category] = max(count, self.keypoints.get(category, 0))
                 if image.held.text is not None:
                     self.rows[split] += 1
+                    self.objects += image.held.text.count("\n")
                     folders[writer.name_scope(image)].append((posixpath.splitext(image.name)[0], image.id))
             for stems, ids in (zip(*named, strict=True) for named in folders.values()):
                 self._renamed |= {
@@ -127,7 +129,7 @@ class TreeWriter(Writer):
     """Where Ultralytics keeps what it has read of the split `{}`."""
 
     @abstractmethod
-    def hold(self, rows: pa.Table) -> list[Held]:
+    def hold(self, rows: pa.Table, sizes: np.ndarray) -> list[Held]:
         """One for each converted row."""
 
     @abstractmethod
@@ -146,9 +148,9 @@ class TreeWriter(Writer):
         # Each file takes whole blocks.
         return super().row_bytes(images + 4096, other)
 
-    def stored(self, rows: pa.Table) -> pa.Table:
+    def stored(self, rows: pa.Table, sizes: np.ndarray) -> pa.Table:
         images, paths = (column.to_pylist() for column in rows["image"].flatten())
-        held = self.hold(rows)
+        held = self.hold(rows, sizes)
         named = zip(rows["id"].to_pylist(), paths, images, held, strict=True)
         entries = [json.dumps([image_name(id, path, image), each]) for id, path, image, each in named]
         images = [None if each.text is None else image for image, each in zip(images, held, strict=True)]
@@ -200,7 +202,7 @@ class TreeWriter(Writer):
             )
             for name, split in contents.splits.items()
         }
-        manifest = self.manifest(splits=splits, files=tree.file_list(), **own)
+        manifest = self.manifest(splits=splits, files=tree.file_list(), pixels=contents.pixels, **own)
         manifest.write(folder)
         return manifest, [*findings, *self._findings(survey)]
 

@@ -16,6 +16,7 @@ from trainready._formats.manifests import (
     Entry,
     Manifest,
     Origin,
+    PixelSummary,
     StoredFile,
     checksum_text,
     file_checksum,
@@ -47,6 +48,7 @@ class TreeManifest(Manifest):
     splits: dict[str, TreeSplit]
     files: StoredFile
     """JSON lines with each file's `path`, `bytes` and `checksum`, and an image's `id`."""
+    pixels: PixelSummary = None
 
     def data_folders(self) -> list[str]:
         """Those that a trainer reads whole. Each is there, even if it is empty."""

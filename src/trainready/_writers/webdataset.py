@@ -83,7 +83,7 @@ class TarWriter(Writer):
         edges = np.maximum.accumulate(np.clip(nearest - steps, 0, max(len(sizes) - count, 0))) + steps
         return [slice(start, end) for start, end in pairwise([0, *edges.tolist(), len(sizes)])]
 
-    def stored(self, rows: pa.Table) -> pa.Table:
+    def stored(self, rows: pa.Table, sizes: np.ndarray) -> pa.Table:
         images, paths = rows["image"].flatten()
         masks = [values_at(rows, leaf).values.to_pylist() for leaf in self._masks]
         values = rows.select(self._json_schema.names).cast(self._json_schema).to_pylist()

@@ -12,7 +12,16 @@ import numpy as np
 import pyarrow as pa
 
 from trainready._annotations.columns import columns_in
-from trainready._formats.manifests import MANIFEST, AnnotationSummary, Entry, Manifest, Origin, Shard, StoredFile
+from trainready._formats.manifests import (
+    MANIFEST,
+    AnnotationSummary,
+    Entry,
+    Manifest,
+    Origin,
+    PixelSummary,
+    Shard,
+    StoredFile,
+)
 
 IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 OWN_SCHEMA = pa.schema([("image", IMAGE_TYPE), ("label", pa.int64()), ("id", pa.string())])
@@ -34,6 +43,7 @@ class ShardsManifest(Manifest):
     renamed_columns: dict[str, str]
     splits: dict[str, ListedSplit]
     annotations: AnnotationSummary = None
+    pixels: PixelSummary = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,7 @@ class Contents:
     renamed_columns: dict[str, str]
     splits: dict[str, ListedSplit]
     unlabelled: dict[str, int]
+    pixels: dict[str, Any] | None = None
     earlier_card: str | None = None
     """The README.md that the folder had before, which the user may have edited."""
 
@@ -145,8 +156,11 @@ class Writer(ABC):
         """A file's place in the folder."""
         return f"{split}/{split}-{index:05d}-of-{count:05d}{self.suffix}"
 
-    def stored(self, rows: pa.Table) -> pa.Table:
-        """The values that the format holds for these rows, with `id`, `label` and `image` among the columns."""
+    def stored(self, rows: pa.Table, sizes: np.ndarray) -> pa.Table:
+        """The values that the format holds for these rows, with `id`, `label` and `image` among the columns.
+
+        `sizes` are the images' widths and heights.
+        """
         return rows
 
     @abstractmethod

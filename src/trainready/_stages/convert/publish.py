@@ -15,6 +15,7 @@ from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._formats.manifests import CARD, Shard
 from trainready._sources.labels import read_labels
+from trainready._stages.audit.result import AuditResult
 from trainready._stages.audit.tables import read_scan
 from trainready._stages.convert.check import DIGESTS, FIELDS, passed_path, reject
 from trainready._stages.convert.result import CheckedFile, CheckResult, PublishedSplit, PublishResult, WriteResult
@@ -158,6 +159,7 @@ def _contents(job: Job, plan: ShardPlan, shards: Mapping[str, list[Shard]]) -> C
             for name, split in selected.splits.items()
         },
         unlabelled={name: split.unlabelled for name, split in selected.splits.items()},
+        pixels=job.result("audit", AuditResult).pixels,
         earlier_card=Ledger(job.layout, job.stage.name).withdrawn_card(plan.folder / CARD),
     )
 

@@ -104,7 +104,10 @@ class ShardPlan:
         tables = converted_rows(self._job, self.selection, self.selected.renamed_columns, rows, self.writer.schema)
         # A batch of tiny images can grow a thousandfold as tensors.
         step = max(16 * 2**20 // max(int(self.row_bytes[rows].mean()), 1), 1) if len(rows) else 1
-        return (self.writer.stored(t.slice(start, step)) for t in tables for start in range(0, len(t), step))
+        sizes = np.stack([self.selection[side][rows] for side in ("width", "height")], axis=1)
+        for some in (table.slice(start, step) for table in tables for start in range(0, len(table), step)):
+            yield self.writer.stored(some, sizes[: len(some)])
+            sizes = sizes[len(some) :]
 
     def _plan(self) -> Iterator[PlannedShard]:
         selection, writer = self.selection, self.writer
