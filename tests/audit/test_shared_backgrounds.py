@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from stage_runner import run_stages
 
 from trainready._flags import FLAGS
+from trainready._pixels.rendering import Rendering
 from trainready._stages.audit.backgrounds import BOX, NO_BOXES
 from trainready._stages.audit.duplicates import find_copies
 from trainready._stages.audit.measures import examine
@@ -28,7 +29,7 @@ def groups(images, boxes=NO_BOXES, looks=True, decoded=None):
     def read(rows):
         if decoded is not None:
             decoded.extend(rows.tolist())
-        yield [(row, images[row]) for row in rows.tolist()]
+        yield [(row, images[row], Rendering()) for row in rows.tolist()]
 
     hashes, threshold = columns["pixel_hash"].view("V16")[:, 0], FLAGS["near_duplicate"].threshold.default
     with worker_pool(2) as pool:

@@ -15,6 +15,7 @@ import numpy as np
 from trainready._errors import DataError
 from trainready._pixels.decode import decode_bytes, decode_rgb, read_header
 from trainready._pixels.jpeg import decode_reduced
+from trainready._pixels.rendering import Rendering
 from trainready._pixels.tones import upright
 from trainready._sources.interface import in_batches
 from trainready._sources.model import Dataset
@@ -25,19 +26,19 @@ _SIDE = 224
 _LARGE_BYTES = 64 * MIB
 _one_at_a_time = threading.Lock()
 
-ImageReader = Callable[[np.ndarray], Iterable[Sequence[tuple[int, bytes]]]]
-"""Given positions that rise, it yields batches of positions with their encoded images."""
+ImageReader = Callable[[np.ndarray], Iterable[Sequence[tuple[int, bytes, Rendering]]]]
+"""Given positions that rise, it yields batches of positions, each with its encoded image and how to decode it."""
 
 
 def reader_of(dataset: Dataset, ids_at: Callable[[np.ndarray], list[str]]) -> ImageReader:
-    def read(rows: np.ndarray) -> Iterator[list[tuple[int, bytes]]]:
+    def read(rows: np.ndarray) -> Iterator[list[tuple[int, bytes, Rendering]]]:
         positions = dict(zip(ids_at(rows), rows.tolist(), strict=True))
         for batch in in_batches(stream_images(dataset, positions)):
             if lost := next((sample for sample in batch if sample.data is None), None):
                 raise DataError(
                     f"{lost.id} was read when it was scanned, and can't be now: {lost.reason}. Run the workflow again."
                 )
-            yield [(positions[sample.id], sample.data or b"") for sample in batch]
+            yield [(positions[sample.id], sample.data or b"", dataset.location.rendering) for sample in batch]
 
     return read
 
@@ -56,8 +57,8 @@ class Closeups:
             return
         self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         for batch in self._read(missing):
-            positions, images = zip(*batch, strict=True)
-            for row, closeup in zip(positions, self._pool.map(_closeup, images), strict=True):
+            positions, images, renderings = zip(*batch, strict=True)
+            for row, closeup in zip(positions, self._pool.map(_closeup, images, renderings), strict=True):
                 self._spans[row] = len(closeup), self._file.tell()
                 self._file.write(closeup)
         self._file.flush()
@@ -72,14 +73,14 @@ class Closeups:
             self._file.close()
 
 
-def _closeup(data: bytes) -> bytes:
+def _closeup(data: bytes, rendering: Rendering) -> bytes:
     """As a JPEG, since a fixed camera may have a million frames."""
     header = read_header(data)
     shorter = min(header.width, header.height) if header.format == "JPEG" else 0
     reduction = next((each for each in (8, 4, 2) if shorter >= each * _SIDE), None)
     with _one_at_a_time if decode_bytes(header) > _LARGE_BYTES else nullcontext():
         reduced = decode_reduced(data, header, reduction) if reduction else None
-        pixels = decode_rgb(data, header.width * header.height) if reduced is None else reduced
+        pixels = decode_rgb(data, header.width * header.height, rendering) if reduced is None else reduced
         small = cv2.resize(pixels, [min(side, _SIDE) for side in pixels.shape[1::-1]], interpolation=cv2.INTER_AREA)
     if reduced is not None:
         small = upright(small, header.orientation)

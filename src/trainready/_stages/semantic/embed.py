@@ -1,7 +1,7 @@
 """The `embed` stage: a vector for each sound image of one part, cached by the image's bytes and the weights."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from itertools import compress
@@ -18,6 +18,7 @@ from trainready._engine.code_digest import digest_of_user_code
 from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
 from trainready._pixels.decode import decode_rgb
+from trainready._pixels.rendering import ALONE, Rendering
 from trainready._sources.reader import read_samples
 from trainready._stages.audit.tables import as_scanned, to_numpy
 from trainready._stages.semantic import weights
@@ -40,7 +41,9 @@ def run(job: Job) -> EmbedResult:
     is_sound, hashes = to_numpy(pc.equal(scanned["status"], "ok")), to_numpy(scanned["byte_hash"])
     distinct, first, inverse = np.unique(hashes[is_sound], return_index=True, return_inverse=True)
     model = _Model(job)
-    cache = VectorCache(job.layout.cache("embed") / model.identity, distinct)
+    folder, rendering = job.layout.cache("embed") / model.identity, job.part.location.rendering
+    # The same bytes give other pixels on another scale.
+    cache = VectorCache(folder if rendering == ALONE else folder / xxhash.xxh3_64_hexdigest(repr(rendering)), distinct)
     if not job.is_forced:
         cache.read()
     # Of images with the same bytes, only the first is embedded.
@@ -146,9 +149,9 @@ class _Model:
         return folder
 
 
-def squashed(data: bytes, side: int, max_pixels: int) -> np.ndarray:
+def squashed(data: bytes, side: int, max_pixels: int, rendering: Rendering = ALONE) -> np.ndarray:
     """The whole picture as a square. A crop would hide what lies at the ends of a long one."""
-    image = Image.fromarray(decode_rgb(data, max_pixels))
+    image = Image.fromarray(decode_rgb(data, max_pixels, rendering))
     return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC, reducing_gap=3))
 
 
@@ -159,21 +162,22 @@ def _embed(job: Job, encoder: "Encoder", images: Iterable[bytes], places: np.nda
         ThreadPoolExecutor(job.threads) as pool,
         Progress(len(places), f"{job.stage.name} {job.part_name}", "images", job.console) as progress,
     ):
-        squares = _decoded(images, encoder.side, job.settings.max_image_pixels, 2 * size, pool)
+        limit, rendering = job.settings.max_image_pixels, job.part.location.rendering
+        squares = _decoded(images, lambda data: squashed(data, encoder.side, limit, rendering), 2 * size, pool)
         for batch in np.split(places, range(size, len(places), size)):
             cache.add(batch, encoder(np.stack([next(squares) for _ in batch])))
             progress.advance(len(batch))
 
 
 def _decoded(
-    images: Iterable[bytes], side: int, max_pixels: int, ahead: int, pool: ThreadPoolExecutor
+    images: Iterable[bytes], decode: Callable[[bytes], np.ndarray], ahead: int, pool: ThreadPoolExecutor
 ) -> Iterator[np.ndarray]:
     """Each image's square, in order. The next ones are decoded while the encoder works."""
 
     pending: deque[tuple[Future[np.ndarray], int]] = deque()
     held = 0
     for data in images:
-        pending.append((pool.submit(squashed, data, side, max_pixels), len(data)))
+        pending.append((pool.submit(decode, data), len(data)))
         held += pending[-1][1]
         while len(pending) > ahead or held > _BYTES_IN_FLIGHT:
             future, size = pending.popleft()
