@@ -12,7 +12,19 @@ import pyarrow as pa
 from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
-from trainready._sources.annotations import captions, coco, voc, yolo
+from trainready._sources.annotations import (
+    box_tables,
+    captions,
+    coco,
+    cvat,
+    dota,
+    kitti,
+    label_studio,
+    labelme,
+    via,
+    voc,
+    yolo,
+)
 from trainready._sources.annotations.collector import Collector
 from trainready._sources.annotations.pixel_units import PixelUnits
 from trainready._sources.annotations.readings import Material, Reading
@@ -34,9 +46,16 @@ class Format(NamedTuple):
 
 
 FORMATS = (
+    Format(labelme.read, (".json", ".xml")),
+    Format(label_studio.read, (".json", ".csv")),
+    Format(via.read, (".json", ".csv")),
     Format(coco.read, (".json",)),
     Format(voc.read, (".xml",)),
+    Format(cvat.read, (".xml",)),
+    Format(kitti.read, (".txt",)),
+    Format(dota.read, (".txt",)),
     Format(yolo.read, (".txt", ".yaml", ".yml", ".names", ".labels")),
+    Format(box_tables.read, (".csv", ".tsv", ".txt")),
     Format(captions.read, (".txt",)),
 )
 """A file belongs to the first that takes it."""
