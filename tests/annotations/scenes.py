@@ -9,6 +9,10 @@ from builders import IMAGE_TYPE, encode, write_table
 from convert.converting import convert
 from PIL import Image
 
+from trainready._annotations.columns import find_columns
+from trainready._annotations.conventions import AnnotatedRows, settle
+from trainready._annotations.photos import Photos
+from trainready._sources.interface import Carried
 from trainready._stages.annotations.result import annotation_flags, annotations_of
 
 # What a camera does to the upright picture, for each EXIF orientation.
@@ -68,15 +72,18 @@ def from_corners(corners, box_format, size):
     left, top, right, bottom = np.divide(corners, np.tile(size, 2) if "relative" in box_format else 1).tolist()
     return {
         "xyxy": [left, top, right, bottom],
+        "yxyx": [top, left, bottom, right],
         "xywh": [left, top, right - left, bottom - top],
         "cxcywh": [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top],
     }[box_format.removesuffix("_relative")]
 
 
 def to_corners(box, box_format, size):
+    box = np.take(box, [1, 0, 3, 2]) if box_format.startswith("yxyx") else box
     a, b, c, d = np.multiply(box, np.tile(size, 2) if "relative" in box_format else 1)
     return {
         "xyxy": [a, b, c, d],
+        "yxyx": [a, b, c, d],
         "xywh": [a, b, a + c, b + d],
         "cxcywh": [a - c / 2, b - d / 2, a + c / 2, b + d / 2],
     }[box_format.removesuffix("_relative")]
@@ -107,6 +114,15 @@ def write_coco(folder, scenes, name="instances_train.json", categories=("cat", "
     listed = [{"id": 17 + place, "name": text} for place, text in enumerate(categories)]
     (folder / name).write_text(json.dumps({"images": images, "annotations": annotations, "categories": listed}))
     return folder
+
+
+def settled(table, size=(96, 64), box_format=None, declared=None, orientation=1):
+    """The table's columns and its photos, as the `annotations` stage would settle them for images of one size."""
+    if declared:
+        table = table.cast(table.schema.set(0, table.field(0).with_metadata({"trainready": json.dumps(declared)})))
+    photos = Photos(np.tile(size, (len(table), 1)), np.full(len(table), orientation))
+    rows = AnnotatedRows(table, photos, np.zeros((len(table), 2)), np.full((len(table), 4), np.nan))
+    return settle(find_columns(Carried(table.schema, {}), box_format), [rows]), photos
 
 
 def reviewed(data, **settings):

@@ -3,14 +3,24 @@
 import json
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from annotations.scenes import Scene, pictures, pixels, reviewed, write_coco, write_scenes
+from annotations.scenes import Scene, pictures, pixels, reviewed, settled, write_coco, write_scenes
 from builders import encode, write_dataset
 from convert.converting import convert, stored
 from PIL import Image
 from stage_runner import plan_launch
 
 from trainready import DataError, SettingsError
+from trainready._annotations.columns import columns_in
+from trainready._annotations.objects import Objects, image_objects
+from trainready._engine.run import Run
+from trainready._findings import Stop
+from trainready._settings.loading import parse_assignments
+from trainready._stages.annotations.box_classes import class_findings
+from trainready._stages.annotations.box_figures import InputSizes
+from trainready._stages.annotations.result import annotations_of, upright_boxes
 
 
 def varied(count, **options):
@@ -19,33 +29,58 @@ def varied(count, **options):
     return [Scene((*low, *rng.integers(low + 12, (97, 65))), shade=n, **options) for n, low in enumerate(lows)]
 
 
-@pytest.mark.parametrize("unit", ["", "_relative"])
-@pytest.mark.parametrize("order", ["xywh", "xyxy", "cxcywh"])
-def test_the_convention_is_told_from_boxes_that_fit_only_one(tmp_path, order, unit):
-    scenes = varied(30)
-    objects = [{"bbox": [scene.box(order + unit)]} for scene in scenes]
-    result, findings, flags = reviewed(write_scenes(tmp_path / "data", scenes, objects=objects))
-    assert result.columns["boxes"]["formats"] == [order + unit]
-    assert not flags and "box_format_unknown" not in findings
+def fitting(objects, size=(96, 64), **options):
+    return settled(pa.table({"objects": objects}), size, **options)[0].boxes.formats
 
 
-def test_two_conventions_that_fit_are_not_guessed_between(tmp_path):
-    data = write_scenes(tmp_path / "data", [Scene()] * 3, objects=[{"bbox": [[5.0, 5.0, 30.0, 30.0]]}] * 3)
-    assert "may be xywh or xyxy:" in reviewed(data)[1]["box_format_unknown"].message
-    assert "box_format_unknown" not in reviewed(data, box_format="xyxy")[1]
+@pytest.mark.parametrize("box_format", ["xywh", "xyxy", "cxcywh", "yxyx", "xywh_relative", "cxcywh_relative"])
+def test_the_convention_is_told_from_boxes_that_fit_only_one(box_format):
+    assert fitting([{"bbox": [scene.box(box_format)]} for scene in varied(30)]) == (box_format,)
 
 
-def test_centres_in_pixels_give_way_to_cocos_boxes_with_a_warning(tmp_path):
-    result, findings, _ = reviewed(write_scenes(tmp_path / "data", [Scene()], objects=[{"bbox": [[60, 30, 30, 30]]}]))
-    assert result.columns["boxes"]["formats"] == ["xywh"] and findings["box_format_assumed"].severity == "warn"
+@pytest.mark.parametrize("box_format", ["xyxy_relative", "yxyx_relative"])
+def test_only_an_outline_tells_which_side_comes_first_in_shares(box_format):
+    objects = [{"bbox": [scene.box(box_format)], "segmentation": [[scene.polygon()]]} for scene in varied(30)]
+    assert fitting([{"bbox": each["bbox"]} for each in objects]) == ("xyxy_relative", "yxyx_relative")
+    assert fitting(objects) == (box_format,)
+
+
+@pytest.mark.parametrize(
+    ("beside", "formats"),
+    [
+        ({}, ("xywh", "xyxy", "cxcywh")),
+        ({"area": [600.0]}, ("xywh", "cxcywh")),
+        ({"area": [20.0]}, ("xyxy",)),
+        ({"area": [600.0], "segmentation": [[[5.0, 8, 35, 8, 35, 28]]]}, ("cxcywh",)),
+        ({"iscrowd": [0]}, ("xywh",)),
+    ],
+)
+def test_what_stands_beside_the_boxes_breaks_a_tie(beside, formats):
+    assert fitting([{"bbox": [[20.0, 18, 30, 20]], **beside}] * 3) == formats
+
+
+def test_a_convention_in_doubt_stops_the_copy_and_each_choice_gives_its_own_boxes(tmp_path):
+    data = write_scenes(tmp_path / "data", [Scene()], objects=[{"bbox": [[30.0, 20, 20, 16]]}])
+    with pytest.raises(Stop, match="box_format") as stop:
+        convert(data, tmp_path / "results")
+    assert not (tmp_path / "results/clean").exists()
+    readings = annotations_of(Run(tmp_path / "results")).overlays["readings"]
+    assert [each.note for each in readings] == ["as xywh", "as cxcywh"]
+    assert readings[0].jpeg_base64 != readings[1].jpeg_base64
+    corners = []
+    for choice in stop.value.findings[0].choices:
+        convert(data, tmp_path / "results", **parse_assignments(choice.settings))
+        table = pq.read_table(next((tmp_path / "results/clean/train").glob("*.parquet")))
+        corners += image_objects(table, columns_in(table.schema), np.array([[96, 64]]))[0].boxes.tolist()
+    assert corners == [[30, 20, 50, 36], [20, 12, 40, 28]]
 
 
 def test_each_fault_of_a_box_is_named_and_flags_its_image(tmp_path):
     data = write_coco(tmp_path / "data", varied(9))
     document = json.loads((data / "instances_train.json").read_text())
     boxes = document["annotations"]
-    for number, box in enumerate(([5, 5, 0, 9], [50, 50, -20, 9], [80, 5, 30, 9], [5, 5, 0.3, 0.3])):
-        boxes[number]["bbox"] = box
+    for number, box in enumerate(([5, 5, 0, 9], [50, 50, -20, 9], [80, 5, 30, 9], [5, 5, 1.5, 1.5])):
+        boxes[number] |= {"bbox": box, "segmentation": []}
     boxes[4]["category_id"] = 99
     document["images"][5]["width"] = 640
     document["images"].append({"id": 50, "file_name": "gone.png"})
@@ -53,12 +88,15 @@ def test_each_fault_of_a_box_is_named_and_flags_its_image(tmp_path):
     (data / "instances_train.json").write_text(json.dumps(document))
 
     result, findings, flags = reviewed(data)
-    assert flags == {"bad_box": [0, 1, 2, 3, 4, 5, 6]}
-    for fault in ("empty", "inverted", "outside", "too small", "of an unknown", "declared for", "repeated"):
+    assert flags == {"bad_box": [0, 1, 2, 3, 4, 5, 6], "broken_annotation": [0, 1, 4, 5]}
+    for fault in ("with no area", "inverted", "partly out", "smaller", "of an unknown", "declared for", "drawn twice"):
         assert f"1 box {fault}" in findings["bad_box"].message
     assert findings["images_without_annotations"].examples == ("8.png#0",)
     assert (result.object_classes, result.splits["train"].boxes_by_class) == (["cat", "dog"], [0, 8])
     assert all(overlay.jpeg_base64 for overlay in result.overlays["bad_box"])
+    valid = upright_boxes(Run(tmp_path / "data-results"))
+    assert valid["row"].tolist() == [2, 3, 5, 6, 7]
+    assert np.allclose(valid["corners"][0], [80 / 96, 5 / 64, 1, 14 / 64])
     notes = {note.id: note for note in plan_launch(data, tmp_path / "other")._source.dataset.notes}
     assert notes["annotations_without_image"].examples == ("gone.png",)
 
@@ -78,11 +116,46 @@ def test_each_fault_of_a_mask_is_named_and_a_thin_class_is_none(tmp_path):
     ]
     masks[5] = encode(white.resize((61, 47)).resize(white.size, Image.Resampling.BILINEAR), "PNG")
     result, findings, flags = reviewed(write_scenes(tmp_path / "data", scenes, mask=pictures(masks)))
-    assert flags == {"bad_mask": [0, 1, 2, 3, 4, 5]}
-    for fault in ("1 mask unreadable", "1 mask of another size", "1 mask empty", "3 masks with values that are no"):
+    assert flags == {"bad_mask": [0, 1, 2, 3, 4, 5], "broken_annotation": [0, 1]}
+    for fault in ("1 mask unreadable", "1 mask of another shape", "1 mask empty", "3 masks with values that are no"):
         assert fault in findings["bad_mask"].message
     assert result.splits["train"].masks_by_value[2] == sum(2 in pixels(mask) for mask in masks[1:])
     assert sum(result.mask_shares) == 11
+
+
+@pytest.mark.parametrize(
+    ("boxes", "found"),
+    [
+        ({"train": [50, 40, 30], "test": [5, 0, 1]}, {}),
+        ({"train": [3, 2, 1]}, {}),
+        ({"train": [50, 40, 0], "test": [5, 0, 1]}, {"box_classes_absent_from_train": ("eel",)}),
+        ({"train": [50, 40, 0]}, {"box_classes_unused": ("eel",)}),
+        ({"train": [20, 2, 20]}, {"box_classes_rare": ("dog",)}),
+        ({"train": [900, 500, 40]}, {"box_class_imbalance": ("eel",)}),
+    ],
+)
+def test_classes_are_judged_by_their_boxes_in_train(boxes, found):
+    assert {each.id: each.examples for each in class_findings(["cat", "dog", "eel"], boxes, "train", 10)} == found
+
+
+def test_lines_of_a_readme_are_no_class_names_and_signs_and_long_names_are():
+    names = ["+", "-", "0", "potted plant", "great white shark, white shark, man-eater, man-eating shark, Carcharodon"]
+    lines = ["- collect & organize images", "=" * 30, "leaves - v8 2024-09-22 8-35pm", "see https://example.org"]
+    lines.append("This dataset was exported with a tool on a Sunday")
+    [finding] = class_findings(names + lines, {"train": [20] * 10}, "train", 10)
+    assert (finding.id, finding.examples) == ("odd_class_names", tuple(lines))
+
+
+def test_the_input_size_keeps_boxes_eight_pixels_wide_but_enlarges_no_image():
+    def advised(side, size):
+        sizes = InputSizes()
+        boxes = np.array([[0.0, 0, side, 50]] * 10 + [[0, 0, 300, 300]] * 10)
+        sizes.add(Objects.of_boxes(np.zeros(20, int), boxes, np.zeros(20, int)), np.array([size]))
+        return sizes.advised, sizes.small_boxes()[640]
+
+    assert advised(25, (3200, 800)) == advised(25, (800, 3200)) == (1024, 10)
+    assert advised(4, (800, 600)) == (800, 10)
+    assert advised(50, (800, 600)) == (320, 0)
 
 
 def test_empty_captions_are_flagged_and_a_shared_one_is_named(tmp_path):
@@ -117,9 +190,9 @@ def test_yolo_boxes_and_polygons_become_pixels(tmp_path, encoding):
         (data / f"labels/train/{number}.txt").write_text(lines[number], encoding=encoding)
     (data / "data.yaml").write_text("train: /elsewhere/images\nnames:\n  0: no\n  1: 007\n", encoding=encoding)
     result, findings, flags = reviewed(data)
-    assert (result.object_classes, flags) == (["no", "007"], {"bad_box": [3]})
+    assert (result.object_classes, flags) == (["no", "007"], {"bad_box": [3], "broken_annotation": [3]})
     assert "1 box not four numbers" in findings["bad_box"].message
-    box, polygon, none, _ = (row["objects"] for row in stored(convert(data, tmp_path / "results").layout.root))
+    box, polygon, none, *_ = (row["objects"] for row in stored(convert(data, tmp_path / "results").layout.root))
     assert (box["bbox"], box["category"], none["bbox"]) == ([[24, 8, 48, 16]], [1], [])
     assert (polygon["bbox"], polygon["segmentation"]) == ([[24, 16, 48, 32]], [[[24, 16, 72, 16, 48, 48]]])
 
@@ -157,14 +230,14 @@ def test_plain_data_has_no_annotation_jobs_and_refuses_their_settings(tmp_path):
         plan_launch(data, tmp_path / "results", column_roles={"depth": "omit"})
 
 
-def test_blood_cells_has_its_boxes_and_two_bad_ones(shared, tmp_path):
+def test_blood_cells_has_its_boxes_and_nine_bad_ones(shared, tmp_path):
     (tmp_path / "data").symlink_to(shared / "data/blood-cells")
     result, findings, _ = reviewed(tmp_path / "data")
     assert {name: split.images for name, split in result.splits.items()} == {"train": 205, "validation": 87, "test": 72}
     counts = np.sum([split.boxes_by_class for split in result.splits.values()], axis=0).tolist()
     assert dict(zip(result.object_classes, counts, strict=True)) == {"RBC": 4155, "WBC": 372, "Platelets": 361}
-    assert findings["bad_box"].message == "2 images have a bad box: 2 boxes empty."
-    assert {name[-11:-6] for name in findings["bad_box"].examples} == {"00338", "00343"}
+    assert "7 boxes drawn twice; 2 boxes with no area." in findings["bad_box"].message
+    assert "broken_annotation" not in findings
 
 
 def test_the_two_shark_exports_agree(shared, tmp_path):

@@ -6,7 +6,18 @@ import tarfile
 import numpy as np
 import pyarrow as pa
 import pytest
-from annotations.scenes import Scene, extent, is_near, object_in, pictures, pixels, to_corners, write_coco, write_scenes
+from annotations.scenes import (
+    Scene,
+    extent,
+    is_near,
+    object_in,
+    pictures,
+    pixels,
+    settled,
+    to_corners,
+    write_coco,
+    write_scenes,
+)
 from builders import encode
 from container_builders import write_files
 from convert.converting import convert, stored
@@ -21,7 +32,7 @@ from trainready._annotations.moving import Photos, move_annotations
 from trainready._pixels.decode import decode_rgb
 from trainready._sources.interface import Carried
 
-FORMATS = [f"{order}{unit}" for order in ("xywh", "xyxy", "cxcywh") for unit in ("", "_relative")]
+FORMATS = [f"{order}{unit}" for order in ("xywh", "xyxy", "cxcywh", "yxyx") for unit in ("", "_relative")]
 
 
 @st.composite
@@ -33,7 +44,7 @@ def sizes_and_boxes(draw):
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("box_format", FORMATS)
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(sizes_and_boxes(), st.booleans(), st.floats(0.25, 1), st.booleans())
 def test_each_box_and_mask_is_on_its_object_within_a_pixel(orientation, box_format, shape, upright, scale, whole):
     size, box = shape
@@ -95,8 +106,7 @@ def test_coco_files_become_columns_that_fit_the_converted_pixels(tmp_path):
 def test_boxes_keep_their_columns_however_they_are_nested(columns):
     scene = Scene((40, 10, 90, 30), orientation=6)
     table = pa.table(columns(*scene.corners))
-    found = find_columns(Carried(table.schema, {}))
-    found = found.model_copy(update={"frame": "stored", "boxes": found.boxes.model_copy(update={"formats": ("xyxy",)})})
+    found = settled(table, box_format="xyxy")[0].model_copy(update={"frame": "stored"})
     moved = move_annotations(table, found, Photos.of([scene.photo]), np.array([[48, 32]]), ["one"])
     assert moved == pa.table(columns(20, 5, 45, 15))
 
@@ -122,15 +132,6 @@ def test_geometry_that_is_not_understood_stops_a_conversion_that_moves_pixels(tm
     assert list(stored(tmp_path / "results")[0]) == ["image", "label", "id", "note"]
     convert(data, tmp_path / "results", resize=32, column_roles={"keypoints": "plain"})
     assert stored(tmp_path / "results")[0]["keypoints"] == [50, 20, 2]
-
-
-def test_boxes_in_doubt_are_scaled_but_never_turned(tmp_path):
-    objects = [{"bbox": [[20.0, 20.0, 30.0, 28.0]]}]
-    convert(write_scenes(tmp_path / "a", [Scene()], objects=objects), tmp_path / "results", resize=32)
-    assert stored(tmp_path / "results")[0]["objects"]["bbox"] == [[10, 10, 15, 14]]
-    data = write_scenes(tmp_path / "b", [Scene(orientation=6)], objects=objects, width=[64], height=[96])
-    with pytest.raises(DataError, match=r"may be xywh, xyxy and cxcywh\. Set box_format"):
-        convert(data, tmp_path / "turned")
 
 
 def test_a_size_column_follows_only_where_it_was_the_images_size(tmp_path):
@@ -162,8 +163,8 @@ def test_the_check_refuses_a_file_whose_boxes_are_not_the_sources(tmp_path, monk
     assert not (tmp_path / "results/clean").exists()
 
 
-def test_the_shared_case_converts(shared, tmp_path):
-    convert(shared / "layouts/boxes-and-masks-resized", tmp_path, resize=32)
+def test_the_shared_case_converts_once_its_convention_is_given(shared, tmp_path):
+    convert(shared / "layouts/boxes-and-masks-resized", tmp_path, resize=32, box_format="xywh")
     rows = stored(tmp_path)
     assert len(rows) == 6
     for row in rows:

@@ -43,17 +43,18 @@ def takes_a_step(model, loss):
 @pytest.mark.parametrize("data", ["source", "clean"])
 def test_v2_transforms_move_boxes_and_masks_with_the_image(request, data):
     dataset = ParquetImageDataset(request.getfixturevalue(data), transform=AUGMENT, annotations=True, skip=[0])
-    assert dataset.object_classes == ["cat", "dog"] and len(dataset) == 2
+    assert dataset.object_classes == ["__background__", "cat", "dog"] and len(dataset) == 2
     for image, target in pickle.loads(pickle.dumps(dataset)):
         truth = extent(image[0].numpy() > 0.47)
         assert is_near(target["boxes"][0].tolist(), truth) and is_near(extent(target["mask"].numpy()), truth)
-        assert (target["labels"].tolist(), target["label"]) == ([1], -1)
+        assert (target["labels"].tolist(), target["label"]) == ([2], -1)
+        assert is_near(extent(target["masks"][0].numpy()), truth)
 
 
 def test_a_detector_takes_a_training_step(clean):
     images, targets = zip(*ParquetImageDataset(clean, transform=AUGMENT, annotations=True), strict=True)
     model = detection.fasterrcnn_mobilenet_v3_large_320_fpn(weights_backbone=None, num_classes=3, min_size=64)
-    losses = model(list(images), [{"boxes": each["boxes"], "labels": each["labels"] + 1} for each in targets])
+    losses = model(list(images), list(targets))
     assert takes_a_step(model, sum(losses.values()))
 
 
@@ -74,6 +75,6 @@ def test_datasets_opens_the_boxes_with_their_classes_and_the_masks(clean, tmp_pa
 def test_a_box_that_would_stop_a_detector_is_left_out_and_a_convention_in_doubt_is_refused(tmp_path):
     boxes = [[5.0, 5.0, 30.0, 30.0], [9.0, 9.0, 9.0, 9.0]]
     data = write_scenes(tmp_path, [Scene()], objects=[{"bbox": boxes}], depth=pictures([Scene().mask()]))
-    with pytest.raises(DataError, match="Give box_format"):
+    with pytest.raises(DataError, match="box_format=xyxy"):
         ParquetImageDataset(data, annotations=True)
     assert ParquetImageDataset(data, annotations=True, box_format="xyxy")[0][1]["boxes"].tolist() == boxes[:1]

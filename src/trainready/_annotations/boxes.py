@@ -27,14 +27,16 @@ class Boxes(NamedTuple):
 def read_boxes(table: pa.Table, columns: BoxColumns) -> Boxes:
     leaves = [values_at(table, leaf) for leaf in columns.coordinates]
     if len(leaves) == 1:
-        lengths = leaves[0].lengths
+        lengths, lists = leaves[0].lengths, _lists_above(table, columns)
+        rows = values_at(table, columns.coordinates[0], lists - 1).rows
         # A list may hold one box or, end to end, several. Any other length is one box that can't be read.
-        is_whole = (lengths == 4) | ((lengths % 4 == 0) & _is_flat(table, columns))
-        counts = np.where(is_whole, lengths // 4, lengths > 0)
+        is_whole = (lengths == 4) | ((lengths % 4 == 0) & (lists == 1))
+        # An empty list beside others is such a box too. Alone, it stands for no box at all.
+        counts = np.where(is_whole, lengths // 4, np.bincount(rows, lengths, len(table))[rows] > 0)
         starts = np.repeat(np.cumsum(lengths) - lengths, counts) + 4 * _ranks(counts)
         places = np.where(np.repeat(is_whole, counts)[:, None], starts[:, None] + np.arange(4), -1)
         numbers = np.append(leaves[0].numbers(), np.nan)[places]
-        return Boxes(numbers, leaves[0].rows[starts], places)
+        return Boxes(numbers, np.repeat(rows, counts), places)
     rows = leaves[0].rows
     places = np.stack([places_beside(rows, leaf.rows, len(table)) for leaf in leaves], axis=1)
     numbers = np.stack([np.append(leaf.numbers(), np.nan)[at] for leaf, at in zip(leaves, places.T, strict=True)], 1)
@@ -124,9 +126,8 @@ def overshoot(corners: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.maximum(-corners, corners - np.tile(sizes, 2)).max(axis=1, initial=0)
 
 
-def _is_flat(table: pa.Table, columns: BoxColumns) -> bool:
-    """Whether one list holds all of a row's numbers."""
-    return next(each.lists for each in leaves_of(table.schema) if each.leaf == columns.coordinates[0]) == 1
+def _lists_above(table: pa.Table, columns: BoxColumns) -> int:
+    return next(each.lists for each in leaves_of(table.schema) if each.leaf == columns.coordinates[0])
 
 
 def _ranks(counts: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from trainready._annotations.leaves import Leaf, LeafType, is_number, leaf_words, leaves_of
+from trainready._annotations.masks import MaskForm
 from trainready._annotations.other_geometry import geometric_leaves, texts_to_watch
 from trainready._errors import SettingsError
 from trainready._formats.manifests import Entry
@@ -19,11 +20,18 @@ from trainready._text.phrases import listed
 Frame = Literal["stored", "upright"]
 """Which pixels of a photo with an EXIF turn the annotations refer to."""
 
-BOX_ORDERS = ("xywh", "xyxy", "cxcywh")
+BOX_ORDERS = ("xywh", "xyxy", "cxcywh", "yxyx")
+DECLARED_FACTS = (
+    *("source_format", "category_ids", "keypoint_names", "skeleton", "flip_order"),
+    *("keypoint_counts", "has_outlines", "depth", "is_fixed"),
+)
+"""The fields of `BoxColumns` that a column's metadata holds under the same names."""
 OTHER_GEOMETRY = "geometry"
 """The role of a column that is named as a mask, and holds something else."""
 
-_BOX = re.compile(r"(.*_)?(b_?box(es)?|box(es)?|bounding_?box(es)?|xywh|xyxy|cxcywh)(_(xywh|xyxy|cxcywh|2d))?")
+_BOX = re.compile(
+    r"(.*_)?(b_?box(es)?|box(es)?|bounding_?box(es)?|xywh|xyxy|cxcywh|yxyx)(_(xywh|xyxy|cxcywh|yxyx|2d))?"
+)
 _EDGES = {
     ("xmin|x_min|left|xtl", "ymin|y_min|top|ytl", "xmax|x_max|right|xbr", "ymax|y_max|bottom|ybr"): ("xyxy",),
     ("x0", "y0", "x1", "y1"): ("xyxy",),
@@ -46,8 +54,6 @@ class BoxColumns(Entry):
     """One leaf with four numbers for each box, or four leaves with one."""
     formats: tuple[str, ...]
     """The conventions that they may follow: one, once that is known."""
-    unlikely_format: str | None = None
-    """Another that fits them too, but that hardly any dataset uses."""
     category: Leaf | None = None
     class_text: Leaf | None = None
     """Each box's class in words, beside its number in `category`."""
@@ -70,6 +76,14 @@ class BoxColumns(Entry):
     """Pairs of keypoints, counted from 0."""
     flip_order: tuple[int, ...] = ()
     """For each keypoint, the one that it becomes in a mirror; empty where that is not known."""
+    keypoint_counts: tuple[int, ...] = ()
+    """How many keypoints an object may have: one number, unless the classes differ."""
+    has_outlines: bool = False
+    """Whether most objects have a polygon or run lengths, so that this is data for instance segmentation."""
+    other_fields: tuple[Leaf, ...] = ()
+    """They too have an item for each object, and so lose one when an object is removed."""
+    is_fixed: bool = False
+    """Whether these are the columns of a repaired copy."""
     depth: int = 1
     """How many lists lie above an object: 0 where a row has one box."""
     source_format: str | None = None
@@ -80,6 +94,10 @@ class BoxColumns(Entry):
     @property
     def format(self) -> str | None:
         return self.formats[0] if len(self.formats) == 1 else None
+
+    @property
+    def converted_format(self) -> str:
+        return "xywh" if self.origin else self.formats[0]
 
     @property
     def leaves(self) -> list[Leaf]:
@@ -97,11 +115,19 @@ class AnnotationColumns(Entry):
     boxes: BoxColumns | None = None
     masks: tuple[Leaf, ...] = ()
     """Each holds encoded images."""
+    mask_forms: tuple[MaskForm, ...] = ()
+    """How each of `masks` is read; empty until that is settled."""
+    mask_classes: tuple[dict[str, Any], ...] = ()
+    """Each `name` that the first mask's labelmap declares, with its `value` and its `colour`, or None for either."""
+    has_unknown: bool = False
+    """Whether some image's boxes are unknown or, in data without boxes, its mask."""
     captions: Leaf | None = None
     tags: Leaf | None = None
     tag_classes: tuple[str, ...] = ()
     size: tuple[Leaf, Leaf] | None = None
     """The width and height that each row declares for its image."""
+    boxes_go_by: Literal["image", "declared size"] | None = None
+    """In the rows where the two differ; None where the boxes do not tell."""
     not_understood: tuple[Leaf, ...] = ()
     """They look like geometry, so they would be wrong after any change of the pixels."""
     watched_texts: tuple[Leaf, ...] = ()
@@ -120,11 +146,21 @@ class AnnotationColumns(Entry):
     def has_geometry(self) -> bool:
         return bool(self.boxes or self.masks or self.size or self.not_understood or self.watched_texts)
 
-    def as_converted(self) -> "AnnotationColumns":
-        """The columns of rows that `move_annotations` has given."""
-        if not (self.boxes and self.boxes.origin):
-            return self
-        return self.model_copy(update={"boxes": self.boxes.model_copy(update={"formats": ("xywh",), "origin": None})})
+    def mask_form(self, number: int = 0) -> MaskForm:
+        return self.mask_forms[number] if self.mask_forms else "stored"
+
+    @property
+    def mask_names(self) -> dict[int, str]:
+        """By the value that `mask_values` gives for each class of the first mask."""
+        form, names = self.mask_form(), dict[int, str]()
+        for each in self.mask_classes:
+            value, colour = each.get("value"), each.get("colour")
+            if colour and (form != "stored" or value is None):
+                is_grey = form != "colour" and len(set(colour)) == 1
+                value = colour[0] if is_grey else int.from_bytes(bytes(colour))
+            if value is not None:
+                names.setdefault(value, each["name"])
+        return names
 
     def summary(self) -> dict[str, Any] | None:
         """For a manifest; None for plain classification data."""
@@ -187,9 +223,13 @@ def find_columns(
     first = boxes.coordinates[0] if boxes else next(iter(masks), None)
     # `datasets` turns a photo upright as it decodes it. TensorFlow, whose names have slashes, does not.
     frame = first and _declared(carried, first).get("frame", "stored" if "/" in first[0] else None)
+    of_masks = [_declared(carried, mask) for mask in masks]
     return AnnotationColumns(
         boxes=boxes,
         masks=tuple(masks),
+        mask_forms=tuple(each["mask_form"] for each in of_masks if all("mask_form" in each for each in of_masks)),
+        mask_classes=tuple(of_masks[0].get("mask_classes", ())) if masks else (),
+        has_unknown=bool(first and _declared(carried, first).get("has_unknown")),
         captions=captions[0] if captions else None,
         tags=tags[0] if tags else None,
         tag_classes=_class_names(carried, tags[0]) if tags else (),
@@ -209,10 +249,12 @@ def _find_boxes(leaves: Sequence[LeafType], carried: Carried, box_format: str | 
     declared = _declared(carried, coordinates[0].leaf)
     formats = tuple(f"{order}{unit}" for order in orders for unit in ("", "_relative"))
     # The readers of annotation files have applied the setting, and declare what came of it.
-    if "origin" in declared or ("format" in declared and not box_format):
+    if "format" in declared and ("origin" in declared or not box_format):
         formats = (declared["format"],)
     elif box_format:
         formats = (box_format,)
+    elif "formats" in declared:
+        formats = tuple(declared["formats"])
     # The fields of the same objects: in the same struct or, where names are paths, under the same beginning.
     first = coordinates[0]
     is_one_box = first.lists < (2 if len(coordinates) == 1 else 1) and "/" not in first.leaf[0]
@@ -228,7 +270,7 @@ def _find_boxes(leaves: Sequence[LeafType], carried: Carried, box_format: str | 
 
     def own_field(name: str, fits: Callable[[pa.DataType], bool], lists: int = 1) -> Leaf | None:
         """One that has no common form outside this package."""
-        return field(name, fits, [lists]) if "format" in declared else None
+        return field(name, fits, [lists]) if declared.keys() & {"format", "origin"} else None
 
     def is_mark(kind: pa.DataType) -> bool:
         return bool(pa.types.is_integer(kind) or pa.types.is_boolean(kind))
@@ -246,7 +288,8 @@ def _find_boxes(leaves: Sequence[LeafType], carried: Carried, box_format: str | 
     text = field(_CLASS_TEXT, is_words)
     category = next(filter(None, [*options, text]), None)
     category_id = field("category_id", pa.types.is_integer)
-    keypoint_names = tuple(declared.get("keypoint_names") or ())
+    facts = {"source_format": declared.get("origin"), "flip_order": _flip_order(declared.get("keypoint_names") or ())}
+    facts |= {"depth": depth} | {key: declared[key] for key in DECLARED_FACTS if declared.get(key)}
     return BoxColumns(
         coordinates=tuple(each.leaf for each in coordinates),
         formats=formats,
@@ -263,13 +306,8 @@ def _find_boxes(leaves: Sequence[LeafType], carried: Carried, box_format: str | 
         truncated=field("(is_)?truncated", is_mark),
         attributes=own_field("attributes", is_text),
         category_id=category_id if category_id != category else None,
-        category_ids=tuple(declared.get("category_ids") or ()),
-        keypoint_names=keypoint_names,
-        skeleton=tuple(declared.get("skeleton") or ()),
-        flip_order=tuple(declared.get("flip_order") or _flip_order(keypoint_names)),
-        depth=depth,
-        source_format=declared.get("origin") or declared.get("source_format"),
         origin=declared.get("origin"),
+        **facts,
     )
 
 

@@ -83,11 +83,11 @@ def with_values(table: pa.Table, leaf: Leaf, values: pa.Array | np.ndarray, dept
             return with_field(array, fields[0], rebuilt(pc.struct_field(array, [fields[0]]), fields[1:], depth))
         if isinstance(values, pa.Array):
             return values.cast(array.type)
-        numbers = values
+        numbers, is_null = values, array.is_null().to_numpy(zero_copy_only=False) & np.isnan(values)
         if pa.types.is_integer(array.type):
             limits = np.iinfo(str(array.type))
             numbers = np.nan_to_num(values).round().clip(limits.min, limits.max)
-        return pa.array(numbers, mask=array.is_null().to_numpy(zero_copy_only=False)).cast(array.type, safe=False)
+        return pa.array(numbers, mask=is_null).cast(array.type, safe=False)
 
     return with_column(table, leaf[0], rebuilt(table[leaf[0]].combine_chunks(), leaf[1:], depth))
 

@@ -1,7 +1,7 @@
 """The one model of annotated objects. Checks, fixes, edits, writers, loaders and pictures see only this."""
 
 import json
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -66,9 +66,6 @@ class Objects:
         """One whose items can be replaced."""
         return self[np.arange(len(self))]
 
-    def joined(self, other: "Objects") -> "Objects":
-        return Objects(*(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self)))
-
     @classmethod
     def of_boxes(cls, rows: np.ndarray, boxes: np.ndarray, categories: np.ndarray) -> "Objects":
         shapes, marks = np.full((5, len(rows)), None), np.zeros((3, len(rows)), bool)
@@ -78,6 +75,14 @@ class Objects:
 def is_given(items: np.ndarray) -> np.ndarray:
     """Which objects have a polygon, or whichever of the optional parts `items` are."""
     return np.fromiter((item is not None for item in items), bool, len(items))
+
+
+def keypoint_array(objects: Objects, columns: BoxColumns) -> np.ndarray:
+    """Objects by keypoints by 3, with points that are not labelled where a valid object has fewer or none."""
+    points = np.zeros((len(objects), 3 * max(columns.keypoint_counts, default=0)))
+    for index in np.flatnonzero(is_given(objects.keypoints)):
+        points[index, : len(objects.keypoints[index])] = objects.keypoints[index]
+    return points.reshape(len(objects), points.shape[1] // 3, 3)
 
 
 def image_objects(table: pa.Table, columns: AnnotationColumns, sizes: np.ndarray) -> list[Objects | None]:
@@ -94,6 +99,17 @@ def image_objects(table: pa.Table, columns: AnnotationColumns, sizes: np.ndarray
 def has_known_objects(table: pa.Table, columns: BoxColumns) -> np.ndarray:
     """For each row. An empty list says that the image shows no object, and a null cell says nothing."""
     return values_at(table, columns.coordinates[0], 0).values.is_valid().to_numpy(zero_copy_only=False)
+
+
+def is_annotated(table: pa.Table, columns: AnnotationColumns) -> np.ndarray:
+    """For each row, whether its objects are known or it has a mask. All are, in data that has neither."""
+    found = np.full(len(table), not (columns.boxes or columns.masks))
+    if columns.boxes:
+        found |= has_known_objects(table, columns.boxes)
+    for leaf in columns.masks:
+        masks = values_at(table, leaf)
+        found[masks.rows[masks.values.is_valid().to_numpy(zero_copy_only=False)]] = True
+    return found
 
 
 def read_objects(table: pa.Table, columns: BoxColumns, sizes: np.ndarray) -> Objects:

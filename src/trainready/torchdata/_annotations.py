@@ -1,6 +1,7 @@
-"""Each image's annotations as torchvision takes them."""
+"""Each image's annotations, read from any source and fixed as the conversion would fix them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,70 +12,64 @@ import pyarrow.compute as pc
 import torch
 from torchvision import tv_tensors
 
-from trainready._annotations.columns import find_columns
-from trainready._annotations.conventions import AnnotatedRows, settle
-from trainready._annotations.masks import mask_values, open_mask
-from trainready._annotations.moving import Photos, first_mask_sizes, move_annotations
-from trainready._annotations.targets import read_targets
-from trainready._errors import DataError
+from trainready._annotations.class_map import check_class_map
+from trainready._annotations.columns import AnnotationColumns, find_columns
+from trainready._annotations.conventions import AnnotatedRows, convention_in_doubt, settle
+from trainready._annotations.leaves import values_at
+from trainready._annotations.masks import MaskForms, mask_values, measure_mask, open_mask
+from trainready._annotations.moving import upright_row
+from trainready._annotations.objects import is_annotated
+from trainready._annotations.photos import Photos, first_mask_sizes, have_same_aspect, swapped
+from trainready._annotations.revising import Requests, Revised
+from trainready._annotations.upright import place_objects
+from trainready._errors import DataError, SettingsError
+from trainready._findings import raise_stops
 from trainready._pixels.decode import UnreadableImage
 from trainready._settings.annotations import AnnotationSettings
 from trainready._settings.source import SourceSettings
 from trainready._sources.arrow_types import conform
+from trainready._sources.cache import digest, ensure_file
+from trainready._sources.model import Dataset
 from trainready._sources.opening import open_dataset
 from trainready._sources.parts import stamp
 from trainready._sources.reader import carried_bytes, carried_columns, carried_stamp, read_batches, whole_split
-from trainready._sources.rows.cache import digest, ensure_file
 from trainready._sources.rows.index import RowIndex
 from trainready._system.files import CACHE_VARIABLE, cache_folder
+from trainready.torchdata._targets import object_tensors, transformed
 
-_OWN = pa.schema({"/ id": pa.string(), "/ photo": pa.list_(pa.int64())})
+BACKGROUND = "__background__"
+
+_NUMBERS = pa.list_(pa.int64())
+_OWN = pa.schema({"/ id": pa.string(), "/ photo": _NUMBERS, "/ values": _NUMBERS, "/ colours": _NUMBERS})
+"""The last two are the figures of the row's first mask, where the masks' form is not declared."""
 
 
 class RowAnnotations:
     """The annotation columns of a split, copied once to a file in the cache that every worker maps."""
 
-    def __init__(self, rows: RowIndex, source: SourceSettings, settings: AnnotationSettings) -> None:
+    def __init__(
+        self, rows: RowIndex, source: SourceSettings, settings: AnnotationSettings, first_class: int = 1
+    ) -> None:
+        if first_class not in (0, 1):
+            raise SettingsError(f"first_class is {first_class!r}. Give 1 to keep 0 for the background, or 0.")
         dataset = open_dataset(rows.source, source)
         carried = carried_columns(dataset)
-        columns = find_columns(carried, settings.box_format, settings.column_roles)
+        columns = find_columns(carried, source.box_format, settings.column_roles)
         if not columns.kinds:
             raise DataError(f"{rows.source} has no boxes, masks, captions or tags. Leave out annotations=True.")
         schema = pa.schema([carried.schema.field(name) for name in columns.names])
-
-        def cached(split: str) -> Path:
-            part = whole_split(dataset, split)
-
-            def write(file: BinaryIO) -> None:
-                with pa.ipc.new_file(file, pa.schema([*_OWN, *schema])) as writer:
-                    for samples, other in read_batches(part, other_columns=True):
-                        photos = np.column_stack(Photos.of([sample.data for sample in samples]))
-                        own = pa.table([[sample.id for sample in samples], list(photos)], schema=_OWN)
-                        table = conform(other, schema, len(samples))
-                        writer.write(pa.table([*own.columns, *table.columns], schema=pa.schema([*_OWN, *schema])))
-
-            subject = digest("annotations", rows.source, split, dataset.subset, schema.names)
-            path = cache_folder() / f"{subject}.{digest(stamp(part), carried_stamp(part))}.v1.arrow"
-            way_out = f"Set {CACHE_VARIABLE} to another folder."
-            ensure_file(path, carried_bytes(dataset, split), Path.exists, write, way_out)
-            return path
-
-        def runs(paths: list[Path]) -> Iterator[AnnotatedRows]:
-            for batch in (batch for path in paths for batch in _mapped(path).to_batches()):
-                table, facts = pa.table(batch), np.array(batch["/ photo"].to_pylist())
-                photos, unknown = Photos(facts[:, :2], facts[:, 2]), np.full((len(table), 4), np.nan)
-                yield AnnotatedRows(table, photos, first_mask_sizes(table, columns), unknown)
-
-        self._path = cached(rows.split)
-        # Classes that the data does not list are numbered over all splits, so that an id means one class in each.
-        boxes = columns.boxes
-        is_listed = (not boxes or not boxes.category or boxes.classes) and (not columns.tags or columns.tag_classes)
-        settled = settle(columns, runs([self._path] if is_listed else list(map(cached, dataset.splits))))
-        if settled.boxes and not settled.boxes.format:
-            formats = " or ".join(settled.boxes.formats)
-            raise DataError(f"The boxes of {rows.source} may be {formats}. Give box_format as the one that they are.")
-        self._columns = settled.model_copy(update={"not_understood": (), "watched_texts": ()})
-        self.object_classes = list(settled.boxes.classes) if settled.boxes else []
+        self._path, self._first_class = _cached(dataset, rows.split, schema, columns), first_class
+        self._are_masks_repaired = bool(columns.mask_forms)
+        # What the data does not declare is settled over all splits, so that a number means one thing in each.
+        splits = [rows.split] if _is_declared(columns) else dataset.splits
+        self._columns = _settled(columns, [_cached(dataset, split, schema, columns) for split in splits])
+        raise_stops(convention_in_doubt(self._columns, len(rows)))
+        boxes = self._columns.boxes
+        check_class_map(settings.class_map, rows.classes, boxes.classes if boxes else ())
+        self._requests = Requests.of(boxes, settings.class_map) if boxes else Requests()
+        classes = self._requests.classes(boxes).classes if boxes else ()
+        self.object_classes = [*[BACKGROUND] * (first_class if classes else 0), *classes]
+        self._is_train = rows.split == dataset.train_split
         ids = pa.array((rows.id(position) for position in range(len(rows))), pa.string())
         self._places = pc.index_in(ids, _mapped(self._path)["/ id"]).to_numpy()
 
@@ -85,21 +80,32 @@ class RowAnnotations:
     def _table(self) -> pa.Table:
         return _mapped(self._path)
 
+    @property
+    def untrainable(self) -> np.ndarray:
+        """The positions of the images whose annotation is unknown or, in train, can't be fixed.
+
+        A split that has no annotation at all is there to be predicted, and keeps its images.
+        """
+        judged = [self._judge(run) for run in _runs([self._path], self._columns)]
+        is_known, is_broken = np.concatenate([np.empty((2, 0), bool), *judged], axis=1)[:, self._places]
+        return np.flatnonzero((~is_known & is_known.any()) | (is_broken & self._is_train))
+
+    def leave_out(self, positions: Sequence[int] | np.ndarray) -> None:
+        self._places = np.delete(self._places, positions)
+
     def target(self, position: int, image: bytes) -> dict[str, Any]:
-        """For the upright image. Boxes are cut to it, and those that a detector would refuse are left out."""
-        row, photos = self._table.slice(self._places[position], 1), Photos.of([image])
-        name, (width, height) = row["/ id"][0].as_py(), photos.sizes[0].tolist()
-        upright = move_annotations(row, self._columns, photos, photos.sizes, [name])
-        found = read_targets(upright, self._columns.as_converted(), photos.sizes)[0].usable(width, height)
+        """For the upright image."""
+        row, photo = self._table.slice(self._places[position], 1), Photos.of([image])
+        revised, found = upright_row(row, self._columns, photo, self._requests)
         target: dict[str, Any] = {}
-        if self._columns.boxes:
-            corners = torch.tensor(found.boxes, dtype=torch.float32)
-            target["boxes"] = tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=(height, width))
-            target["labels"] = torch.tensor(found.categories)
+        # An image that is here for its mask must not pass for one that shows no object.
+        if revised and (revised.is_known[0] or not found.mask):
+            target |= object_tensors(revised.kept, revised.columns, photo.sizes[0], self._first_class, self._is_train)
         if found.mask:
             try:
-                values = mask_values(open_mask(found.mask))
+                values = mask_values(open_mask(found.mask), self._columns.mask_form())
             except UnreadableImage as error:
+                name = row["/ id"][0].as_py()
                 raise DataError(f"The mask of {name} can't be read: {error}. Leave it out with skip.") from error
             target["mask"] = tv_tensors.Mask(values.astype(np.uint8 if values.dtype == np.uint8 else np.int32))
         if self._columns.tags:
@@ -107,6 +113,77 @@ class RowAnnotations:
         if self._columns.captions:
             target["captions"] = found.captions
         return target
+
+    def transformed(self, transform: Callable[..., Any], image: Any, target: dict[str, Any]) -> Any:
+        return transformed(transform, image, target, self._columns.boxes.flip_order if self._columns.boxes else ())
+
+    def _judge(self, run: AnnotatedRows) -> np.ndarray:
+        """Whether each row's annotation is known, and whether it is broken."""
+        columns, (table, photos, masks, _) = self._columns, run
+        is_known, is_broken = is_annotated(table, columns), np.zeros(len(table), bool)
+        # What a repaired copy holds in train, the user has chosen to keep.
+        if columns.boxes and not columns.boxes.is_fixed:
+            revised = Revised(place_objects(table, columns, photos, run.frames(columns)), self._requests, ())
+            is_broken = revised.has_loss
+            is_known &= revised.is_known | masks.any(axis=1)
+        if columns.masks and not self._are_masks_repaired:
+            has_mask = is_annotated(table, columns.model_copy(update={"boxes": None, "masks": columns.masks[:1]}))
+            stored = swapped(photos.sizes, photos.orientations > 4)
+            is_broken |= has_mask & ~(have_same_aspect(masks, photos.sizes) | have_same_aspect(masks, stored))
+        return np.array([is_known, is_broken])
+
+
+def _is_declared(columns: AnnotationColumns) -> bool:
+    boxes = columns.boxes
+    of_boxes = not boxes or boxes.is_fixed or (boxes.format and (boxes.classes or not boxes.category))
+    return bool(of_boxes and (columns.tag_classes or not columns.tags) and (columns.mask_forms or not columns.masks))
+
+
+def _settled(columns: AnnotationColumns, paths: list[Path]) -> AnnotationColumns:
+    if columns.masks and not columns.mask_forms:
+        forms = MaskForms()
+        for batch in (batch for path in paths for batch in _mapped(path).to_batches()):
+            for values, colours in zip(batch["/ values"].to_pylist(), batch["/ colours"].to_pylist(), strict=True):
+                forms.add(values, colours)
+        columns = columns.model_copy(update={"masks": columns.masks[:1], "mask_forms": (forms.form,)})
+    is_repaired = columns.boxes and columns.boxes.is_fixed
+    return columns if is_repaired else settle(columns, _runs(paths, columns))
+
+
+def _cached(dataset: Dataset, split: str, schema: pa.Schema, columns: AnnotationColumns) -> Path:
+    part, whole = whole_split(dataset, split), pa.schema([*_OWN, *schema])
+
+    def write(file: BinaryIO) -> None:
+        with pa.ipc.new_file(file, whole) as writer:
+            for samples, other in read_batches(part, other_columns=True):
+                photos = np.column_stack(Photos.of([sample.data for sample in samples]))
+                table = conform(other, schema, len(samples))
+                own = [[sample.id for sample in samples], list(photos), *_mask_figures(table, columns)]
+                writer.write(pa.table([*pa.table(own, schema=_OWN).columns, *table.columns], schema=whole))
+
+    subject = digest("annotations", dataset.source, split, dataset.subset, schema.names)
+    state = digest(stamp(part), carried_stamp(part), schema.serialize().to_pybytes().hex())
+    path = cache_folder() / f"{subject}.{state}.v2.arrow"
+    ensure_file(path, carried_bytes(dataset, split), Path.exists, write, f"Set {CACHE_VARIABLE} to another folder.")
+    return path
+
+
+def _mask_figures(table: pa.Table, columns: AnnotationColumns) -> list[list[list[int]]]:
+    values: list[list[int]] = [[] for _ in range(len(table))]
+    colours = values.copy()
+    if columns.masks and not columns.mask_forms:
+        found = values_at(table, columns.masks[0])
+        for row, data in zip(found.rows, found.values, strict=True):
+            with suppress(UnreadableImage):
+                values[row], colours[row], *_ = measure_mask(open_mask(data.as_py() or b""))
+    return [values, colours]
+
+
+def _runs(paths: list[Path], columns: AnnotationColumns) -> Iterator[AnnotatedRows]:
+    for batch in (batch for path in paths for batch in _mapped(path).to_batches()):
+        table, facts = pa.table(batch), np.array(batch["/ photo"].to_pylist())
+        photos, unknown = Photos(facts[:, :2], facts[:, 2]), np.full((len(table), 4), np.nan)
+        yield AnnotatedRows(table, photos, first_mask_sizes(table, columns), unknown)
 
 
 def _mapped(path: Path) -> pa.Table:

@@ -2,42 +2,51 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from trainready._annotations.boxes import categories_beside, class_ids, read_boxes, to_corners
-from trainready._annotations.columns import AnnotationColumns, BoxColumns
+from trainready._annotations.boxes import class_ids
+from trainready._annotations.columns import AnnotationColumns
 from trainready._annotations.leaves import Leaf, values_at
-from trainready._annotations.moving import declared_sizes, plan_moves, swapped
+from trainready._annotations.objects import has_known_objects, read_objects
+from trainready._annotations.photos import swapped
+from trainready._annotations.revising import Requests, Revised
+from trainready._annotations.upright import place_objects
 from trainready._findings import Finding
-from trainready._stages.annotations import faults
+from trainready._stages.annotations import mask_faults
+from trainready._stages.annotations.box_figures import InputSizes, count_boxes, summed
+from trainready._stages.annotations.flagging import MASK, FlagTally
 from trainready._stages.annotations.measuring import MeasuredRows
-from trainready._stages.annotations.result import AnnotatedSplit, Overlay
+from trainready._stages.annotations.result import BOX_RECORD, AnnotatedSplit, Overlay
 from trainready._text.phrases import counted, listed
 
 _SHOWN = 8
-_SIDE_STEPS = 12
-FLAGS = {"bad_box": ("box", "boxes"), "bad_mask": ("mask", "masks"), "empty_caption": ("caption", "captions")}
 
 
 class Census:
     """Takes the rows a run at a time. Those whose image has no header are passed over: the audit names them."""
 
-    def __init__(self, columns: AnnotationColumns, learnt: dict[int, faults.MaskClasses], image_size: int, rows: int):
-        self._columns, self._image_size = columns, image_size
+    def __init__(
+        self, columns: AnnotationColumns, learnt: dict[int, mask_faults.MaskClasses], rows: int, boxes: BinaryIO
+    ):
+        """`boxes` is given a BOX_RECORD for each valid box."""
+        self._columns, self._boxes = columns, boxes
         self._mask_classes = {column: each.classes() for column, each in learnt.items()}
         self._often_empty = {column for column, each in learnt.items() if each.are_often_empty}
         self._between_samples = max(rows // _SHOWN, 1)
         self.splits: dict[str, AnnotatedSplit] = defaultdict(AnnotatedSplit)
-        self.flagged: dict[str, set[int]] = defaultdict(set)
+        self.flags, self.input_sizes = FlagTally(), InputSizes()
+        self.has_mask = np.zeros(rows, bool)
         self.overlays: dict[str, list[Overlay]] = defaultdict(list)
-        self.box_sides, self.mask_shares = np.zeros(_SIDE_STEPS, int), np.zeros(10, int)
+        self.mask_shares = np.zeros(10, int)
         self.frames: Counter[int] = Counter()
         """Of the annotated photos that have an EXIF turn."""
-        self._faults: dict[str, Counter[str]] = defaultdict(Counter)
         self._bare: dict[str, list[str]] = defaultdict(list)
+        self._splits_with_unknown: set[str] = set()
+        self._bare_counts: Counter[str] = Counter()
         self._captions: Counter[int] = Counter()
         self._repeated_captions: dict[int, tuple[str, str]] = {}
         self._normal_empty_masks = 0
@@ -48,9 +57,14 @@ class Census:
         told = run.rows.frames(columns)
         run = run._replace(masks=[[m for m in masks if m["column"] in self._mask_classes] for masks in run.masks])
         has_any = np.array([bool(masks) for masks in run.masks])
+        self.has_mask[run.first :][: len(table)] = has_any
+        is_known = has_any | (not (columns.boxes or columns.masks))
         if columns.boxes:
-            has_any[self._add_boxes(run, columns.boxes, plan_moves(photos, told, columns, photos.sizes).before)] = True
+            is_known |= has_known_objects(table, columns.boxes)
+            has_any[self._add_boxes(run, told)] = True
         self._add_masks(run)
+        self._flag("unannotated", ("image", "images"), "", run, np.flatnonzero(~is_known))
+        self._splits_with_unknown.update([run.split] * bool((~is_known & is_readable).any()))
         turned = np.flatnonzero(has_any & (photos.orientations > 1))
         self.frames.update(told[turned].tolist())
         for row in turned[:_SHOWN]:
@@ -65,19 +79,17 @@ class Census:
             has_any[found.rows] = True
         split.images += int(is_readable.sum())
         split.annotated += int((has_any & is_readable).sum())
-        self._bare[run.split] += [run.ids[row] for row in np.flatnonzero(~has_any & is_readable)[:_SHOWN]]
+        bare = np.flatnonzero(~has_any & is_known & is_readable)
+        self._bare_counts[run.split] += len(bare)
+        self._bare[run.split] += [run.ids[row] for row in bare[: max(_SHOWN - len(self._bare[run.split]), 0)]]
         for row in np.flatnonzero(has_any & is_readable).tolist():
             if run.first + row >= len(self.overlays["sample"]) * self._between_samples:
                 self._show("sample", run, row, "")
 
     def findings(self) -> Iterator[Finding]:
-        for flag, nouns in FLAGS.items():
-            if found := self._faults[flag]:
-                images = len(self.flagged[flag])
-                what = "; ".join(f"{counted(count, *nouns)} {fault}" for fault, count in found.most_common())
-                message = f"{counted(images, 'image has', 'images have')} a bad {nouns[0]}: {what}."
-                remedy = f"Correct them in the source. `drop: [{flag}]` takes such images out of train."
-                yield Finding(flag, "warn", images, message, remedy, tuple(each.id for each in self.overlays[flag]))
+        # A test split is often published without its answers.
+        is_usual = self._splits_with_unknown == {"test"} and not self.splits["test"].annotated
+        yield from self.flags.findings(self._columns, is_unknown_harmless=is_usual)
         images = sum(split.images for split in self.splits.values())
         often = [(count, *self._repeated_captions[key]) for key, count in self._captions.most_common(5) if count > 1]
         if often := [each for each in often if each[0] >= max(5, images / 200)]:
@@ -92,7 +104,7 @@ class Census:
             message = f"{counted(count, 'mask marks', 'masks mark')} nothing, which is common here and so not flagged."
             yield Finding("empty_masks", "info", count, message, "Nothing to do, if such images show nothing to mark.")
         for name, split in self.splits.items():
-            if (bare := split.images - split.annotated) and self._columns.kinds:
+            if (bare := self._bare_counts[name]) and self._columns.kinds:
                 # A test split is often published without its answers.
                 is_odd = 2 * bare > split.images and bool(split.annotated or name != "test")
                 message = f"{bare:,} of {counted(split.images, 'image')} in {name} {'has' if bare == 1 else 'have'} "
@@ -103,33 +115,30 @@ class Census:
                     "images_without_annotations", "warn" if is_odd else "info", bare, message, remedy, examples
                 )
 
-    def _add_boxes(self, run: MeasuredRows, columns: BoxColumns, frames: np.ndarray) -> np.ndarray:
-        """`frames` are the sizes that the boxes refer to. Returns each box's row."""
+    def _add_boxes(self, run: MeasuredRows, told: np.ndarray) -> np.ndarray:
+        """Returns each box's row. While their convention is in doubt, boxes are only counted."""
+        columns = self._columns.boxes
+        assert columns
         table, photos, *_ = run.rows
-        boxes = read_boxes(table, columns)
-        categories = np.zeros(len(boxes.rows), int)
-        if columns.category:
-            categories = class_ids(categories_beside(table, columns.category, boxes), columns.classes)
-        is_readable = photos.orientations[boxes.rows] > 0
-        numbers, rows, categories = (each[is_readable] for each in (boxes.numbers, boxes.rows, categories))
-        split = self.splits[run.split]
-        split.boxes += len(rows)
-        split.boxes_by_class = _added(split.boxes_by_class, categories, columns.classes)
-        # While the convention is in doubt, a fault counts only if it is one under each that fits.
-        readings = [to_corners(numbers, each, frames[rows]) for each in columns.formats]
-        found = [faults.box_faults(corners, rows, categories, frames[rows], self._image_size) for corners in readings]
-        for fault in found[0]:
-            for row in rows[np.all([each[fault] for each in found], axis=0)]:
-                self._flag("bad_box", fault, run, row)
-        declared = declared_sizes(table, self._columns)
-        fits = (declared == frames).all(axis=1) | (declared == photos.sizes).all(axis=1) | ~declared.all(axis=1)
-        for row in rows[~fits[rows]]:
-            self._flag("bad_box", faults.OTHER_SIZE, run, row)
+        split, is_readable = self.splits[run.split], photos.orientations > 0
         if columns.format:
-            sides = faults.sides_at(readings[0], frames[rows], self._image_size)
-            steps = np.log2(sides[np.isfinite(sides)].clip(1, 2 ** (_SIDE_STEPS - 1))).astype(int)
-            self.box_sides += np.bincount(steps, minlength=_SIDE_STEPS)
-        return rows
+            revised = Revised(place_objects(table, self._columns, photos, told), Requests(), run.ids)
+            source, valid = revised.source, revised.objects[revised.is_kept & is_readable[revised.source.rows]]
+            for fault, which in revised.faults.items():
+                for flag in ["bad_box"] * fault.is_flagged + ["broken_annotation"] * fault.is_loss:
+                    self._flag(flag, fault.nouns, fault.phrase, run, source.rows[which])
+            count_boxes(split, valid, photos.sizes, revised.is_known & is_readable)
+            self.input_sizes.add(valid, photos.sizes)
+            records = np.empty(len(valid), BOX_RECORD)
+            records["row"], records["category"] = run.first + valid.rows, valid.categories
+            records["corners"] = valid.boxes / np.tile(photos.sizes[valid.rows], 2)
+            self._boxes.write(records.tobytes())
+        else:
+            source = read_objects(table, columns, photos.sizes)
+        is_counted = is_readable[source.rows]
+        split.boxes += int(is_counted.sum())
+        split.boxes_by_class = _added(split.boxes_by_class, source.categories[is_counted], columns.classes)
+        return source.rows
 
     def _add_masks(self, run: MeasuredRows) -> None:
         photos, split = run.rows.photos, self.splits[run.split]
@@ -137,11 +146,12 @@ class Census:
         for row in (row for row, masks in enumerate(run.masks) if masks and photos.orientations[row]):
             for mask in run.masks[row]:
                 classes = self._mask_classes[mask["column"]]
-                for fault in faults.mask_faults(mask, [photos.sizes[row].tolist(), stored[row].tolist()], classes):
-                    if fault == faults.EMPTY_MASK and mask["column"] in self._often_empty:
+                for fault in mask_faults.mask_faults(mask, [photos.sizes[row].tolist(), stored[row].tolist()], classes):
+                    if fault == mask_faults.EMPTY and mask["column"] in self._often_empty:
                         self._normal_empty_masks += 1
                     else:
-                        self._flag("bad_mask", fault, run, row)
+                        for flag in ("bad_mask", *["broken_annotation"] * (fault in mask_faults.LOSSES)):
+                            self._flag(flag, MASK, fault, run, np.array([row]))
                 if mask["column"] == min(self._mask_classes) and not mask["fault"]:
                     split.masks += 1
                     for value in classes.intersection(mask["values"]):
@@ -160,8 +170,7 @@ class Census:
         lacking = set(range(len(run.ids))) - set(with_text) if self._columns.kinds == ["captions"] else set()
         is_written = found.values.is_valid().to_pylist()
         lacking |= {row for (row, text), is_there in zip(pairs, is_written, strict=True) if is_there and not text}
-        for row in sorted(row for row in lacking if run.rows.photos.orientations[row]):
-            self._flag("empty_caption", "empty", run, row)
+        self._flag("empty_caption", ("caption", "captions"), "empty", run, np.array(sorted(lacking), int))
         for row, text in dict.fromkeys(pair for pair in pairs if pair[1]):
             key = xxh3_64_intdigest(text.casefold().encode())
             self._captions[key] += 1
@@ -169,13 +178,16 @@ class Census:
                 self._repeated_captions[key] = text[:100], run.ids[row]
         return with_text
 
-    def _flag(self, flag: str, fault: str, run: MeasuredRows, row: int) -> None:
-        self._faults[flag][fault] += 1
-        is_new = run.first + row not in self.flagged[flag]
-        self.flagged[flag].add(run.first + int(row))
+    def _flag(self, flag: str, nouns: tuple[str, str], phrase: str, run: MeasuredRows, rows: np.ndarray) -> None:
+        """`rows` has an item for each thing that has the fault."""
+        if not len(rows := rows[run.rows.photos.orientations[rows] > 0]):
+            return
         # A rare fault must not be crowded out by a common one.
-        if is_new and (self._faults[flag][fault] == 1 or len(self.overlays[flag]) < _SHOWN // 2):
-            self._show(flag, run, row, fault)
+        wanted = max(_SHOWN // 2 - len(self.overlays[flag]), not self.flags.has(flag, nouns, phrase))
+        shown = {overlay.id for overlay in self.overlays[flag]}
+        for row in [row for row in np.unique(rows)[:_SHOWN].tolist() if run.ids[row] not in shown][:wanted]:
+            self._show(flag, run, row, f"{nouns[0]} {phrase}" if phrase else "")
+        self.flags.add(flag, nouns, phrase, run.first + rows, [run.ids[row] for row in np.unique(rows)[:_SHOWN]])
 
     def _show(self, gallery: str, run: MeasuredRows, row: int, note: str) -> None:
         if len(self.overlays[gallery]) < _SHOWN:
@@ -184,5 +196,4 @@ class Census:
 
 def _added(counts: list[int], ids: np.ndarray, classes: tuple[str, ...]) -> list[int]:
     """Ids that no list names are not counted by class: they may be codes of any size."""
-    more = np.bincount(ids[(ids >= 0) & (ids < len(classes))], minlength=len(classes))
-    return list((more + (counts or 0)).tolist())
+    return summed(counts, ids[(ids >= 0) & (ids < len(classes))], len(classes))

@@ -1,66 +1,91 @@
 """The `annotations` stage: settles their conventions, has them counted and drawn, and says what was assumed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from trainready._annotations.columns import AnnotationColumns, find_columns
-from trainready._annotations.conventions import settle
-from trainready._annotations.moving import STORED, UNDECIDED
+from trainready._annotations.conventions import convention_in_doubt, settle
+from trainready._annotations.masks import MaskForm
+from trainready._annotations.photos import STORED, UNDECIDED
 from trainready._engine.job import Job
 from trainready._findings import Finding
 from trainready._sources.reader import carried_columns
-from trainready._stages.annotations import faults
-from trainready._stages.annotations.census import FLAGS, Census
-from trainready._stages.annotations.measuring import measured_rows, without_false_masks
+from trainready._stages.annotations.box_classes import class_findings
+from trainready._stages.annotations.census import Census
+from trainready._stages.annotations.mask_faults import MaskClasses, learn_mask_classes, settle_mask_forms
+from trainready._stages.annotations.measuring import measured_rows, with_other_fields, without_false_masks
 from trainready._stages.annotations.overlays import draw_overlays
-from trainready._stages.annotations.result import AnnotationsResult
+from trainready._stages.annotations.result import AnnotationsResult, Overlay
 from trainready._text.phrases import counted, listed
 
 _OVERLAY_SIDE = 320
+_MASK_FORMS = {"stored": "their stored values", "grey": "their greys", "colour": "their colours"}
 
 
 def run(job: Job) -> AnnotationsResult:
     settings = job.settings
     columns = find_columns(carried_columns(job.dataset), settings.box_format, settings.column_roles)
-    learnt = faults.learn_mask_classes(mask for run in measured_rows(job) for masks in run.masks for mask in masks)
+    forms = settle_mask_forms(_masks(job, ()), len(columns.masks))
+    learnt: dict[int, MaskClasses] = learn_mask_classes(_masks(job, forms)) if forms else {}
     learnt = {column: each for column, each in learnt.items() if not each.are_photos}
-    columns = without_false_masks(settle(columns, (run.rows for run in measured_rows(job))), set(learnt))
-    census = Census(columns, learnt, settings.image_size, sum(part.rows for part in job.plan.parts))
-    for rows in measured_rows(job):
-        census.add(rows)
-    np.savez(job.output(".npz"), **{flag: np.array(sorted(census.flagged[flag]), int) for flag in FLAGS})  # type: ignore[arg-type]
+    columns = settle(columns.model_copy(update={"mask_forms": tuple(forms)}), (run.rows for run in measured_rows(job)))
+    columns = with_other_fields(job, without_false_masks(columns, set(learnt)))
+    with job.output(".boxes").open("wb") as boxes:
+        census = Census(columns, learnt, sum(part.rows for part in job.plan.parts), boxes)
+        for rows in measured_rows(job, forms):
+            census.add(rows)
+    np.savez(job.output(".npz"), has_mask=census.has_mask, **census.flags.stored())  # type: ignore[arg-type]
+    _draw(job, columns, census.overlays)
 
-    shown = [overlay for overlays in census.overlays.values() for overlay in overlays]
-    drawn = draw_overlays(job.dataset, columns, (each.id for each in shown), _OVERLAY_SIDE, settings.image_size)
-    pictures = {image: rest for image, *rest in drawn}
-    for overlay in (each for each in shown if each.id in pictures):
-        overlay.jpeg_base64, overlay.caption = pictures[overlay.id]
+    classes = list(columns.boxes.classes) if columns.boxes else []
+    counts = {name: split.boxes_by_class for name, split in census.splits.items()}
     return AnnotationsResult(
-        findings=[*census.findings(), *_doubts(columns, census)],
+        findings=[
+            *convention_in_doubt(columns, sum(split.boxes for split in census.splits.values())),
+            *census.findings(),
+            *class_findings(classes, counts, job.dataset.train_split, settings.thresholds.imbalance),
+            *census.input_sizes.findings(),
+            *_assumptions(columns, census),
+        ],
         columns=columns.model_dump(),
         kinds=columns.kinds,
         described=list(_described(columns)),
-        object_classes=list(columns.boxes.classes) if columns.boxes else [],
+        object_classes=classes,
         tag_classes=list(columns.tag_classes),
         splits=census.splits,
-        box_sides=census.box_sides.tolist(),
+        input_size=census.input_sizes.advised,
+        small_boxes=census.input_sizes.small_boxes(),
+        imbalance=settings.thresholds.imbalance,
+        mask_names=columns.mask_names,
         mask_shares=census.mask_shares.tolist(),
-        image_size=settings.image_size,
-        overlays=census.overlays,
+        overlays={name: shown for name, shown in census.overlays.items() if shown},
     )
 
 
-def _doubts(columns: AnnotationColumns, census: Census) -> Iterator[Finding]:
+def _masks(job: Job, forms: Sequence[MaskForm]) -> Iterator[dict[str, Any]]:
+    return (mask for run in measured_rows(job, forms) for masks in run.masks for mask in masks)
+
+
+def _draw(job: Job, columns: AnnotationColumns, galleries: dict[str, list[Overlay]]) -> None:
+    def fill(overlays: list[Overlay], columns: AnnotationColumns) -> None:
+        drawn = draw_overlays(job.dataset, columns, (each.id for each in overlays), _OVERLAY_SIDE)
+        pictures = {image: rest for image, *rest in drawn}
+        for overlay in (each for each in overlays if each.id in pictures):
+            overlay.jpeg_base64, overlay.caption = pictures[overlay.id]
+
+    fill([overlay for overlays in galleries.values() for overlay in overlays], columns)
+    if (boxes := columns.boxes) and not boxes.format:
+        for name in boxes.formats:
+            shown = [each.model_copy(update={"note": f"as {name}"}) for each in galleries["sample"][:2]]
+            fill(shown, columns.model_copy(update={"boxes": boxes.model_copy(update={"formats": (name,)})}))
+            galleries["readings"] += shown
+
+
+def _assumptions(columns: AnnotationColumns, census: Census) -> Iterator[Finding]:
     """What was assumed, and what was not read."""
-    if (boxes := columns.boxes) and not boxes.format and (count := sum(each.boxes for each in census.splits.values())):
-        message = f"The boxes in {boxes.name} may be {' or '.join(boxes.formats)}: the data does not tell which."
-        remedy = "Set `box_format`. Until then they are not drawn, and no photo that has them can be turned upright."
-        yield Finding("box_format_unknown", "warn", count, message, remedy)
-    if boxes and boxes.unlikely_format:
-        message = f"The boxes in {boxes.name} are read as {boxes.format}, though {boxes.unlikely_format} fits them too."
-        remedy = "See in the report that they lie on their objects, and set `box_format`."
-        yield Finding("box_format_assumed", "warn", sum(each.boxes for each in census.splits.values()), message, remedy)
+    boxes = columns.boxes
     if turned := census.frames.total():
         told = turned - census.frames[UNDECIDED]
         default = f"the {columns.frame} pixels, as "
@@ -72,13 +97,15 @@ def _doubts(columns: AnnotationColumns, census: Census) -> Iterator[Finding]:
         parts = parts * bool(told) + [f"Nothing tells for {turned - told:,}: they are taken to refer to {default}."] * (
             told < turned
         )
-        message = f"{counted(turned, 'annotated photo has', 'annotated photos have')} an EXIF turn. {' '.join(parts)}"
+        message = (
+            f"{counted(turned, 'annotated photo has', 'annotated photos have')} an EXIF rotation. {' '.join(parts)}"
+        )
         remedy = "See in the report that the annotations lie on their objects. The conversion makes both upright."
         yield Finding(
             "turned_annotations", "info", turned, message, remedy, tuple(o.id for o in census.overlays["turned"])
         )
     if names := [".".join(leaf) for leaf in columns.not_understood]:
-        message = f"Not checked, and in the way of any turn or resize: {listed(names)}, which may be geometry."
+        message = f"Not checked, and in the way of any rotation or resize: {listed(names)}, which may be geometry."
         remedy = "Set `column_roles` to `plain` for a column that is none, or to `omit` to leave it out."
         yield Finding("geometry_not_understood", "info", len(names), message, remedy, tuple(names[:5]))
     if not columns.kinds:
@@ -94,6 +121,14 @@ def _described(columns: AnnotationColumns) -> Iterator[tuple[str, str]]:
             "Boxes",
             f"from {boxes.origin} files" if boxes.origin else f"{boxes.name}, as {' or '.join(boxes.formats)}",
         )
-    for title, leaves in (("Masks", columns.masks), ("Captions", [columns.captions]), ("Tags", [columns.tags])):
+        parts = {"polygons": boxes.polygons, "run lengths": boxes.rle, "oriented boxes": boxes.obb}
+        parts |= {"keypoints": boxes.keypoints, "crowds": boxes.crowd, "difficult": boxes.difficult}
+        if fields := [name for name, leaf in parts.items() if leaf]:
+            yield "With fields for", listed(fields, 6)
+    if masks := [
+        f"{leaf[0]}, by {_MASK_FORMS[columns.mask_form(number)]}" for number, leaf in enumerate(columns.masks)
+    ]:
+        yield "Masks", f"column {'; '.join(masks)}"
+    for title, leaves in (("Captions", [columns.captions]), ("Tags", [columns.tags])):
         if names := [leaf[0] for leaf in leaves if leaf]:
             yield title, f"column {listed(names)}"

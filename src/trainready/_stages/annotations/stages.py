@@ -31,7 +31,7 @@ STAGES = (
         "annotations",
         "trainready._stages.annotations.judging",
         "audit",
-        settings=("column_roles", "box_format", "image_size"),
+        settings=("column_roles", "box_format", "thresholds"),
         cost=Cost(2000, mb_per_million_rows=2000, minutes_per_gib=0.2),
         shares=_all_parts,
         without_pandas=True,

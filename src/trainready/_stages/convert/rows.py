@@ -11,7 +11,9 @@ import pyarrow as pa
 from xxhash import xxh3_128_digest
 
 from trainready._annotations.columns import AnnotationColumns
-from trainready._annotations.moving import Photos, move_annotations
+from trainready._annotations.moving import move_annotations
+from trainready._annotations.photos import Photos
+from trainready._annotations.revising import Requests
 from trainready._engine.run import Run
 from trainready._errors import DataError
 from trainready._sources.arrow_types import conform
@@ -20,6 +22,7 @@ from trainready._sources.listing import IMAGE_EXTENSIONS
 from trainready._sources.model import Part, Sample, parse_image_id
 from trainready._sources.reader import read_batches
 from trainready._sources.signatures import image_format
+from trainready._stages.annotations.fixing import stored_requests
 from trainready._stages.audit.tables import as_scanned
 from trainready._stages.convert.location import without_location
 from trainready._stages.convert.tables import Selection, within
@@ -37,6 +40,7 @@ def converted_rows(
     other = pa.schema(
         [field.with_name(source_names.get(field.name, field.name)) for field in schema][len(OWN_SCHEMA) :]
     )
+    requests = stored_requests(run)
     for part, span in selection.parts.items():
         if not len(wanted := within(rows, span)):
             continue
@@ -47,7 +51,8 @@ def converted_rows(
                 start += len(samples)
                 columns = [_images(samples, fates, recoded), fates["label"], fates["id"].cast(pa.string())]
                 if len(other):
-                    columns += _moved(conform(carried, other, len(samples)), selection.annotations, samples, fates)
+                    table = conform(carried, other, len(samples))
+                    columns += _moved(table, selection.annotations, requests, samples, fates)
                 yield pa.Table.from_arrays(columns, schema=schema)
 
 
@@ -92,13 +97,13 @@ def _images(samples: list[Sample], fates: pa.RecordBatch, recoded: BinaryIO) -> 
 
 
 def _moved(
-    other: pa.Table, annotations: AnnotationColumns, samples: list[Sample], fates: pa.RecordBatch
+    other: pa.Table, annotations: AnnotationColumns, requests: Requests, samples: list[Sample], fates: pa.RecordBatch
 ) -> list[pa.ChunkedArray]:
-    """The carried columns, with the annotations among them fitted to the converted pixels."""
+    """The carried columns, with the annotations among them fixed, and fitted to the converted pixels."""
     if annotations.has_geometry and set(annotations.names) <= set(other.column_names):
         sizes = np.stack([fates["width"].to_numpy(), fates["height"].to_numpy()], axis=1)
         photos = Photos.of([sample.data for sample in samples])
-        other = move_annotations(other, annotations, photos, sizes, [sample.id for sample in samples])
+        other = move_annotations(other, annotations, photos, sizes, [sample.id for sample in samples], requests)
     return list(other.columns)
 
 

@@ -1,4 +1,4 @@
-"""What can be wrong with a box, a mask or a caption. Each fault is a phrase that follows a count of them."""
+"""What can be wrong with a mask. Each fault is a phrase that follows a count of them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,46 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from trainready._annotations.boxes import overshoot
+from trainready._annotations.masks import MaskForm, MaskForms
+from trainready._annotations.photos import have_same_aspect
 
-EMPTY_MASK = "empty"
-OTHER_SIZE = "declared for an image of another size"
+UNREADABLE = "unreadable"
+OTHER_SIZE = "of another size than the image"
+OTHER_SHAPE = "of another shape than the image"
+EMPTY = "empty"
+BLENDED = "with values that are no class, as JPEG or smooth resizing leaves"
+LOSSES = (UNREADABLE, OTHER_SHAPE)
+UNFIXED = (*LOSSES, EMPTY, BLENDED)
 
-_SLACK_PIXELS = 1
-_LEAST_SIDE = 2
-"""In pixels at `image_size`, of a square with the box's area."""
 _LEAST_INNER_SHARE = 0.02
 _MOST_THIN_VALUES = 2
 _WIDEST_GAP = 20
-
-
-def box_faults(
-    corners: np.ndarray, rows: np.ndarray, categories: np.ndarray, sizes: np.ndarray, image_size: int
-) -> dict[str, np.ndarray]:
-    """Which boxes have each fault. `sizes` are their images'. A box's shape counts under one fault only."""
-    sides = corners[:, 2:] - corners[:, :2]
-    shapes = {
-        "not four numbers": ~np.isfinite(corners).all(axis=1),
-        "inverted": (sides < 0).any(axis=1),
-        "empty": (sides == 0).any(axis=1),
-        "outside the image": overshoot(corners, sizes) > _SLACK_PIXELS,
-        f"too small to see at image_size {image_size}": sides_at(corners, sizes, image_size) < _LEAST_SIDE,
-    }
-    faults, is_sound = {}, np.ones(len(rows), bool)
-    for fault, applies in shapes.items():
-        faults[fault], is_sound = applies & is_sound, is_sound & ~applies
-    firsts = np.unique(np.column_stack([rows, categories, np.nan_to_num(corners).round(1)]), axis=0, return_index=True)[
-        1
-    ]
-    return faults | {
-        "repeated": is_sound & ~np.isin(np.arange(len(rows)), firsts),
-        "of an unknown class": categories < 0,
-    }
-
-
-def sides_at(corners: np.ndarray, sizes: np.ndarray, image_size: int) -> np.ndarray:
-    """The root of each box's area, once its image's shorter side is `image_size`."""
-    return np.sqrt(np.abs((corners[:, 2:] - corners[:, :2]).prod(axis=1))) * image_size / sizes.min(axis=1)
 
 
 class MaskClasses:
@@ -105,14 +79,24 @@ def learn_mask_classes(masks: Iterable[dict[str, Any]]) -> dict[int, MaskClasses
     return dict(learnt)
 
 
+def settle_mask_forms(masks: Iterable[dict[str, Any]], columns: int) -> list[MaskForm]:
+    """By the position of their column."""
+    found = [MaskForms() for _ in range(columns)]
+    for mask in masks if columns else ():
+        if not mask["fault"]:
+            found[mask["column"]].add(mask["values"], mask["colours"])
+    return [each.form for each in found]
+
+
 def mask_faults(mask: dict[str, Any], sizes: list[list[int]], classes: set[int]) -> Iterator[str]:
     """`sizes` are those that its photo has, stored and upright."""
     if mask["fault"]:
-        yield "unreadable"
+        yield UNREADABLE
         return
-    if mask["size"] not in sizes and not (mask["orientation"] > 4 and mask["size"][::-1] in sizes):
-        yield "of another size than the image"
+    sizes = sizes + [size[::-1] for size in sizes if mask["orientation"] > 4]
+    if mask["size"] not in sizes:
+        yield OTHER_SIZE if have_same_aspect(np.array([mask["size"]]), np.array(sizes)).any() else OTHER_SHAPE
     if mask["values"] == [0]:
-        yield EMPTY_MASK
+        yield EMPTY
     if not classes.issuperset(mask["values"]):
-        yield "with values that are no class, as JPEG or smooth resizing leaves"
+        yield BLENDED
