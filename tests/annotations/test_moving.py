@@ -28,8 +28,10 @@ from pycocotools import mask as coco
 
 from trainready import DataError
 from trainready._annotations.columns import find_columns
-from trainready._annotations.moving import Photos, move_annotations
+from trainready._annotations.moving import move_annotations
+from trainready._annotations.photos import Photos
 from trainready._pixels.decode import decode_rgb
+from trainready._settings.loading import parse_assignments
 from trainready._sources.interface import Carried
 
 FORMATS = [f"{order}{unit}" for order in ("xywh", "xyxy", "cxcywh", "yxyx") for unit in ("", "_relative")]
@@ -125,12 +127,14 @@ def test_a_palette_mask_keeps_its_indices_and_colours_and_an_untouched_row_its_b
 
 def test_geometry_that_is_not_understood_stops_a_conversion_that_moves_pixels(tmp_path):
     data = write_scenes(tmp_path / "data", [Scene()], keypoints=[[50.0, 20.0, 2.0]], note=["kept"])
-    assert stored(convert(data, tmp_path / "results").layout.root)[0]["keypoints"] == [50, 20, 2]
-    with pytest.raises(DataError, match=r"train\.parquet#0 .* keypoints .*without resize.*keypoints: omit.*plain"):
+    with pytest.raises(DataError, match=r"train\.parquet#0 .* keypoints looks like geometry") as stop:
         convert(data, tmp_path / "results", resize=32)
-    convert(data, tmp_path / "results", resize=32, column_roles={"keypoints": "omit"})
+    omit, plain, same_size = (parse_assignments(choice.settings) for choice in stop.value.findings[0].choices)
+    convert(data, tmp_path / "results", **{"resize": 32} | same_size)
+    assert object_in(stored(tmp_path / "results")[0]["image"]["bytes"])[1] == (96, 64)
+    convert(data, tmp_path / "results", resize=32, **omit)
     assert list(stored(tmp_path / "results")[0]) == ["image", "label", "id", "note"]
-    convert(data, tmp_path / "results", resize=32, column_roles={"keypoints": "plain"})
+    convert(data, tmp_path / "results", resize=32, **plain)
     assert stored(tmp_path / "results")[0]["keypoints"] == [50, 20, 2]
 
 

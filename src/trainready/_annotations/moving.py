@@ -35,11 +35,12 @@ from trainready._annotations.photos import (
 from trainready._annotations.revising import Requests, Revised
 from trainready._annotations.targets import Targets, read_targets
 from trainready._annotations.upright import Moves, move_objects, place_objects
-from trainready._errors import DataError
+from trainready._findings import Choice, Finding, Stop
 from trainready._pixels.decode import UnreadableImage
+from trainready._settings.assignments import as_assignment
 from trainready._sources.signatures import image_format
 
-__all__ = ["Photos", "converted_columns", "move_annotations", "upright_row"]
+__all__ = ["converted_columns", "move_annotations", "upright_row"]
 
 
 def move_annotations(
@@ -52,7 +53,7 @@ def move_annotations(
 ) -> pa.Table:
     """The rows' carried columns for upright images of these `sizes`. What needs no change keeps its very values.
 
-    Raises DataError where something that is not understood would have to move.
+    Raises Stop where something that is not understood would have to move.
     """
     is_changed = (photos.orientations > 1) | (photos.sizes != sizes).any(axis=1)
     if is_changed.any():
@@ -151,11 +152,15 @@ def _refuse(is_changed: np.ndarray, rows: np.ndarray, leaf: Leaf, photos: Photos
     if not is_changed[rows].any():
         return
     row, column = rows[is_changed[rows]][0], leaf[0]
-    change, way_out = "made smaller", "Convert without resize; or set"
-    if photos.orientations[row] > 1:
-        change, way_out = "turned upright", "Save the photos upright, with annotations that match; or set"
-    raise DataError(
-        f"{ids[row]} has to be {change}, but {'.'.join(leaf)} looks like geometry in a form that is not understood, "
-        f'and would no longer fit it. {way_out} column_roles="{{{column}: omit}}" to leave the column out, or '
-        f'column_roles="{{{column}: plain}}" to carry it unchanged.'
+    is_rotated = photos.orientations[row] > 1
+    choices = [
+        Choice(f"the copy can do without {column}", (as_assignment("column_roles", {column: "omit"}),)),
+        Choice(f"{column} does not depend on the pixels", (as_assignment("column_roles", {column: "plain"}),)),
+        *[Choice("the images can keep their size", (as_assignment("resize", None),))] * (not is_rotated),
+    ]
+    message = f"{ids[row]} has to be {'rotated upright' if is_rotated else 'made smaller'}, but {'.'.join(leaf)} looks "
+    message += "like geometry in a form that is not understood, and would no longer fit it."
+    remedy = "To keep the column, save the photos upright, with annotations that match." if is_rotated else ""
+    raise Stop(
+        [Finding("geometry_not_understood", "warn", 1, message, remedy, (ids[row],), tuple(choices), stops=True)]
     )

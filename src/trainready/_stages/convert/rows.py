@@ -102,7 +102,12 @@ def _moved(
     """The carried columns, with the annotations among them fixed, and fitted to the converted pixels."""
     if annotations.has_geometry and set(annotations.names) <= set(other.column_names):
         sizes = np.stack([fates["width"].to_numpy(), fates["height"].to_numpy()], axis=1)
-        photos = Photos.of([sample.data for sample in samples])
+        # An image that was not re-encoded is upright and has its size, so its header need not be parsed.
+        photos, recoded = (
+            Photos(sizes.copy(), np.ones(len(sizes), int)),
+            np.flatnonzero(fates["offset"].to_numpy() >= 0),
+        )
+        photos.sizes[recoded], photos.orientations[recoded] = Photos.of([samples[row].data for row in recoded])
         other = move_annotations(other, annotations, photos, sizes, [sample.id for sample in samples], requests)
     return list(other.columns)
 
