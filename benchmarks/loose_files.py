@@ -13,9 +13,9 @@ from pathlib import Path
 from harness import show
 
 from trainready._settings.source import SourceSettings
-from trainready._sources.folders.loose_images import open_loose_images
 from trainready._sources.listing import Entry, Listing
 from trainready._sources.model import Location
+from trainready._sources.openers.loose_images import open_loose_images
 
 PROJECT = Path(__file__).resolve().parents[1]
 FEW, MANY = 200, 200_000

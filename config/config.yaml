@@ -23,6 +23,8 @@ seed: 0
 timing_tag: ""
 
 ## Reading the source.
+# Which reading is right where several fit, such as `{labels: inner_folders}`. A doubt gives the words.
+read_as: {}
 # Which Hub configuration to read, when the source holds several.
 subset: null
 # Split names with the globs of their files, relative to `data`, in place of the guess. Beside loose images, a list
@@ -30,7 +32,7 @@ subset: null
 splits: null
 # The column that gives each image's split, in place of the guess; `none` to use no column.
 split_column: null
-# A pattern for the paths of loose images, in place of every guess: `"{split}/*/{label}/*"`.
+# A pattern for the paths of loose images, in place of the guess: `"{split}/*/{label}/*"`.
 layout: null
 # The tables that label loose images, in place of the guess; `none` to read no table.
 label_table: []

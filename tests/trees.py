@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from builders import encode, jpegs
 from PIL import Image
 
+from trainready._settings.loading import merge, parse_assignments
 from trainready._settings.source import SourceSettings
 from trainready._sources.labels import read_labels
 from trainready._sources.opening import open_dataset
@@ -39,6 +40,8 @@ class Reading:
     classes: list
     findings: list
     dataset: object
+    data: object
+    settings: dict
 
     @property
     def summary(self):
@@ -56,6 +59,16 @@ class Reading:
     def text(self):
         return " ".join(f"{finding.message} {finding.remedy}" for finding in self.findings)
 
+    @property
+    def doubts(self):
+        return [finding for finding in self.findings if finding.stops]
+
+    def settled(self, finding=None):
+        """The reading that each choice of a finding gives, or of the only doubt."""
+        [finding] = [finding] if finding else self.doubts
+        words = (parse_assignments(choice.settings) for choice in finding.choices)
+        return [read(self.data, **merge(self.settings, each)) for each in words]
+
     def carried(self, split="train"):
         batches = read_batches(whole_split(self.dataset, split), other_columns=True)
         return [row for batch in batches for row in batch.other.to_pylist()]
@@ -68,4 +81,4 @@ def read(data, **settings):
         samples = [sample for batch in read_batches(whole_split(dataset, split)) for sample in batch.samples]
         for sample, label in zip(samples, labels.of_split(split), strict=True):
             places[sample.id.removesuffix("#0")] = (split, labels.classes[label] if label >= 0 else None)
-    return Reading(places, labels.classes, [*dataset.notes, *labels.notes], dataset)
+    return Reading(places, labels.classes, [*dataset.notes, *labels.notes], dataset, data, settings)

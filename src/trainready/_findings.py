@@ -1,5 +1,6 @@
 """What a stage tells the user about their data."""
 
+import json
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,15 @@ class Choice:
     """What the user says by it, as a phrase: `the outer folders are the classes`."""
     settings: tuple[str, ...]
     """Unquoted `KEY=VALUE` words, as `--set` takes them."""
+
+
+def setting(key: str, value: object) -> str:
+    """A word of a `Choice`. Lists and mappings are JSON, in which a comma in a name stays text."""
+    return f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+
+
+def read_as(question: str, name: str) -> str:
+    return setting("read_as", {question: name})
 
 
 @dataclass(frozen=True)

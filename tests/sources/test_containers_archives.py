@@ -219,7 +219,7 @@ def test_a_table_beside_tars_of_bare_images_labels_them(tmp_path):
 def test_an_archive_of_other_images_beside_a_dataset_is_not_merged_in_silence(tmp_path):
     write_files(tmp_path, {f"{name}/{n}.jpg": IMAGES[n] for name in ("ant", "bee") for n in range(6)})
     write_zip(tmp_path / "rejected.zip", {"x.jpg": IMAGES[8]})
-    assert "layout_uncertain: The images in rejected.zip" in Read(tmp_path).warnings
+    assert "the images in rejected.zip belong" in Read(tmp_path).warnings
     assert "rejected.zip" not in Read(tmp_path, layout="{label}/*").warnings
 
 

@@ -325,7 +325,7 @@ def test_a_field_of_the_samples_gives_splits_and_folders_are_offered_as_labels(t
     for row, (folder, split) in enumerate([("ant", "train"), ("ant", "test"), ("bee", "train"), ("bee", "train")]):
         members |= {f"{folder}/{row}.jpg": IMAGES[row], f"{folder}/{row}.json": json.dumps({"split": split}).encode()}
     data = write_tar(tmp_path / "000.tar", members)
-    assert "layout_uncertain: The images count as unlabelled, though __folder__" in Read(data).warnings
+    assert "The column __folder__ could hold labels" in Read(data).warnings
     read = Read(data, label_column="__folder__")
     assert read.labels == {"train": ["ant", "bee", "bee"], "test": ["ant"]}
     assert open_rows(data, "train").read(1) == read.images["train"][1] == IMAGES[2]

@@ -1,7 +1,6 @@
 """Splits, classes and masks from the folders of loose images."""
 
 import os
-import re
 import shutil
 
 import pytest
@@ -23,6 +22,11 @@ BOTH = {"train": "ant bee", "test": "ant bee"}
         (["{train,test}_{ant,bee}/1.jpg"], BOTH),
         (["{ant,bee}/{train,test}/images/1.jpg"], BOTH),
         (["{ant,bee}/{train,test}_1.jpg"], BOTH),
+        (["{ant,bee}/{1,2}.jpg", "test/{ant,bee}/3.jpg"], BOTH | {"train": "ant ant bee bee"}),
+        (["images/{ant,bee}/1.jpg", "images_test/2.jpg"], {"train": "ant bee", "test": "-"}),
+        (["train/{ant,bee}/1.jpg", "test/{Ant,bee}/1.jpg"], BOTH),
+        (["{.22 LR,9mm}/1.jpg"], {"train": ".22 LR 9mm"}),
+        (["{raw,cooked}/1.jpg"], {"train": "cooked raw"}),
         (["{trainval,test}/{ant,bee}/1.jpg"], BOTH),
         (["{ant,bee}/1.jpg", "test/{ant,bee}/2.jpg"], BOTH),
         (["train_part1/ant/1.jpg", "train_part2/bee/1.jpg", "x/test/{ant,bee}/1.jpg"], BOTH),
@@ -56,34 +60,35 @@ def test_folders_are_read_without_doubt(tmp_path, photos, expected):
 
 
 @pytest.mark.parametrize(
-    ("photos", "guess", "alternatives"),
+    ("photos", "readings"),
     [
-        (
-            ["{train,test}/fruit/{fig,kiwi}/1.jpg", "{train,test}/milk/1.jpg"],
-            "fig kiwi milk",
-            ["fruit milk", "fig kiwi milk"],
-        ),
-        (["x/ant/clip{1,2}/1.jpg", "x/bee/clip{3,4}/1.jpg"], "ant bee", ["ant bee", "clip1 clip2 clip3 clip4"]),
-        (["art/{ant,bee,cat}/1.jpg", "real/{ant,bee,cat}/2.jpg"], "ant bee cat", ["art real", "ant bee cat"]),
-        (["train/{cat,dog}.{1,2}.jpg", "test1/1.jpg"], "", ["cat dog"]),
-        (["{great_dane,pug}_{1,2}.jpg"], "", ["great_dane pug"]),
-        (["train/p{1,2}/{0,1}/a.jpg", "test/p{3,4}/{0,1}/a.jpg"], "0 1", ["p1 p2 p3 p4", "0 1"]),
-        (["train/p{1,2}/1.jpg", "test/p{3,4}/1.jpg"], "p1 p2 p3 p4", ["p1 p2 p3 p4"]),
-        (
-            ["train/{arm,leg}/p1/{ill,well}/1.jpg", "test/{arm,leg}/p2/{ill,well}/1.jpg"],
-            "arm leg",
-            ["arm leg", "ill well"],
-        ),
-        (["part{1,2}/1.jpg"], "part1 part2", ["part1 part2"]),
-        (["{ant,bee,test}/1.jpg"], "ant bee test", ["ant bee test"]),
+        (["{train,test}/fruit/{fig,kiwi}/1.jpg", "{train,test}/milk/1.jpg"], ["fig kiwi milk", "fruit milk", ""]),
+        (["x/ant/clip{1,2}/1.jpg", "x/bee/clip{3,4}/1.jpg"], ["ant bee", "clip1 clip2 clip3 clip4", ""]),
+        (["art/{ant,bee,cat}/1.jpg", "real/{ant,bee,cat}/2.jpg"], ["ant bee cat", "art real", ""]),
+        (["train/{cat,dog}.{1,2}.jpg", "test1/1.jpg"], ["", "cat dog"]),
+        (["{great_dane,pug}_{1,2}.jpg"], ["", "great_dane pug"]),
+        (["train/p{1,2}/{0,1}/a.jpg", "test/p{3,4}/{0,1}/a.jpg"], ["0 1", "p1 p2 p3 p4", ""]),
+        (["train/p{1,2}/1.jpg", "test/p{3,4}/1.jpg"], ["p1 p2 p3 p4", ""]),
+        (["train/{arm,leg}/p1/{ill,well}/1.jpg", "test/{arm,leg}/p2/{ill,well}/1.jpg"], ["arm leg", "ill well", ""]),
+        (["part{1,2}/1.jpg"], ["part1 part2", ""]),
     ],
 )
-def test_a_guess_with_a_rival_names_layouts_that_settle_it(tmp_path, photos, guess, alternatives):
+def test_each_way_out_of_a_doubt_gives_its_classes_and_keeps_the_splits(tmp_path, photos, readings):
     reading = read(tree(tmp_path, *photos))
-    assert (" ".join(reading.classes), reading.warnings) == (guess, ["layout_uncertain"])
-    settled = [read(tmp_path, layout=layout) for layout in re.findall('layout="(.*?)"', reading.text)]
-    assert [(" ".join(each.classes), each.warnings) for each in settled] == [(text, []) for text in alternatives]
+    assert (" ".join(reading.classes), reading.warnings) == (readings[0], ["layout_uncertain"])
+    settled = reading.settled()
+    assert [(" ".join(each.classes), each.warnings) for each in settled] == [(text, []) for text in readings]
     assert all(each.summary.keys() == reading.summary.keys() for each in settled)
+
+
+def test_a_folder_called_test_among_classes_is_a_split_or_a_class(tmp_path):
+    settled = read(tree(tmp_path, "{ant,bee,test}/1.jpg")).settled()
+    assert [each.summary for each in settled] == [{"train": "ant bee", "test": "-"}, {"train": "ant bee test"}]
+
+
+def test_a_layout_that_says_nothing_of_splits_does_not_merge_them(tmp_path):
+    assert read(tree(tmp_path, "{train,test}/{ant,bee}/1.jpg"), layout="**/{label}/*").summary == BOTH
+    assert read(tmp_path, layout="{label}/*/*").summary == {"train": "test test train train"}
 
 
 def test_layout_overrides_every_guess_and_names_what_it_leaves_out(tmp_path):
@@ -103,6 +108,7 @@ def test_layout_overrides_every_guess_and_names_what_it_leaves_out(tmp_path):
         ({"image_column": "x"}, "image_column"),
         ({"image_root": "/"}, "image_root"),
         ({"exclude": "*.mat"}, "exclude: no file matches"),
+        ({"read_as": {"labels": "inner_folders"}}, "no reading 'inner_folders' of the labels. There is folders"),
         ({"subset": "x"}, "no subsets"),
         ({"label_table": "labels.csv"}, "there is no labels.csv"),
         ({"missing_label": "unknown"}, "no image has the label 'unknown'"),
@@ -118,7 +124,7 @@ def test_a_setting_that_does_not_apply_is_an_error(tmp_path, settings, message):
     [
         (["raw/{color,grayscale,segmented}/{ant,bee}/1.jpg"], "color", {"train": "ant bee"}),
         (["{bottle,cable}/{train,test}/{ant,bee}/1.jpg"], "cable", BOTH),
-        (["{train,test}/{ant,bee}/1.jpg", "old/{train,test}/ant/2.jpg"], ".", BOTH),
+        (["{train,test}/{ant,bee}/1.jpg", "v1/{train,test}/ant/2.jpg"], ".", BOTH),
         (["{ant,bee}/1.jpg", "again/{ant,bee}/{1,2}.jpg"], "again", {"train": "ant ant bee bee"}),
     ],
 )
@@ -149,8 +155,9 @@ def test_copies_in_another_split_or_class_are_left_for_the_audit(tmp_path):
         ("{train,val}/{1,2}.jpg", "{train,val}_labels/{1,2}_L.png", []),
         ("train/{1,2}_sat.jpg", "train/{1,2}_mask.png", []),
         ("{ant,bee}/1.jpg", "{ant,bee}/1_mask.png", ["ant", "bee"]),
-        ("{ant,bee}/images/1.jpg", "{ant,bee}/masks/1.png", ["ant", "bee"]),
-        ("train/{ant,bee}/1.png", "ground_truth/{ant,bee}/1_mask.png", ["ant", "bee"]),
+        ("{ant,bee}/images/1.jpg", "{ant,bee}/masks/1.png", []),
+        ("train/{ant,bee}/1.png", "ground_truth/{ant,bee}/1_mask.png", []),
+        ("p{1,2}/1.png", "p{1,2}/1_mask.png", []),
         ("leftImg8bit/train/{a,b}_leftImg8bit.png", "gtFine/train/{a,b}_gtFine_labelIds.png", []),
         ("images/image_{1,2}.jpg", "trimaps/mask_{1,2}.png", []),
     ],
@@ -176,6 +183,25 @@ def test_a_second_set_of_masks_gets_a_column_of_its_own(tmp_path):
 def test_masks_that_no_name_marks_are_found_by_content_and_doubted(tmp_path):
     reading = read(tree(tmp_path, "x/{1,2}.jpg", files={"y/{1,2}.png": MASK}))
     assert (list(reading.places), reading.warnings) == (["x/1.jpg", "x/2.jpg"], ["layout_uncertain"])
+    assert [(len(each.places), each.classes) for each in reading.settled()] == [(2, []), (4, ["x", "y"])]
+
+
+def test_a_class_that_has_nothing_to_mask_shows_that_the_folders_are_classes(tmp_path):
+    tree(tmp_path, "train/good/1.png", "test/{bent,good}/2.png", files={"ground_truth/bent/2_mask.png": MASK})
+    assert read(tmp_path).summary == {"train": "good", "test": "bent good"}
+
+
+def test_folders_beside_masks_are_classes_for_the_asking(tmp_path):
+    reading = read(tree(tmp_path, "{ant,bee}/images/1.jpg", files={"{ant,bee}/masks/1.png": MASK}))
+    [offer] = (finding for finding in reading.findings if finding.choices)
+    assert [each.classes for each in reading.settled(offer)] == [[], ["ant", "bee"]]
+
+
+@pytest.mark.parametrize("masks", [["train_masks/1.png", "val_gt/2.png"], ["{masks,labels}/{1,2}.png"]])
+def test_one_set_of_masks_in_two_folders_is_one_column(tmp_path, masks):
+    reading = read(tree(tmp_path, "train/1.jpg", "val/2.jpg", files=dict.fromkeys(masks, MASK)))
+    rows = reading.carried() + reading.carried("validation")
+    assert [{name: cell["bytes"] for name, cell in row.items()} for row in rows] == [{"mask": MASK}] * 2
 
 
 def test_drawings_are_no_masks_though_a_class_is_called_alpha(tmp_path):
@@ -184,7 +210,9 @@ def test_drawings_are_no_masks_though_a_class_is_called_alpha(tmp_path):
 
 def test_classes_that_differ_only_in_letter_case_are_named(tmp_path):
     tree(tmp_path, "{a,b,c}.jpg", files={"labels.csv": "id,label\na,Ant\nb,ant\nc,bee\n"})
-    assert "'Ant' and 'ant'" in read(tmp_path).text
+    reading = read(tmp_path)
+    assert "'Ant' and 'ant'" in reading.text
+    assert [each.classes for each in reading.settled()] == [["Ant", "bee"], ["Ant", "ant", "bee"]]
 
 
 def test_numbered_and_empty_class_folders_are_named(tmp_path):

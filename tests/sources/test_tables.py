@@ -1,6 +1,7 @@
 """Tables and lists beside loose images, and splits from a column."""
 
 import json
+import re
 
 import pyarrow as pa
 import pytest
@@ -52,15 +53,15 @@ def test_a_table_in_any_form_gives_the_same_labels(tmp_path, name, content):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (lines("{},{}\n", "id,label\n").encode("utf-16"), "not UTF-8"),
-        ("id,label\n007,ant\n010,bee, queen\n120,ant\n", "010,bee,queen"),
-        ('id,label\n007,ant\n010,"bee\n120,ant\n', "quote"),
+        (lines("{},{}\n", "id,label\n").encode("utf-16"), "line 1 is not UTF-8"),
+        ("id,label\n007,ant\n010,bee, queen\n120,ant\n", "line 3 .010,bee,queen"),
+        ('id,label\n007,ant\n010,"bee\n120,ant\n', "quote in line 3"),
         ("id,label\nx,ant\ny,bee\n", "none of its columns"),
     ],
 )
 def test_a_table_that_cannot_be_used_is_named_with_its_cause(tmp_path, content, cause):
     reading = read(tree(tmp_path, "images/{007,010,120}.jpg", files={"labels.csv": content}))
-    assert (reading.classes, reading.warnings) == ([], ["unread_files"]) and cause in reading.text
+    assert (reading.classes, reading.warnings) == ([], ["layout_uncertain"]) and re.search(cause, reading.text)
     assert read(tmp_path, label_table="none").warnings == []
     with pytest.raises(DataError, match=f"labels.csv.*{cause}"):
         read(tmp_path, label_table="labels.csv")
@@ -86,10 +87,11 @@ def test_rows_without_files_and_files_without_rows_are_named(tmp_path):
     }
 
 
-def test_a_table_outranks_folders_and_editing_it_renames_no_part(tmp_path):
+def test_a_table_that_contradicts_the_folders_is_a_doubt_and_editing_it_renames_no_part(tmp_path):
     tree(tmp_path, "ant/{a,b}.jpg", "bee/c.jpg", files={"labels.csv": "id,label,n\na,ant,1\nb,bee,1\nc,bee,1\n"})
     reading = read(tmp_path)
-    assert reading.summary == {"train": "ant bee bee"} and "ant/b.jpg" in reading.text
+    assert "ant/b.jpg" in reading.text and "labels.csv" in reading.text
+    assert [each.summary["train"] for each in reading.settled()] == ["ant bee bee", "ant ant bee"]
     tree(tmp_path, files={"labels.csv": "id,label,n\na,ant,2\nb,ant,1\nc,bee,1\n"})
     [before], [after] = (split_into_parts(dataset, 1) for dataset in (reading.dataset, open_dataset(tmp_path)))
     assert before.name == after.name and carried_stamp(before) != carried_stamp(after)
@@ -178,14 +180,14 @@ DOWNLOADS = {
         {"train": "1 2", "test": "1 2"},
         ["layout_uncertain"],
     ),
-    "lesions, in two lots": (
+    "lesions, in two parts": (
         ["HAM_images_part_1/ISIC_{01,02}.jpg", "HAM_images_part_2/ISIC_03.jpg"],
         {
             "HAM_metadata.csv": "lesion_id,image_id,dx,dx_type,age\nH_1,ISIC_01,nv,histo,80.0\n"
             "H_1,ISIC_02,nv,histo,80.0\nH_2,ISIC_03,mel,exam,\n"
         },
         {"train": "nv nv mel"},
-        ["layout_uncertain"],
+        [],
     ),
     "signs, with icons": (
         ["Train/{0,2,10}/a.png", "Test/{00,01}.png", "Meta/{0,2}.png"],
@@ -268,13 +270,13 @@ DOWNLOADS = {
         ["train/{n01,n02}/a.JPEG", "val/val_{1,2,3}.JPEG"],
         {"devkit/data/validation_ground_truth.txt": "2\n1\n2\n", "devkit/data/meta.mat": "x"},
         {"train": "n01 n02", "validation": "- - -"},
-        ["unread_files"],
+        ["layout_uncertain", "unread_files"],
     ),
     "lists that number their rows": (
         ["train/n01/{a,b}.JPEG", "train/n02/c.JPEG", "val/d.JPEG"],
         {"train_cls.txt": "n01/a 1\nn01/b 2\nn02/c 3\n", "val.txt": "d 1\n"},
         {"train": "n01 n01 n02", "validation": "-"},
-        ["layout_uncertain"],
+        [],
     ),
     "names of classes with spaces": (
         ["images/003430{1,2,3}.jpg"],
@@ -300,20 +302,20 @@ DOWNLOADS = {
             "train.csv": "id,label\na,0\nb,1\n",
             "test.csv": "id,label\n" + "".join(f"{c}{n},0\n" for c in "cdef" for n in range(5)),
         },
-        {"train": "0 1", "test": " ".join("0" * 20)},
+        {"train": "0 1", "test": " ".join("-" * 20)},
         ["layout_uncertain"],
     ),
     "a model's predictions beside class folders": (
         ["cat/a.jpg", "dog/b.jpg"],
         {"predictions.csv": "file,label\na.jpg,dog\nb.jpg,dog\n"},
-        {"train": "dog dog"},
-        ["layout_uncertain"],
+        {"train": "cat dog"},
+        [],
     ),
     "names in one table and ids in another": (
         ["train/{a,b}.jpg", "test/{c,d}.jpg"],
         {"train.csv": "id,label\na,cat\nb,dog\n", "test.csv": "id,label\nc,0\nd,1\n"},
-        {"train": "cat dog", "test": "0 1"},
-        ["layout_uncertain"],
+        {"train": "cat dog", "test": "- -"},
+        ["odd_labels"],
     ),
     "two tables that call their labels otherwise, which are not one-hot": (
         ["train/{a,b}.jpg", "test/{c,d}.jpg"],
@@ -327,11 +329,11 @@ DOWNLOADS = {
         {"train": "w_1 w_2 w_1 w_2"},
         [],
     ),
-    "a column of splits in words of its own": (
+    "a column of splits in short words": (
         ["images/{a,b}.jpg"],
         {"meta.csv": "id,label,set\na,x,tr\nb,y,te\n"},
-        {"train": "x y"},
-        ["layout_uncertain"],
+        {"train": "x", "test": "y"},
+        [],
     ),
     "labels in a manifest, beside one that is bookkeeping": (
         ["images/{a,b}.jpg"],
@@ -376,6 +378,10 @@ def test_downloads_laid_out_as_public_ones_are_read(tmp_path, name):
     photos, files, expected, warnings = DOWNLOADS[name]
     reading = read(tree(tmp_path, *photos, files=files))
     assert (reading.summary, reading.warnings) == (expected, warnings), reading.text
+    for doubt in reading.doubts:
+        settled = reading.settled(doubt)
+        assert settled[0].summary == expected and not any(each.doubts for each in settled)
+        assert len({str(each.places) for each in settled}) == len(settled)
 
 
 def test_rival_lists_are_named_and_splits_chooses_among_them(tmp_path):
@@ -385,15 +391,16 @@ def test_rival_lists_are_named_and_splits_chooses_among_them(tmp_path):
     }
     reading = read(tree(tmp_path, "images/{ant,bee}/{1,2}.jpg", files=lists))
     assert reading.places["images/ant/1.jpg"] == ("train", "ant") and reading.warnings == ["layout_uncertain"]
+    assert [each.places["images/ant/1.jpg"][0] for each in reading.settled()] == ["train", "test"]
     reading = read(tmp_path, splits={"train": "labels/train2.txt", "test": "labels/test2.txt"})
     assert reading.places["images/ant/1.jpg"] == ("test", "ant") and reading.warnings == []
 
 
 def test_an_image_in_two_lists_or_in_none_is_named(tmp_path):
-    reading = read(tree(tmp_path, "{a,b,c}.jpg", files={"train.txt": "a\n", "test.txt": "a\nb\n"}))
+    reading = read(tree(tmp_path, "{a,b,c}.jpg", files={"train.txt": "a\nb\n", "test.txt": "a\n"}))
     assert [split for split, _ in reading.places.values()] == ["train", "test", "unlisted"]
     assert {f.id: f.examples for f in reading.findings} == {
-        "layout_uncertain": ("a.jpg",),
+        "listed_twice": ("a.jpg",),
         "files_without_rows": ("c.jpg",),
     }
 
@@ -418,23 +425,29 @@ def test_a_column_divides_parquet_files_for_every_reader_of_them(tmp_path):
 def test_a_split_column_that_contradicts_the_files_is_doubted(tmp_path):
     for split in ("train", "test"):
         write_table(tmp_path / f"{split}.parquet", {"image": jpegs(2), "split": [split, "val"]})
-    assert read(tmp_path).warnings == ["layout_uncertain"]
-    assert read(tmp_path, split_column="split").summary == {"train": "-", "validation": "- -", "test": "-"}
+    assert [each.summary for each in read(tmp_path).settled()] == [
+        {"train": "- -", "test": "- -"},
+        {"train": "-", "validation": "- -", "test": "-"},
+    ]
 
 
 @pytest.mark.parametrize(
-    ("column", "setting", "classes"),
+    ("column", "stops", "classes"),
     [
-        ({"species": ["ant", "bee"] * 10}, {"label_column": "species"}, ["ant", "bee"]),
-        ({"label": [-1, 1] * 10}, {"missing_label": "none"}, ["-1", "1"]),
-        ({"label": [f"a photo of {n} ants" for n in range(20)]}, {"label_column": "none"}, []),
+        ({"species": ["ant", "bee"] * 10}, False, [2, 0]),
+        ({"artist": ["Goya", "Klee"] * 10}, True, [0, 2]),
+        ({"label": [-1, 1] * 10}, False, [2, 2]),
+        ({"label": [-1, 0, 1, 1] * 5}, True, [2, 3]),
+        ({"label": [f"a photo of {n} ants" for n in range(20)]}, True, [20, 0]),
+        ({"class": ["a", "b"] * 10, "category": ["x", "y", "z", "z"] * 5}, True, [2, 3]),
     ],
 )
-def test_doubtful_labels_name_the_setting_that_settles_them(tmp_path, column, setting, classes):
+def test_labels_that_can_be_read_in_two_ways_offer_both(tmp_path, column, stops, classes):
     reading = read(write_table(tmp_path / "a.parquet", {"image": jpegs(1) * 20, **column}))
-    assert reading.warnings == ["layout_uncertain"] and next(iter(setting)) in reading.text
-    reading = read(tmp_path, **setting)
-    assert (reading.classes, reading.warnings) == (classes, [])
+    [finding] = (finding for finding in reading.findings if finding.choices)
+    settled = reading.settled(finding)
+    assert finding.stops == stops and settled[0].places == reading.places != settled[1].places
+    assert [(len(each.classes), each.warnings) for each in settled] == [(count, []) for count in classes]
 
 
 def test_any_value_can_mean_no_label(tmp_path):

@@ -2,11 +2,12 @@
 
 from typing import Literal
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from trainready._settings.fields import Group, Many, PathText
 from trainready._settings.pixels import Alpha, Bands, SampleRange
 
+Question = Literal["splits", "labels", "masks", "subsets", "archives", "minus_one", "spellings"]
 BoxFormat = Literal[
     "xywh", "xyxy", "cxcywh", "yxyx", "xywh_relative", "xyxy_relative", "cxcywh_relative", "yxyx_relative"
 ]
@@ -15,6 +16,8 @@ BoxFormat = Literal[
 class SourceSettings(Group):
     """Reading the source."""
 
+    read_as: dict[Question, str] = Field(default={})
+    """Which reading is right where several fit, such as `{labels: inner_folders}`. A doubt gives the words."""
     subset: str | None = None
     """Which Hub configuration to read, when the source holds several."""
     splits: dict[str, Many[str]] | None = None
@@ -23,7 +26,7 @@ class SourceSettings(Group):
     split_column: str | None = None
     """The column that gives each image's split, in place of the guess; `none` to use no column."""
     layout: str | None = None
-    """A pattern for the paths of loose images, in place of every guess: `"{split}/*/{label}/*"`."""
+    """A pattern for the paths of loose images, in place of the guess: `"{split}/*/{label}/*"`."""
     label_table: Many[PathText] = ()
     """The tables that label loose images, in place of the guess; `none` to read no table."""
     annotation_files: Many[str] = ()

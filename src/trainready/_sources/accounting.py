@@ -1,45 +1,57 @@
 """Every file is data, an annotation that was read, known litter, or named in a finding. This names the rest."""
 
-import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from trainready._findings import Finding, Severity
-from trainready._sources.interface import Found
-from trainready._sources.listing import Entries, Entry, Listing, extension
-from trainready._sources.splits import match_globs
+from trainready._findings import Choice, Finding, Severity, doubt, setting
+from trainready._settings.source import SourceSettings
+from trainready._sources import vocabulary
+from trainready._sources.listing import Entries, Entry, Listing
+from trainready._sources.splits import match_globs, split_in_name
+from trainready._sources.vocabulary import extension, has_word, is_from_training, is_litter, stem
 from trainready._text.phrases import byte_size, counted, listed
 
-EXCLUDED = "they match exclude"
 MOST_FIGURES = 10
 """So few loose pictures beside the data may be a README's."""
 
-_LITTER_EXTENSIONS = frozenset(
-    {".md", ".rst", ".pdf", ".html", ".htm", ".bib", ".cff", ".doc", ".docx", ".rtf", ".tex", ".url", ".log", ".lock"}
-    | {".py", ".pyc", ".ipynb", ".sh", ".bat", ".m", ".r", ".c", ".cpp", ".h", ".js", ".css", ".toml", ".cfg", ".ini"}
-    | {".crc", ".md5", ".sha1", ".sha256", ".torrent", ".cache", ".dvc", ".ckpt", ".onnx", ".keras", ".pth"}
-    | {".readme", ".license", ".duckdb"}
-)
-_LITTER_NAME = re.compile(
-    r"(.*[-_ .])?(read_?me|licen[cs]e|copying|copyright|citation|changelog|credits|authors|notice|attributions?)\b.*"
-    r"|(readme|licen[cs]e)_.*|requirements\.txt|makefile|(md5|sha\d*|check)sums?(\.txt)?|_(success|started|committed).*"
-    r"|_(common_)?metadata|\d+_stats\.json|dataset[-_](infos?|metadata)\.json|manifest\.json|.*:zone\.identifier|~\$.*"
-)
-_ARCHIVES = frozenset({".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar"})
-_ARRAYS = frozenset({".arrow", ".tfrecord", ".tfrecords", ".tfrec", ".h5", ".hdf5", ".npy", ".npz", ".mdb", ".rec"})
-_OTHER_PICTURES = frozenset(
-    {".jxl", ".dcm", ".nii", ".svs", ".svg", ".psd", ".cr2", ".cr3", ".nef", ".arw", ".dng", ".exr", ".hdr", ".fits"}
-    | {".mp4", ".avi", ".mov", ".mkv", ".webm"}
-)
 _KINDS = (
-    (_ARCHIVES, "archives", "Point data at them alone, or unpack them."),
-    (_ARRAYS, "arrays or records, which may hold images", "Point data at them alone, or export their images as files."),
-    (_OTHER_PICTURES, "pictures or videos that training loaders can't read", "Convert them to JPEG or PNG."),
+    (".zip .tar .gz .tgz .bz2 .xz .zst .7z .rar", "archives", "Point data at them alone, or unpack them."),
+    (
+        ".arrow .tfrecord .tfrecords .tfrec .h5 .hdf5 .npy .npz .mdb .rec",
+        "arrays or records, which may hold images",
+        "Point data at them alone, or export their images as files.",
+    ),
+    (
+        ".jxl .dcm .nii .svs .svg .psd .cr2 .cr3 .nef .arw .dng .exr .hdr .fits .mp4 .avi .mov .mkv .webm",
+        "pictures or videos that training loaders can't read",
+        "Convert them to JPEG or PNG.",
+    ),
 )
-_AS_TABLE = (
-    "If they label the images, save them as a CSV with a column of file names and set label_table to it. "
-    "If not, set label_table to the table that does, or to none."
-)
+_MOST_REASONS = 10
+
+
+class Failure(NamedTuple):
+    """Why a file was not used."""
+
+    cause: str
+    is_damage: bool = False
+    """Whether it can't be parsed. Otherwise it was, and fits no image."""
+    holds_splits: bool = False
+
+
+@dataclass(frozen=True)
+class Unread:
+    """What an opener knows of the listing's other files."""
+
+    accounted: AbstractSet[str] = frozenset()
+    """Those that were read, or that its notes name."""
+    failures: Mapping[str, Failure] = field(default_factory=dict)
+    lacks_labels: bool = False
+    """Whether some split has no labels, which an unread file may then hold."""
+    lacks_splits: bool = False
 
 
 def ignored(names: Sequence[str], why: str, remedy: str, severity: Severity = "warn") -> list[Finding]:
@@ -50,62 +62,83 @@ def ignored(names: Sequence[str], why: str, remedy: str, severity: Severity = "w
     return [Finding(kind, severity, len(names), message, remedy, tuple(names[:10]))] if names else []
 
 
-def uncertain(message: str, remedy: str, examples: Sequence[str] = ()) -> Finding:
-    """The finding for a guess that has a plausible rival. The remedy names the setting that settles it."""
-    return Finding("layout_uncertain", "warn", max(len(examples), 1), message, remedy, tuple(examples[:10]))
-
-
-def apply_exclude(listing: Listing, patterns: Sequence[str]) -> list[Finding]:
+def apply_exclude(listing: Listing, patterns: Sequence[str]) -> None:
     """Take the files that match out of the listing. A pattern without a slash matches a name at any depth."""
-    globs = {"": [pattern if "/" in pattern.rstrip("/") else f"**/{pattern}" for pattern in patterns]}
-    names = match_globs([*listing.images.names, *listing.others.names], globs) if patterns else {}
-    if names:
+    globs = {"": [*patterns, *(f"**/{pattern}" for pattern in patterns if "/" not in pattern.rstrip("/"))]}
+    if patterns and (names := match_globs([*listing.images.names, *listing.others.names, *listing.hidden], globs)):
         listing.images, listing.others = (
             Entries(entry for entry in entries if entry.name not in names)
             for entries in (listing.images, listing.others)
         )
+        listing.hidden = [name for name in listing.hidden if name not in names]
         listing.excluded += names
-    return ignored(list(names), EXCLUDED, "Nothing: the setting asks for it.", "info")
 
 
-def is_litter(name: str) -> bool:
-    """Whether a file is a document, code or bookkeeping, which holds no images, labels or splits."""
-    leaf = name.rpartition("/")[2].lower()
-    kind = extension(leaf)
-    if kind in _LITTER_EXTENSIONS:
-        return True
-    # `license_plates.csv` is data.
-    return bool(_LITTER_NAME.fullmatch(leaf)) and (
-        kind in ("", ".txt") or not re.search("read|licen|cit|cred|auth", leaf)
+def account_for_rest(listing: Listing, unread: Unread, bytes_read: int, settings: SourceSettings) -> list[Finding]:
+    """Findings that name every file which is not litter, and which the opener did not account for."""
+    notes = ignored(listing.excluded, "they match exclude", "Nothing: the setting asks for it.", "info")
+    for why in dict.fromkeys(listing.unopenable.values()):
+        notes += ignored([n for n, w in listing.unopenable.items() if w == why], why, "Remove or rename them.", "info")
+    hidden = {name.partition("/")[0] if name.startswith(".") else name.split("/.")[1] for name in listing.hidden}
+    are_leftovers = all(
+        has_word(name.split("/")[0], vocabulary.FIGURE_WORDS | vocabulary.ORIGINAL_WORDS) for name in hidden
     )
-
-
-def account_for_rest(listing: Listing, found: Found, are_tables_settled: bool) -> list[Finding]:
-    """Findings that name every file which is not litter, and which the reader did not account for.
-
-    `are_tables_settled`: the user has said where the labels are, so that what only may hold labels is no warning.
-    """
-    by_reason = defaultdict(list)
-    for name, why in listing.unopenable.items():
-        by_reason[why].append(name)
-    notes = [n for why, names in by_reason.items() for n in ignored(names, why, "Remove or rename them.", "info")]
-    rest = [entry for entry in listing.others if entry.name not in found.accounted and not is_litter(entry.name)]
+    remedy = "If they are data, take the dot out of the folder's name."
+    notes += ignored(listing.hidden, "images in a hidden folder", remedy, "info" if are_leftovers else "warn")
+    rest = [entry for entry in listing.others if entry.name not in unread.accounted and not is_litter(entry.name)]
+    trained = {
+        e.name for e in rest if is_from_training(e.name) and not has_word(stem(e.name), vocabulary.LABEL_FILE_WORDS)
+    }
+    notes += ignored(sorted(trained), "named as a model, its logs or its predictions", "Nothing.", "info")
+    rest = [entry for entry in rest if entry.name not in trained]
     for extensions, what, remedy in _KINDS:
-        if entries := [entry for entry in rest if extension(entry.name) in extensions]:
+        if entries := [entry for entry in rest if extension(entry.name) in extensions.split()]:
             size = sum(max(entry.size, 0) for entry in entries)
             # What was read may be no more than a README's picture.
-            is_the_bulk = size > 2 * found.files.total_bytes
-            why = f"{byte_size(size)} of {what}"
-            notes += ignored(_names(entries), why, remedy, "fail" if is_the_bulk else "warn")
-            rest = [entry for entry in rest if extension(entry.name) not in extensions]
-    remedy = (
-        _AS_TABLE
-        if found.files.are_images
-        else "Labels are read from the images' own files. If these hold none, set label_table=none."
-    )
-    return notes + ignored(
-        _names(rest), "they may hold labels or splits", remedy, "info" if are_tables_settled else "warn"
-    )
+            severity: Severity = "fail" if size > 2 * bytes_read else "warn"
+            notes += ignored(_names(entries), f"{byte_size(size)} of {what}", remedy, severity)
+            rest = [entry for entry in rest if extension(entry.name) not in extensions.split()]
+    return notes + _may_hold_answers(_names(rest), unread, settings)
+
+
+def _may_hold_answers(names: list[str], unread: Unread, settings: SourceSettings) -> list[Finding]:
+    """A file that plainly holds labels or splits is a doubt if it is damaged, or if nothing else gives those."""
+    are_labels_settled = bool(settings.label_table or settings.annotation_files)
+    are_splits_settled = bool(settings.splits) or settings.label_table == ("none",)
+    groups: dict[tuple[Failure | None, str], list[str]] = defaultdict(list)
+    for name in names:
+        failure = unread.failures.get(name)
+        is_damaged = bool(failure and failure.is_damage)
+        of_splits = split_in_name(stem(name)) or has_word(stem(name), vocabulary.SPLIT_FILE_WORDS)
+        of_labels = has_word(stem(name), vocabulary.ANNOTATION_FILE_WORDS)
+        if (of_splits or (failure and failure.holds_splits)) and not are_splits_settled:
+            holds = "splits or labels" if is_damaged or unread.lacks_splits or unread.lacks_labels else ""
+        else:
+            is_due = unread.lacks_labels and (of_labels or has_word(name, vocabulary.ANNOTATION_FILE_WORDS))
+            holds = "labels" if (is_due or (of_labels and is_damaged)) and not are_labels_settled else ""
+        groups[failure, holds].append(name)
+    notes = []
+    ranked = sorted(groups.items(), key=lambda group: not group[0][1])
+    for (failure, holds), files in ranked[:_MOST_REASONS]:
+        kinds = listed(dict.fromkeys(extension(name) or "nameless" for name in files))
+        cause = failure.cause if failure else f"these {kinds} files are not read"
+        if not holds:
+            remedy = "Nothing, unless they hold labels or splits: those are read from CSV, JSON, YAML and text."
+            notes += ignored(files, cause, remedy, "info" if are_labels_settled else "warn")
+        elif failure and failure.is_damage:
+            notes.append(doubt(f"{listed(files, 3)} holds {holds}, but {cause}.", "Correct the file.", (), files))
+        else:
+            remedy = "Correct that." if failure else "Write them as a table with a column of file names."
+            globs = files if len(files) <= _MOST_REASONS else sorted({_glob_of(name) for name in files})
+            choice = Choice("the copy is to be made without what is in there", (setting("exclude", globs),))
+            notes.append(doubt(f"{listed(files, 3)} seems to hold {holds}, but {cause}.", remedy, [choice], files))
+    rest = [name for _, files in ranked[_MOST_REASONS:] for name in files]
+    return notes + ignored(rest, "they can't be used, for further reasons", "Correct the others first.")
+
+
+def _glob_of(name: str) -> str:
+    top, slash, _ = name.partition("/")
+    return f"{top}/**/*{extension(name)}" if slash and extension(name) else name
 
 
 def _names(entries: list[Entry]) -> list[str]:

@@ -1,14 +1,14 @@
-"""Reads the YAML header of a Hub dataset card. A card that makes no sense counts as none."""
+"""Reads the YAML header of a Hub dataset card."""
 
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from trainready._errors import DataError
-from trainready._sources.paths import unreadable_now
+from trainready._findings import Finding, doubt
+from trainready._sources.listing import Listing
 from trainready._text.yaml_text import TooLarge, load_yaml
 
 _HEADER = re.compile(r"\s*---[ \t]*\n(.*?)\n---", re.DOTALL)
@@ -21,20 +21,25 @@ class Card:
     default_subset: str | None = None
     features: dict[str | None, dict[str, Any]] = field(default_factory=dict)
     """For each configuration, or for None, the description of each column."""
+    notes: list[Finding] = field(default_factory=list)
 
 
-def read_card(root: Path) -> Card:
-    path = root / "README.md"
+def read_card(listing: Listing) -> Card:
+    return parse_card(listing.readme() if listing.is_whole_folder else "")
+
+
+def parse_card(readme: str) -> Card:
+    header = _HEADER.match(readme.replace("\r\n", "\n"))
     try:
-        header = _HEADER.match(path.read_text(encoding="utf-8-sig", errors="replace")) if path.is_file() else None
         # The base loader keeps every scalar as typed: a class named "no" or "007" stays that.
-        stored = load_yaml(header[1], getattr(yaml, "CBaseLoader", yaml.BaseLoader)) if header else None
-    except OSError as error:
-        raise unreadable_now(str(path), error) from error
+        stored = load_yaml(f"\n{header[1]}", getattr(yaml, "CBaseLoader", yaml.BaseLoader)) if header else None
     except TooLarge as error:
-        raise DataError(f"The header of {path} is not read: {error}. Mend it, or move the file away.") from error
-    except yaml.YAMLError:
-        return Card()
+        raise DataError(f"The header of README.md is not read: {error}. Correct it, or move the file away.") from error
+    except yaml.YAMLError as error:
+        if not (header and re.search(r"^\s*(configs|data_files):", header[1], re.MULTILINE)):
+            return Card()
+        message = f"The header of README.md gives splits, but it can't be parsed: {' '.join(str(error).split())}."
+        return Card(notes=[doubt(message, "Correct the file.", (), ["README.md"])])
     if not isinstance(stored, dict):
         return Card()
     configs = {str(config.get("config_name", "default")): config for config in _mappings(stored.get("configs"))}

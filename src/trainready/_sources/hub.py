@@ -14,10 +14,8 @@ from urllib.parse import unquote
 from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
-from trainready._sources.card import Card, read_card
-from trainready._sources.containers import delta
+from trainready._sources.card import Card, parse_card
 from trainready._sources.containers.file_names import ARROW, BARE_SHARD, TAR, TFRECORD, ZIP, is_numbered
-from trainready._sources.containers.recognition import shard_tables
 from trainready._sources.listing import (
     IMAGE_EXTENSIONS,
     PARQUET_EXTENSIONS,
@@ -27,9 +25,11 @@ from trainready._sources.listing import (
     natural_key,
 )
 from trainready._sources.model import Location, NotDownloaded
-from trainready._sources.parquet.image_column import NoImageColumn
-from trainready._sources.parquet.selection import select_files
-from trainready._sources.parquet.shards import open_shards
+from trainready._sources.openers import delta
+from trainready._sources.openers.parquet_files import open_shards
+from trainready._sources.openers.recognition import shard_tables
+from trainready._sources.rules.image_column import NoImageColumn
+from trainready._sources.rules.shard_files import select_files
 from trainready._sources.splits import match_globs
 from trainready._system.files import write_if_changed
 from trainready._text.phrases import MIB, counted, listed
@@ -95,7 +95,8 @@ def fetch(address: str, settings: SourceSettings, may_download: bool = True) -> 
 def _chosen_files(names: list[str], snapshot: Path, settings: SourceSettings) -> list[str]:
     """Those of a repository's files that reading it takes. Its card is in `snapshot` already."""
     names = sorted((name for name in names if name != ".gitattributes"), key=natural_key)
-    card = read_card(snapshot)
+    readme = snapshot / "README.md"
+    card = parse_card(readme.read_text("utf-8-sig", "replace") if readme.is_file() else "")
     if any(f"/{delta.LOG}/" in f"/{name}" for name in names):
         return names
     shards = next(filter(None, (_shards(names, form) for form in _SHARD_FORMS)), [])

@@ -9,30 +9,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainready._findings import Finding
-from trainready._settings.source import SourceSettings
 from trainready._sources.file_table import FileTable
-from trainready._sources.model import Dataset, Derivation, Location, Part, Sample, SourceFile, SplitRows
+from trainready._sources.model import Dataset, Location, Part, Sample, SourceFile, SplitRows
 
 BATCH_BYTES = 8 << 20
 MOST_ROWS = 256
 
 Rows = Mapping[str, Collection[int]]
 """Row numbers, by the name of their file."""
-
-
-@dataclass
-class Found:
-    """What an opener made of a listing."""
-
-    files: FileTable
-    """In source order."""
-    derivation: Derivation
-    accounted: set[str] = field(default_factory=set)
-    """The listing's other files that were read, or that `notes` name. The rest are reported as unread."""
-    class_lists: tuple[tuple[str, ...], ...] = ()
-    notes: list[Finding] = field(default_factory=list)
-    subset: str | None = None
 
 
 class Batch(NamedTuple):
@@ -77,10 +61,6 @@ class Survey:
 class Reader(ABC):
     """Reads one format. A reader has no state: all that it needs is in the `Part` or `Dataset` that it is given."""
 
-    opener: ClassVar[str]
-    """`module:function`. The function takes a `Listing`, a `Location` and `SourceSettings`, and gives `Found`, or
-    None where the files are of another format. It is named and not imported, so that a change in how layouts are
-    guessed is no change in `scan`."""
     noun: ClassVar[str]
     """What one file is called: `parquet file`."""
 
@@ -127,11 +107,6 @@ class Reader(ABC):
         With None, the PyTorch loaders copy the file's images to their cache.
         """
         return None
-
-
-def asks_for_loose_images(settings: SourceSettings) -> bool:
-    """Whether a setting is given that only image files can meet, so that shards beside them are not the dataset."""
-    return bool(settings.layout) or settings.label_table not in ((), ("none",))
 
 
 def rows_among(split_rows: SplitRows, values: list[Any], codes: NDArray[Any]) -> NDArray[Any]:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 
 from trainready._errors import DataError
 from trainready._findings import Finding
-from trainready._sources.accounting import uncertain
 from trainready._sources.arrow_types import distinct_values
-from trainready._sources.label_column import FEW_ROWS
 from trainready._sources.model import Dataset
 from trainready._sources.reader import READERS
+from trainready._sources.rules.label_columns import FEW_ROWS
+from trainready._sources.rules.proposals import Proposal, Strength
+from trainready._sources.rules.resolver import Answer, Question, resolve
+from trainready._sources.vocabulary import NO_VALUE
 from trainready._text.phrases import counted, listed
 
 UNLABELLED = -1
@@ -66,15 +68,35 @@ class Labels:
 
 def read_labels(dataset: Dataset) -> Labels:
     """Read every file's labels. Raises DataError where the files can't be reconciled."""
+    labels, found, has_missing = _read(dataset)
+    if dataset.class_lists:
+        return labels
+    notes = _doubt_unique(labels)
+    if has_missing and dataset.missing_label == "-1" and (answer := _minus_one(labels, found)):
+        labels = _read(replace(dataset, missing_label=None))[0] if answer.value else labels
+        notes += answer.notes
+    if spellings := _spellings(labels):
+        labels = _merged(labels, spellings.value)
+        notes += spellings.notes
+    return replace(labels, notes=labels.notes + notes, dataset=dataset)
+
+
+def _read(dataset: Dataset) -> tuple[Labels, set[Value], bool]:
+    """The labels, the values that they have, and whether `missing_label` was among those."""
     only_list = dataset.class_lists[0] if len(dataset.class_lists) == 1 else None
+    are_folders = dataset.derivation and dataset.derivation.has_class_folders
+    blanks = frozenset() if dataset.missing_label is None or are_folders else NO_VALUE
     found: dict[Value, str] = {}
     columns, column, has_missing = [], None, False
     for stored in READERS[dataset.kind].labels(dataset):
         names = only_list if stored.class_list is None else dataset.class_lists[stored.class_list]
         values = [_interpret(value, names, stored.text_is_number) for value in stored.values]
         is_missing = [value is not None and str(value) == dataset.missing_label for value in values]
-        values = [None if missing else value for value, missing in zip(values, is_missing, strict=True)]
         has_missing |= any(is_missing)
+        values = [
+            None if missing or (value in blanks and value not in (names or ())) else value
+            for value, missing in zip(values, is_missing, strict=True)
+        ]
         if names and only_list is None:
             values = [names[v] if isinstance(v, int) and 0 <= v < len(names) else v for v in values]
         if names is None and dataset.class_lists and any(isinstance(value, int) for value in values):
@@ -86,7 +108,7 @@ def read_labels(dataset: Dataset) -> Labels:
         column = column or stored.column
         for value in values:
             found.setdefault(value, stored.file)
-    if not has_missing and dataset.missing_label not in (None, "-1"):
+    if not has_missing and dataset.missing_label not in (None, "-1", *NO_VALUE):
         some = listed(value for value in found if value is not None) or "none at all"
         raise DataError(f"missing_label: no image has the label {dataset.missing_label!r}. The labels are {some}.")
     spelling = _one_spelling(found, dataset.class_lists)
@@ -94,12 +116,7 @@ def read_labels(dataset: Dataset) -> Labels:
     ids |= {value: ids[kept] for value, kept in spelling.items()}
     numbered = [np.array([ids[value] for value in values], np.int64)[codes] for values, codes in columns]
     starts = np.arange(len(dataset.files) + 1) if dataset.files.are_images else np.cumsum([0, *map(len, numbered)])
-    labels = Labels(classes, np.concatenate(numbered), notes, dataset, starts)
-    if not dataset.class_lists:
-        notes += _doubt_unique(labels, column) + _note_misspellings(classes)
-        if has_missing and dataset.missing_label == "-1":
-            notes += _doubt_minus_one(labels, set(found))
-    return labels
+    return Labels(classes, np.concatenate(numbered), notes, dataset, starts), set(found), has_missing
 
 
 def check_labels(dataset: Dataset) -> None:
@@ -139,40 +156,65 @@ def _one_spelling(found: Iterable[Value], class_lists: Sequence[Sequence[str]]) 
     return {name: kept[unicodedata.normalize("NFC", name)] for name in texts}
 
 
-def _doubt_unique(labels: Labels, column: str | None) -> list[Finding]:
-    valid = labels.ids[labels.ids >= 0]
+def _doubt_unique(labels: Labels) -> list[Finding]:
+    valid, derivation = labels.ids[labels.ids >= 0], labels.dataset.derivation
     if len(labels.classes) < FEW_ROWS or (used := len(np.unique(valid))) < max(FEW_ROWS, 0.9 * len(valid)):
         return []
-    origin = labels.dataset.derivation.label if labels.dataset.derivation else column
-    message = (
-        f"Nearly every label is unique: {counted(len(valid), 'image')} have "
-        f"{counted(used, 'class', 'classes')}, such as "
-        f"{labels.classes[valid[0]][:80]!r} (from {origin}). They may be captions or ids."
-    )
-    return [uncertain(message, "Set label_column to a column of classes, or to none; for folders, set layout.")]
-
-
-def _note_misspellings(classes: list[str]) -> list[Finding]:
-    """Names that differ only in case, width, or the spaces and dots around them. `a` and `A` may be two letters."""
-    spellings = defaultdict(list)
-    for name in classes:
-        spellings[unicodedata.normalize("NFKC", name).casefold().strip(" .")].append(name)
-    pairs = [" and ".join(map(repr, names)) for plain, names in spellings.items() if len(names) > 1 and len(plain) > 1]
-    message = f"Some classes may be one class spelled in two ways: {'; '.join(pairs[:3])}."
-    remedy = "If so, spell them alike in the source. Until then they are different classes."
-    return [Finding("classes_spelled_alike", "warn", len(pairs), message, remedy, tuple(pairs[:10]))] if pairs else []
-
-
-def _doubt_minus_one(labels: Labels, values: set[Value]) -> list[Finding]:
-    """Beside 1, or 0 and 1, and in the train split, -1 is as often the negative class."""
-    train = labels.of_split(labels.dataset.train_split)
-    if {str(value) for value in values - {None}} not in ({"1"}, {"0", "1"}) or (train == UNLABELLED).mean() < 0.05:
+    if not derivation or not derivation.label_setting:
         return []
-    message = (
-        f"{counted(int((train == UNLABELLED).sum()), 'image')} with the label -1 count as unlabelled, "
-        "but -1 may be a class."
+    why = (
+        f"Nearly every label is unique: {counted(len(valid), 'image')} have {counted(used, 'class', 'classes')}, "
+        f"such as {labels.classes[valid[0]][:80]!r}. They may be captions or ids."
     )
-    return [uncertain(message, "Set missing_label=none to make it one.")]
+    classes = Proposal(True, Strength.GUESS, "", derivation.label or "", "", derivation.label_setting, why)
+    none = Proposal(False, Strength.GUESS, "", "", "the images have no labels", "label_column=none")
+    return resolve(Question[bool]("labels", "each image's label comes from"), [classes, none], {}).notes
+
+
+def _minus_one(labels: Labels, values: set[Value]) -> Answer[bool] | None:
+    """Whether -1 is a class. In train, it is the negative one beside 1 alone, and as often as not beside 0 and 1."""
+    others, train = {str(value) for value in values - {None}}, labels.of_split(labels.dataset.train_split)
+    if others not in ({"1"}, {"0", "1"}) or (train == UNLABELLED).mean() < 0.05:
+        return None
+    strengths = (Strength.CONVENTION, Strength.POSSIBLE) if others == {"1"} else (Strength.GUESS, Strength.GUESS)
+    why = f"{counted(int((train == UNLABELLED).sum()), 'train image')} have it, beside {listed(sorted(others))}."
+    proposals = [
+        Proposal(False, strengths[1], "unlabelled", "", "the label -1 means no label"),
+        Proposal(True, strengths[0], "class", "", "the label -1 is a class", "missing_label=none", why),
+    ]
+    return resolve(Question[bool]("minus_one", ""), proposals, labels.dataset.read_as)
+
+
+def _spellings(labels: Labels) -> Answer[list[list[int]]] | None:
+    """The classes that are one: they differ only in case, width, or spaces and dots. `a` and `A` may be two letters."""
+    by_plain = defaultdict(list)
+    for number, name in enumerate(labels.classes):
+        by_plain[unicodedata.normalize("NFKC", name).casefold().strip(" .")].append(number)
+    if not (groups := [numbers for plain, numbers in by_plain.items() if len(numbers) > 1 and len(plain) > 1]):
+        return None
+    pairs = [" and ".join(repr(labels.classes[number]) for number in group) for group in groups]
+    in_splits = [set(np.unique(labels.of_split(split)).tolist()) for split in labels.dataset.splits]
+    # Within one split, two spellings may be meant.
+    do_meet = any(len(present.intersection(group)) > 1 for group in groups for present in in_splits)
+    message = f"Classes that are spelled alike are read as one: {'; '.join(pairs[:3])}."
+    note = Finding("classes_spelled_alike", "info", len(pairs), message, "Nothing.", tuple(pairs[:10]))
+    strengths = (Strength.GUESS, Strength.GUESS) if do_meet else (Strength.CONVENTION, Strength.POSSIBLE)
+    proposals = [
+        Proposal[list[list[int]]]([], strengths[1], "apart", "", "they are different classes"),
+        Proposal(groups, strengths[0], "merged", "", f"{'; '.join(pairs[:3])} are one class", notes=(note,)),
+    ]
+    return resolve(Question("spellings", ""), proposals[::-1], labels.dataset.read_as)
+
+
+def _merged(labels: Labels, groups: list[list[int]]) -> Labels:
+    """Each group keeps the spelling that most train images have."""
+    train = labels.of_split(labels.dataset.train_split)
+    counts, kept = np.bincount(train[train >= 0], minlength=len(labels.classes)), np.arange(len(labels.classes))
+    for group in groups:
+        kept[group] = max(group, key=counts.__getitem__)
+    used, ids = np.unique(kept, return_inverse=True)
+    classes = [labels.classes[number] for number in used]
+    return replace(labels, classes=classes, ids=np.where(labels.ids >= 0, ids[labels.ids.clip(0)], labels.ids))
 
 
 def _number(

@@ -7,6 +7,7 @@ import stat
 from array import array
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
@@ -16,8 +17,10 @@ import pyarrow.compute as pc
 
 from trainready._errors import DataError
 from trainready._findings import Finding
-from trainready._sources.model import STATE_FOLDER
-from trainready._sources.paths import is_readable
+from trainready._sources.model import RESULT_NAMES, STATE_FOLDER
+from trainready._sources.paths import is_readable, unreadable_now
+from trainready._sources.vocabulary import extension as extension
+from trainready._sources.vocabulary import is_system_name
 from trainready._text.phrases import listed
 
 PARQUET_EXTENSIONS = frozenset({".parquet", ".parq", ".pq"})
@@ -25,7 +28,7 @@ IMAGE_EXTENSIONS = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"}
     | {".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".ico", ".tga", ".qoi", ".heic", ".heif", ".hif"}
 )
-_LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir"})
+MOST_LEVELS = 64
 _DIGITS = re.compile(r"[0-9]+")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -91,18 +94,25 @@ class Listing:
     empty_folders: list[str] = field(default_factory=list)
     unopenable: dict[str, str] = field(default_factory=dict)
     """Why each of these is in neither list."""
+    hidden: list[str] = field(default_factory=list)
+    """The images in hidden folders."""
+    elsewhere: dict[str, Path] = field(default_factory=dict)
+    """Where a file lies that is listed here, and is outside `root`."""
     excluded: list[str] = field(default_factory=list)
     """What the `exclude` setting took out."""
     notes: list[Finding] = field(default_factory=list)
 
     def add(self, entry: Entry) -> None:
         """File it by its name, unless it is litter."""
-        leaf = entry.name.rpartition("/")[2]
+        folder, _, leaf = entry.name.rpartition("/")
         kind = extension(leaf)
-        is_hidden = leaf.startswith("._") or (leaf.startswith(".") and kind not in PARQUET_EXTENSIONS)
-        if (is_hidden or leaf.lower() in _LITTER) and not self.is_one_file:
+        refuse_if_too_deep(folder)
+        is_hidden = leaf.startswith(".") and kind not in PARQUET_EXTENSIONS and not _is_hidden_by_chance(leaf)
+        if (is_hidden or is_system_name(leaf)) and not self.is_one_file:
             return
-        if kind in IMAGE_EXTENSIONS:
+        if _is_hidden_folder(folder) and self.is_whole_folder:
+            self.hidden += [_escaped(entry.name)] if kind in IMAGE_EXTENSIONS else []
+        elif kind in IMAGE_EXTENSIONS:
             self.images.append(entry)
         elif kind not in PARQUET_EXTENSIONS and _UNDECODED.search(entry.name):
             self.unopenable[_escaped(entry.name)] = "its name is not UTF-8"
@@ -120,13 +130,26 @@ class Listing:
         self.empty_folders.sort()
 
     def open(self, name: str) -> IO[bytes]:
-        return open(self.root / name, "rb")
+        return open(self.elsewhere.get(name) or self.root / name, "rb")
+
+    def read(self, name: str) -> bytes:
+        try:
+            with self.open(name) as stream:
+                return stream.read()
+        except OSError as error:
+            raise unreadable_now(str(self.root / name), error) from error
+
+    def readme(self) -> str:
+        is_there = any(entry.name == "README.md" and entry.readable for entry in self.others.with_extension({".md"}))
+        return self.read("README.md").decode("utf-8-sig", "replace") if is_there else ""
 
 
-def extension(name: str) -> str:
-    """As `os.path.splitext` gives it, but in lower case, and faster."""
-    stem, dot, kind = name.rpartition("/")[2].lstrip(".").rpartition(".")
-    return (dot + kind).lower() if stem else ""
+def refuse_if_too_deep(folder: str) -> None:
+    if folder.count("/") >= MOST_LEVELS:
+        raise DataError(
+            f"{_escaped(folder)[:80]}… lies more than {MOST_LEVELS} folders deep, which is the limit. "
+            "Move its files up, or point data at a folder further down."
+        )
 
 
 def natural_key(name: str) -> bytes:
@@ -191,13 +214,28 @@ def _list_matches(data: str, base: Path, pattern: str) -> Listing:
 
 
 def _is_skipped(folder: str) -> bool:
-    """Litter, a Python environment, or our own results: none of them is ever data."""
-    return os.path.basename(folder).lower() in _LITTER or any(
-        os.path.exists(os.path.join(folder, marker)) for marker in (STATE_FOLDER, "pyvenv.cfg")
-    )
+    """Litter, a Python environment, or what the workflow wrote: none of them is ever data."""
+    return is_system_name(os.path.basename(folder)) or os.path.exists(f"{folder}/pyvenv.cfg") or _is_ours(folder)
+
+
+def _is_ours(path: str) -> bool:
+    """Anything else in a results folder is the user's."""
+    folder, name = os.path.split(path)
+    return name in RESULT_NAMES and os.path.isdir(os.path.join(folder, STATE_FOLDER))
+
+
+def _is_hidden_by_chance(name: str) -> bool:
+    """As `.22 LR` is."""
+    return name[1:2].isdecimal()
+
+
+@lru_cache(maxsize=1024)
+def _is_hidden_folder(folder: str) -> bool:
+    return any(name.startswith(".") and not _is_hidden_by_chance(name) for name in folder.split("/"))
 
 
 def _walk(listing: Listing, folder: str, prefix: str, ancestors: frozenset[str]) -> None:
+    refuse_if_too_deep(prefix[:-1])
     real = os.path.realpath(folder)
     if real in ancestors:
         return
@@ -207,17 +245,20 @@ def _walk(listing: Listing, folder: str, prefix: str, ancestors: frozenset[str])
             for child in children:
                 if not (os.path.isdir(child) if child.is_symlink() else child.is_dir()):
                     _add(listing, child.path, prefix + child.name)
-                elif not child.name.startswith(".") and not _is_skipped(child.path):
+                elif not _is_skipped(child.path):
                     subfolders.append(child.name)
     except OSError as error:
         raise DataError(f"{_escaped(folder)} can't be listed: {error.strerror}. Check its permissions.") from error
     for name in subfolders:
         _walk(listing, os.path.join(folder, name), f"{prefix}{name}/", ancestors | {real})
-    if prefix and not subfolders and len(listing.images) + len(listing.others) == before:
+    is_empty = not subfolders and len(listing.images) + len(listing.others) == before
+    if prefix and is_empty and not _is_hidden_folder(prefix) and not os.path.isdir(f"{folder}/{STATE_FOLDER}"):
         listing.empty_folders.append(_escaped(prefix[:-1]))
 
 
 def _add(listing: Listing, path: str, name: str) -> None:
+    if name.rpartition("/")[2] in RESULT_NAMES and _is_ours(path) and not listing.is_one_file:
+        return
     try:
         status = os.stat(path)
     except OSError:

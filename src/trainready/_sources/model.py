@@ -13,7 +13,13 @@ if TYPE_CHECKING:
     from trainready._sources.file_table import FileTable
 
 STATE_FOLDER = ".trainready"
-"""Marks a results folder, which is never read as data."""
+"""Marks a results folder."""
+RESULT_NAMES = frozenset(
+    {STATE_FOLDER, "stages", "logs", "config.yaml", "report.html", "review.html", "summary.json", "summary.md"}
+    | {"flagged.csv", "dropped.csv", "demo", "audit", "semantic", "clean", "tfdata", "webdataset", "folders", "yolo"}
+    | {"coco"}
+)
+"""What the workflow writes there, which is never read as data."""
 
 Storage = Literal["bytes", "base64", "path"]
 
@@ -108,6 +114,8 @@ class Derivation:
     split: str
     label: str | None
     has_class_folders: bool = False
+    label_setting: str | None = None
+    """The `KEY=VALUE` that would state where the labels came from; None if the user has."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +136,7 @@ class Dataset:
     derivation: Derivation | None = None
     missing_label: str | None = "-1"
     """The stored value, as text, that means no label."""
+    read_as: dict[str, str] = field(default_factory=dict)
 
     @property
     def splits(self) -> list[str]:

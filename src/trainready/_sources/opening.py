@@ -1,22 +1,38 @@
-"""Opens whatever `data` names as a `Dataset`, by offering its files to each reader in turn."""
+"""Opens whatever `data` names as a `Dataset`, by offering its files to each opener in turn."""
 
 import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from pkgutil import resolve_name
 
 from trainready._errors import DataError
 from trainready._settings.source import SourceSettings
 from trainready._sources import hub
-from trainready._sources.accounting import EXCLUDED, account_for_rest, apply_exclude
-from trainready._sources.interface import Found
+from trainready._sources.accounting import account_for_rest, apply_exclude
 from trainready._sources.listing import Listing, extension, list_files, split_glob
 from trainready._sources.model import Dataset, Location
-from trainready._sources.parquet.shards import open_plain_tables
+from trainready._sources.openers.archives import open_archives
+from trainready._sources.openers.delta import open_delta
+from trainready._sources.openers.found import Found
+from trainready._sources.openers.loose_images import open_loose_images
+from trainready._sources.openers.parquet_files import open_plain_tables, open_shards
+from trainready._sources.openers.shard_sets import open_arrow, open_tfrecords, open_webdataset
+from trainready._sources.openers.yolo_yaml import list_from_yaml
 from trainready._sources.reader import READERS
 from trainready._sources.splits import canonical
 from trainready._text.phrases import MIB, listed
+
+OPENERS: dict[str, Callable[[Listing, Location, SourceSettings], Found | None]] = {
+    "delta": open_delta,
+    "webdataset": open_webdataset,
+    "tfrecord": open_tfrecords,
+    "arrow": open_arrow,
+    "archive": open_archives,
+    "parquet": open_shards,
+    "folder": open_loose_images,
+}
+"""By the name of their reader. Each gives None where the files are of another format."""
 
 _HINTS = {
     **dict.fromkeys((".gz", ".7z", ".rar"), "Unpack the archives first: only zip and tar are read as they are."),
@@ -34,20 +50,20 @@ def open_dataset(data: str | Path, settings: SourceSettings | None = None, may_d
     location = Location(str(listing.root), image_root, int(settings.max_image_mb * MIB), settings.skip_damaged)
     if settings.splits and settings.split_column not in (None, "none"):
         raise DataError("split_column: splits gives the splits already. Set only one of them.")
-    listing.notes += apply_exclude(listing, settings.exclude)
-    for kind, reader in READERS.items():
-        if found := resolve_name(reader.opener)(listing, location, settings):
+    apply_exclude(listing, settings.exclude)
+    for kind, opener in OPENERS.items():
+        if found := opener(listing, location, settings):
             for name in ("layout", "label_table"):
                 if getattr(settings, name) not in (None, (), ("none",)) and not found.files.are_images:
+                    noun = READERS[kind].noun
                     raise DataError(
-                        f"{name} applies to loose images, and {listing.root} holds {reader.noun}s. Leave it unset."
+                        f"{name} applies to loose images, and {listing.root} holds {noun}s. Leave it unset."
                     )
-            found.notes += listing.notes + account_for_rest(listing, found, bool(settings.label_table))
-            if settings.exclude and not any(EXCLUDED in note.message for note in found.notes):
+            if settings.exclude and not listing.excluded:
                 raise DataError(f"exclude: no file matches {listed(settings.exclude)}. Patterns are relative to data.")
-            missing = str(settings.missing_label)
-            dataset = _dataset(data, location, kind, found)
-            return replace(dataset, missing_label=None if missing.lower() == "none" else missing)
+            found.notes += listing.notes + account_for_rest(listing, found.unread, found.files.total_bytes, settings)
+            missing = None if str(settings.missing_label).lower() == "none" else str(settings.missing_label)
+            return replace(_dataset(data, location, kind, found), missing_label=missing, read_as=dict(settings.read_as))
     raise DataError(_nothing_found(listing))
 
 
@@ -77,7 +93,10 @@ def source_name(data: str | Path) -> str:
 
 def _list_source(data: str | Path, settings: SourceSettings, may_download: bool) -> Listing:
     text = os.path.expanduser(data)
-    return hub.fetch(text, settings, may_download) if hub.is_address(text) else list_files(hub.current_snapshot(text))
+    if hub.is_address(text):
+        return hub.fetch(text, settings, may_download)
+    is_yaml = extension(text) in (".yaml", ".yml") and os.path.isfile(text)
+    return list_from_yaml(Path(text).absolute()) if is_yaml else list_files(hub.current_snapshot(text))
 
 
 def _dataset(data: str | Path, location: Location, kind: str, found: Found) -> Dataset:
@@ -97,6 +116,7 @@ def _dataset(data: str | Path, location: Location, kind: str, found: Found) -> D
 def _nothing_found(listing: Listing) -> str:
     kinds = Counter(extension(name) or "no extension" for name in listing.others.names)
     counts = [f"{count:,} {kind}" for kind, count in kinds.most_common()]
+    counts += [f"{len(listing.hidden):,} images in hidden folders"] if listing.hidden else []
     counts += [f"{name} ({why})" for name, why in listing.unopenable.items()]
     holds = f"It holds {listed(counts)}." if counts else "It is empty."
     hint = next(

@@ -20,13 +20,8 @@ from trainready._sources.interface import Batch, Carried, Reader, Rows
 from trainready._sources.model import Dataset, Part, Sample, parse_image_id
 from trainready._sources.parquet.parquet_reader import ParquetReader
 
-
-class DeltaReader(ParquetReader):
-    opener = "trainready._sources.containers.delta:open_delta"
-
-
 READERS: dict[str, Reader] = {
-    "delta": DeltaReader(),
+    "delta": ParquetReader(),
     "webdataset": WebDatasetReader(),
     "tfrecord": TFRecordReader(),
     "arrow": ArrowReader(),
@@ -34,7 +29,7 @@ READERS: dict[str, Reader] = {
     "parquet": ParquetReader(),
     "folder": FolderReader(),
 }
-"""By the name that results folders store. They are offered a listing in this order."""
+"""By the name that results folders store."""
 
 _SAMPLED_GROUP_BYTES = 1 << 30
 

@@ -32,8 +32,6 @@ _adapter = cache(TypeAdapter)
 class ArchiveReader(FolderReader):
     """An image's name is the path that it would have after unpacking, and its time is its archive's."""
 
-    opener = "trainready._sources.containers.unpacked_view:open_archives"
-
     def read(self, part: Part, other_columns: bool, rows: Rows | None) -> Iterator[Batch]:
         if rows is not None:
             part = replace(part, files=part.files.named(name for name in rows if 0 in rows[name]))

@@ -26,7 +26,6 @@ _LARGEST_SMALL_CELL = 256
 class ArrowReader(ShardReader):
     """An index's facts add `with_nulls`: the columns in which a struct's `bytes` may be null."""
 
-    opener = "trainready._sources.containers.shard_sets:open_arrow"
     noun = "Arrow file"
 
     def build_index(self, window: Window) -> Index:

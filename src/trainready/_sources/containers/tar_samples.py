@@ -24,7 +24,6 @@ _LITTER = re.compile(r"(^|/)(\.[^/]*|Thumbs\.db|desktop\.ini)$|(^|/)(__MACOSX|Pa
 class WebDatasetReader(RecordReader):
     """A member is a column under its suffix, but for `json`, whose fields are columns under their own names."""
 
-    opener = "trainready._sources.containers.shard_sets:open_webdataset"
     noun = "tar shard"
     holder = "member"
 

@@ -21,7 +21,6 @@ _FILE_NAMES = ("image/filename", "file_name", "filename", "image/file_name", "im
 class TFRecordReader(RecordReader):
     """Each feature is a column under its own name. A feature of one value is no list, unless it is of objects."""
 
-    opener = "trainready._sources.containers.shard_sets:open_tfrecords"
     noun = "TFRecord file"
     holder = "feature"
 

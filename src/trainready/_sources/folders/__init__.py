@@ -1,1 +1,1 @@
-"""Loose images as a source."""
+"""Reads loose images."""

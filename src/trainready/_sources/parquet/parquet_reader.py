@@ -25,7 +25,6 @@ from trainready._sources.paths import is_passing, pointed_state, refuse_if_chang
 
 
 class ParquetReader(Reader):
-    opener = "trainready._sources.parquet.shards:open_shards"
     noun = "parquet file"
 
     def read(self, part: Part, other_columns: bool, rows: Rows | None) -> Iterator[Batch]:

@@ -1,6 +1,5 @@
 """Finds the column of a table that names images, by its values: paths, file names or stems."""
 
-import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,16 +11,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trainready._sources.arrow_types import is_text
-from trainready._sources.folders.draft import Draft
-from trainready._sources.label_column import match_name
-from trainready._sources.listing import IMAGE_EXTENSIONS, extension
+from trainready._sources.listing import IMAGE_EXTENSIONS
 from trainready._sources.splits import split_in_name
 from trainready._sources.tables.parsing import ParsedTable
-from trainready._sources.words import IMAGE_WORDS, words_in
+from trainready._sources.tree import ImageTree, Values
+from trainready._sources.vocabulary import CLASS_LIST_WORDS, KEY_WORDS, extension, has_word, match_name, stem, words_in
 
 _EXTENSION = rf"\.({'|'.join(kind[1:] for kind in sorted(IMAGE_EXTENSIONS))})$"
-_KEY_WORDS = IMAGE_WORDS | {"file", "filename", "fname", "filepath", "path", "name", "id", "key"}
-_CLASS_LIST_WORDS = frozenset({"classes", "classnames", "names", "map", "mapping", "categories", "synset", "synsets"})
 _MOST_SEGMENTS = 6
 
 # Names are compared as they are written; then without case or extension; then also without a number's leading zeros.
@@ -43,10 +39,6 @@ class Joined:
     class_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
-    def stem(self) -> str:
-        return table_stem(self.name)
-
-    @property
     def split(self) -> str | None:
         return split_of_table(self.name)
 
@@ -57,19 +49,11 @@ class _Match(NamedTuple):
     """For each row; -1 for none."""
 
 
-def table_stem(name: str) -> str:
-    return posixpath.splitext(posixpath.basename(name))[0]
-
-
 def split_of_table(name: str) -> str | None:
     """The split that a table is named for. `train_test_split` and `eval_partition` are about splits, and name none."""
-    split = split_in_name(table_stem(name))
-    is_about_splits = "partition" in words_in(table_stem(name)) or split in ("train_test", "train_validation_test")
+    split = split_in_name(stem(name))
+    is_about_splits = "partition" in words_in(stem(name)) or split in ("train_test", "train_validation_test")
     return None if is_about_splits else split
-
-
-def is_class_list(name: str) -> bool:
-    return not _CLASS_LIST_WORDS.isdisjoint(words_in(table_stem(name)))
 
 
 def as_text(column: pa.Array) -> pa.Array | None:
@@ -81,23 +65,23 @@ def as_text(column: pa.Array) -> pa.Array | None:
 
 
 class Joiner:
-    """Joins tables to a draft's images, in time that grows in step with both."""
+    """Joins tables to loose images, in time that grows in step with both."""
 
-    def __init__(self, draft: Draft, key_column: str | None) -> None:
-        self._draft, self._key_column = draft, key_column
-        self._names = pa.array(draft.images.names, pa.string())
+    def __init__(self, tree: ImageTree, splits: Values, key_column: str | None) -> None:
+        self._tree, self._splits, self._key_column = tree, splits, key_column
+        self._names = pa.array(tree.names, pa.string())
         self._keys: dict[tuple[int, int], pa.Array] = {}
         self._scopes: dict[tuple[str, str | None], NDArray[np.int64]] = {}
-        kept = set(draft.images.names) if len(draft) != len(draft.listing.images) else None
-        left_out = [name for name in draft.listing.images.names if kept and name not in kept]
-        self._left_out = pa.array(left_out + draft.listing.excluded, pa.string())
+        kept = set(tree.names) if len(tree) != len(tree.listing.images) else None
+        left_out = [name for name in tree.listing.images.names if kept and name not in kept]
+        self._left_out = pa.array(left_out + tree.listing.excluded, pa.string())
         self.is_ambiguous = False
         """Whether the last table failed to join since several images have each of its names."""
         self.used_key_column = False
 
     def are_stems(self, names: list[str]) -> NDArray[np.bool_]:
         """Whether each of these files is named as an image is, but for its extension."""
-        stems = _key(pa.array([table_stem(name) for name in names], pa.string()), STEM, 1)
+        stems = _key(pa.array([stem(name) for name in names], pa.string()), STEM, 1)
         return np.asarray(pc.is_in(stems, self._image_keys(STEM, 1)))
 
     def join(self, name: str, sheet: ParsedTable) -> Joined | None:
@@ -148,10 +132,8 @@ class Joiner:
         for folder in folders:
             for split in dict.fromkeys([split_of_table(name), None]):
                 if (folder, split) not in self._scopes:
-                    inside = self._draft.under(folder)
-                    self._scopes[folder, split] = np.flatnonzero(
-                        inside & (self._draft.splits == split) if split else inside
-                    )
+                    inside = self._tree.under(folder)
+                    self._scopes[folder, split] = np.flatnonzero(inside & (self._splits == split) if split else inside)
                 if len(scope := self._scopes[folder, split]) not in sizes:
                     sizes.add(len(scope))
                     yield scope
@@ -160,14 +142,14 @@ class Joiner:
         """The strictest comparison, over the most folders of a path, among those that find the most images."""
         depth = min(int(pc.max(pc.count_substring_regex(text, r"[/\\]")).as_py() or 0) + 1, _MOST_SEGMENTS)
         best = _Match(0, np.full(len(text), -1))
-        most = len(text.unique().drop_null())
+        most, has_header = len(text.unique().drop_null()), not re.search(r"\d", text[0].as_py() or "")
         for segments in range(depth, 0, -1):
-            for level in (EXACT, STEM, NUMBER)[: 3 if segments == depth else 2]:
+            for level in (EXACT, STEM, NUMBER):
                 positions = self._positions(text, scope, level, segments)
                 images = np.count_nonzero(np.bincount(positions + 1)[1:])
                 if images > best.images:
                     best = _Match(int(images), positions)
-                if best.images >= min(most - 1, len(scope)) and best.images and (positions[1:] >= 0).all():
+                if best.images >= min(most - has_header, len(scope)) and best.images and (positions[1:] >= 0).all():
                     return best
             # With fewer folders, a row whose file is gone could find another of its name.
             if 2 * best.images > min(most - 1, len(scope)):
@@ -204,7 +186,7 @@ class Joiner:
 
 def join_through(name: str, sheet: ParsedTable, index: Joined) -> Joined | None:
     """Join a table that has no file names by the ids that another table, of nothing else, gives to the files."""
-    if len(index.columns) != 1 or is_class_list(name) or len(sheet.columns) < 2:
+    if len(index.columns) != 1 or has_word(stem(name), CLASS_LIST_WORDS) or len(sheet.columns) < 2:
         return None
     [(head, column)] = index.columns.items()
     if head != "column_1" and words_in(head) not in (["id"], ["image", "id"], ["img", "id"], ["index"]):
@@ -233,11 +215,15 @@ def _key(names: pa.Array, level: int, segments: int) -> pa.Array:
     if level >= STEM:
         keys = keys if pc.all(pc.string_is_ascii(keys)).as_py() else pc.utf8_normalize(keys, "NFD")
         keys = pc.replace_substring_regex(pc.utf8_lower(keys), _EXTENSION, "", max_replacements=1)
-    return pc.replace_substring_regex(keys, r"^0+(\d+)$", r"\1", max_replacements=1) if level == NUMBER else keys
+    return (
+        pc.replace_substring_regex(keys, r"(^|/)0*(\d+)(\.0)?$", r"\1\2", max_replacements=1)
+        if level == NUMBER
+        else keys
+    )
 
 
 def _are_numbers(text: pa.Array) -> bool:
-    return bool(pc.all(pc.utf8_is_decimal(text.slice(1, 100) if len(text) > 1 else text)).as_py())
+    return bool(pc.all(pc.match_substring_regex(text.slice(1, 100) if len(text) > 1 else text, r"^\d+(\.0)?$")).as_py())
 
 
 def _score(table: str, head: str, text: pa.Array, hits: int, distinct: int, images: int) -> tuple[int, ...]:
@@ -248,11 +234,13 @@ def _score(table: str, head: str, text: pa.Array, hits: int, distinct: int, imag
     if not hits or (2 * hits < distinct - 1 and 2 * hits < images):
         return ()
     words = set(words_in(head))
-    is_named_as_key = bool(words & _KEY_WORDS) and not words & {"label", "class", "category"}
+    is_named_as_key = bool(words & KEY_WORDS) and not words & {"label", "class", "category"}
     if not _are_numbers(text):
         return True, hits, True, is_named_as_key
     is_unique = distinct == len(text) - text.null_count
-    if is_class_list(table) or not (is_named_as_key or (is_unique and (2 * hits > images or split_of_table(table)))):
+    if has_word(stem(table), CLASS_LIST_WORDS) or not (
+        is_named_as_key or (is_unique and (2 * hits > images or split_of_table(table)))
+    ):
         return ()
     return is_named_as_key, hits, False, is_named_as_key
 

@@ -1,4 +1,4 @@
-"""Reads CSV, TSV, plain lists, JSON, JSON Lines and parquet as tables. Text stays text, so ids keep their zeros."""
+"""Reads CSV, TSV, plain lists, JSON, JSON Lines, YAML and parquet as tables. Ids keep their zeros."""
 
 import csv
 import io
@@ -14,16 +14,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
+import yaml
 
 from trainready._sources.arrow_types import plain_type
 from trainready._sources.card import class_names
 from trainready._sources.listing import IMAGE_EXTENSIONS, PARQUET_EXTENSIONS, extension
 from trainready._sources.parquet.footers import features_in
+from trainready._sources.splits import STANDARD, canonical, split_in_name
 from trainready._text.phrases import MIB, byte_size
+from trainready._text.yaml_text import load_yaml
 
-TABLE_EXTENSIONS = (
-    frozenset({".csv", ".tsv", ".txt", ".lst", ".list", ".json", ".jsonl", ".ndjson"}) | PARQUET_EXTENSIONS
-)
+_YAML = (".yaml", ".yml")
+TABLE_EXTENSIONS = PARQUET_EXTENSIONS | {".csv", ".tsv", ".txt", ".lst", ".list", ".json", ".jsonl", ".ndjson", *_YAML}
 MOST_BYTES = 1024 * MIB
 MOST_JSON_BYTES = 256 * MIB
 MOST_COLUMNS = 2000
@@ -33,7 +35,11 @@ _NAME_THEN_REST = re.compile(rf"(.*?\.(?:{'|'.join(e[1:] for e in sorted(IMAGE_E
 
 
 class NotATable(Exception):
-    """Why a file can't be read as a table."""
+    """Why a file can't be read as a table. Without `is_damage` it is valid, and holds something else."""
+
+    def __init__(self, cause: str, is_damage: bool = True) -> None:
+        super().__init__(cause)
+        self.is_damage = is_damage
 
 
 @dataclass
@@ -56,16 +62,26 @@ def read_sheets(stream: IO[bytes], name: str, size: int) -> Iterator[ParsedTable
             yield _parquet(stream)
             return
         text = io.TextIOWrapper(stream, "utf-8-sig").read()
-        if kind == ".json" and not re.match(r"\s*\{.*\}\n\s*\{", text[:100_000]):
+        if kind in _YAML:
+            yield _from_json(load_yaml(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)))
+        elif kind == ".json" and not re.match(r"\s*\{.*\}\n\s*\{", text[:100_000]):
             yield _from_json(json.loads(text))
         elif kind in (".json", ".jsonl", ".ndjson"):
-            yield _from_json([json.loads(line) for line in text.split("\n") if line.strip()])
+            yield _from_json([_json_line(line, n) for n, line in enumerate(text.split("\n"), 1) if line.strip()])
         else:
             yield from _text_sheets(text, is_list=kind not in (".csv", ".tsv"))
     except UnicodeDecodeError as error:
-        raise NotATable('it is not UTF-8 text; in a spreadsheet, save it as "CSV UTF-8"') from error
-    except (ValueError, RecursionError, csv.Error, pa.ArrowException) as error:
-        raise NotATable(f"it can't be parsed: {str(error).splitlines()[0][:200]}") from error
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise NotATable(f"line {line} is not UTF-8 text") from error
+    except (ValueError, RecursionError, csv.Error, pa.ArrowException, yaml.YAMLError) as error:
+        raise NotATable(f"it can't be parsed: {' '.join(str(error).split())[:200]}") from error
+
+
+def _json_line(line: str, number: int) -> Any:
+    try:
+        return json.loads(line)
+    except json.JSONDecodeError as error:
+        raise NotATable(f"line {number} is not JSON: {error.msg}") from error
 
 
 def _parquet(stream: IO[bytes]) -> ParsedTable:
@@ -78,10 +94,15 @@ def _parquet(stream: IO[bytes]) -> ParsedTable:
 def _from_json(value: Any) -> ParsedTable:
     """A list of records, rows or names; or a mapping from names to values, or from groups to such lists."""
     if isinstance(value, dict) and {"images", "annotations"} <= value.keys():
-        raise NotATable("it holds annotations in COCO's form")
+        raise NotATable("it holds annotations in COCO's form", is_damage=False)
+    if isinstance(value, dict) and len(inner := [v for v in value.values() if isinstance(v, dict | list)]) == 1:
+        value = inner[0] if isinstance(inner[0], dict) and _has_split_lists(inner[0]) else value
     if isinstance(value, dict):
         lists = {key: items for key, items in value.items() if isinstance(items, list)}
-        if len(lists) == 1 and (
+        if _has_split_lists(value):
+            groups = {key: items for key, items in lists.items() if split_in_name(str(key))}
+            value = [_with_key(key, "split", item) for key, items in groups.items() for item in items]
+        elif len(lists) == 1 and (
             len(value) > 1 or next(iter(lists)).lower() in ("data", "images", "labels", "annotations")
         ):
             value = next(iter(lists.values()))
@@ -94,7 +115,7 @@ def _from_json(value: Any) -> ParsedTable:
         else:
             value = [_with_key(key, "key", item if isinstance(item, dict) else [item]) for key, item in value.items()]
     if not isinstance(value, list) or not value:
-        raise NotATable("it holds no rows")
+        raise NotATable("it holds no rows", is_damage=False)
     if all(isinstance(row, dict) for row in value):
         names = list(dict.fromkeys(key for row in value for key in row))
         _check_width(len(names))
@@ -102,6 +123,10 @@ def _from_json(value: Any) -> ParsedTable:
     rows = [row if isinstance(row, list) else [row] for row in value]
     _check_width(width := max(map(len, rows)))
     return ParsedTable([_array([row[i] if i < len(row) else None for row in rows]) for i in range(width)], [""] * width)
+
+
+def _has_split_lists(value: dict[str, Any]) -> bool:
+    return any(isinstance(items, list) and canonical(key) in STANDARD for key, items in islice(value.items(), 20))
 
 
 def _with_key(key: str, name: str, item: Any) -> Any:
@@ -122,7 +147,7 @@ def _check_width(columns: int) -> None:
 
 def _text_sheets(text: str, is_list: bool) -> Iterator[ParsedTable]:
     if "\0" in text[:4096]:
-        raise NotATable('it is not UTF-8 text; in a spreadsheet, save it as "CSV UTF-8"')
+        raise NotATable("line 1 is not UTF-8 text")
     head = [line.rstrip("\n") for line in islice(io.StringIO(text[: 4 * MIB]), _HEAD_LINES)]
     shapes = [(*_shape(head, delimiter), delimiter) for delimiter in "\t,;|"]
     share, width, skipped, delimiter = max(
@@ -133,7 +158,7 @@ def _text_sheets(text: str, is_list: bool) -> Iterator[ParsedTable]:
         yield _delimited(text, delimiter, width, skipped)
     lines = [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
     if not lines:
-        raise NotATable("it is empty")
+        raise NotATable("it is empty", is_damage=False)
     if is_list and (sheet := _spaced(lines)):
         yield sheet
     matches = map(_NAME_THEN_REST.fullmatch, lines)
@@ -177,7 +202,7 @@ def _delimited(text: str, delimiter: str, width: int, skipped: int) -> ParsedTab
     body = text.split("\n", skipped)[-1]
     if f'{delimiter} "' in body:
         # Arrow takes a quote after a space as text.
-        return _from_rows(list(_cells(io.StringIO(body), delimiter, width)), width)
+        return _from_rows(list(_cells(io.StringIO(body), delimiter, width, skipped)), width)
     names = [str(index) for index in range(width)]
     table = pyarrow.csv.read_csv(
         pa.BufferReader(body.encode()),
@@ -188,8 +213,14 @@ def _delimited(text: str, delimiter: str, width: int, skipped: int) -> ParsedTab
     if any(row.count('"') % 2 for row in ragged) or (
         table.num_rows and body.count('"') % 2 and "\n" in table[-1][-1].as_py()
     ):
-        raise NotATable("a quote is never closed")
-    padded = _from_rows(list(_cells(ragged, delimiter, width)), width).columns
+        lines = enumerate(text.split("\n"), 1)
+        raise NotATable(
+            f"a quote in line {next((n for n, line in lines if line.count(chr(34)) % 2), 1)} is never closed"
+        )
+    if any(any(row[width:]) for row in csv.reader(ragged, delimiter=delimiter, skipinitialspace=True)):
+        # Arrow does not say in which line.
+        list(_cells(io.StringIO(body), delimiter, width, skipped))
+    padded = _from_rows(list(_cells(ragged, delimiter, width, skipped)), width).columns
     return ParsedTable(
         [
             pc.utf8_trim_whitespace(pa.concat_arrays([*column.chunks, more]))
@@ -198,12 +229,12 @@ def _delimited(text: str, delimiter: str, width: int, skipped: int) -> ParsedTab
     )
 
 
-def _cells(lines: Any, delimiter: str, width: int) -> Iterator[list[str]]:
-    for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+def _cells(lines: Any, delimiter: str, width: int, skipped: int) -> Iterator[list[str]]:
+    for row in (reader := csv.reader(lines, delimiter=delimiter, skipinitialspace=True)):
         if any(cell.strip() for cell in row[width:]):
             shown = delimiter.join(row)[:80]
             raise NotATable(
-                f"the row {shown!r} has {len(row)} cells, and the others have {width}; put quotes around text"
+                f"line {skipped + reader.line_num} ({shown}) has {len(row)} cells, and the others have {width}"
             )
         if row and not row[0].startswith("#"):
             yield [cell.strip() for cell in row]

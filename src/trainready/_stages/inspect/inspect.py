@@ -13,8 +13,8 @@ from trainready._sources.labels import UNLABELLED, Labels, read_labels
 from trainready._sources.listing import extension
 from trainready._sources.model import Dataset, Part, Sample
 from trainready._sources.opening import open_dataset, open_tables
-from trainready._sources.parquet.image_column import UnclearImageColumn
 from trainready._sources.reader import READERS, carried_columns, read_samples, whole_split
+from trainready._sources.rules.image_column import UnclearImageColumn
 from trainready._sources.signatures import image_format
 from trainready._sources.tally import Tally, as_text
 from trainready._stages.inspect.result import FileSummary, InspectResult, SchemaColumn, SplitSummary

@@ -10,14 +10,13 @@ import pyarrow as pa
 from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._sources.arrow_types import is_binary, is_list, is_text
-from trainready._sources.label_column import match_name
 from trainready._sources.listing import IMAGE_EXTENSIONS, extension
 from trainready._sources.model import ImageColumn, Location
 from trainready._sources.parquet.cells import first_cells, unpack
 from trainready._sources.parquet.footers import Footer, damaged, open_parquet
 from trainready._sources.paths import NotFollowed, resolve
 from trainready._sources.signatures import URL, describe_blob, from_base64, is_image
-from trainready._sources.words import MASK_WORDS, words_in
+from trainready._sources.vocabulary import MASK_WORDS, match_name, words_in
 from trainready._text.phrases import listed
 
 _USUAL_NAMES = (

@@ -18,8 +18,8 @@ from trainready._sources.containers.tar_headers import tar_codec, walk_tar
 from trainready._sources.containers.tar_samples import CLASS_SUFFIXES, is_litter_member, names_an_image, split_name
 from trainready._sources.listing import PARQUET_EXTENSIONS, Entries, Entry, Listing, extension
 from trainready._sources.model import Location
-from trainready._sources.parquet.image_column import NoImageColumn
-from trainready._sources.parquet.shards import open_shards
+from trainready._sources.openers.parquet_files import open_shards
+from trainready._sources.rules.image_column import NoImageColumn
 from trainready._sources.splits import split_in_words
 
 _MEMBERS_PROBED = 200

@@ -12,28 +12,28 @@ import pyarrow as pa
 
 from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
-from trainready._sources.accounting import MOST_FIGURES, ignored
+from trainready._sources.accounting import MOST_FIGURES, Unread, ignored
 from trainready._sources.arrow_types import plain_type, wider_type
 from trainready._sources.card import Card, read_card
-from trainready._sources.containers import recognition
 from trainready._sources.containers.arrow_reader import ArrowReader
 from trainready._sources.containers.descriptions import Description, describe
 from trainready._sources.containers.file_names import ARROW, TAR, TFRECORD
 from trainready._sources.containers.index_cache import index_each
 from trainready._sources.containers.loose_values import common_type, read_schema, schema_text
-from trainready._sources.containers.shard_columns import Shard, arrow_images, choose_shard_labels, record_images
 from trainready._sources.containers.shard_reader import ShardReader, damaged_shard
 from trainready._sources.containers.streams import fingerprint, open_window
 from trainready._sources.containers.tar_samples import WebDatasetReader
 from trainready._sources.containers.tf_examples import TFRecordReader
 from trainready._sources.file_table import FileTable
-from trainready._sources.interface import Found, asks_for_loose_images
 from trainready._sources.listing import Entry, Listing, natural_key
 from trainready._sources.model import Derivation, Location, SourceFile
+from trainready._sources.openers import recognition
+from trainready._sources.openers.found import Found, asks_for_loose_images
 from trainready._sources.parquet.footers import features_in, refuse
-from trainready._sources.parquet.image_column import NoImageColumn
-from trainready._sources.parquet.selection import Selection, check_shard_series, select_files
-from trainready._sources.split_column import divide_files
+from trainready._sources.rules.image_column import NoImageColumn
+from trainready._sources.rules.shard_columns import Shard, arrow_images, choose_shard_labels, record_images
+from trainready._sources.rules.shard_files import Selection, check_shard_series, select_files
+from trainready._sources.rules.split_columns import divide_files
 from trainready._sources.splits import canonical, match_globs, name_splits, split_in_words, split_order
 from trainready._text.phrases import counted, listed
 
@@ -102,7 +102,7 @@ def _open(
         return None
     description = describe(listing, names)
     past = description.superseded | {n for n in names if _MAP_CACHE.fullmatch(basename(n)) and not listing.is_one_file}
-    card = read_card(listing.root) if listing.is_whole_folder else Card()
+    card = read_card(listing)
     current = sorted(names - past, key=natural_key) or sorted(names, key=natural_key)
     selection = select_shards(current, description, card, settings, listing.root.name)
     notes = selection.notes + ignored(sorted(names - set(current)), "caches of `datasets`", "Nothing.", "info")
@@ -137,25 +137,27 @@ def _open(
     if has_loose and not points:
         return None
     features = card.features.get(selection.subset) or card.features.get(None) or {}
-    class_lists, label_notes = choose_shard_labels(
-        shards, reader, location, settings.label_column, description, features
-    )
-    notes += label_notes + _strays(shards) + ([] if points else _loose_pictures(listing, reader))
+    class_lists, labels = choose_shard_labels(shards, reader, location, settings, description, features)
+    notes += labels.notes + _strays(shards) + ([] if points else _loose_pictures(listing, reader))
     by_name = {shard.file.name: shard for shard in shards}
-    divided, split_notes, origin = divide_files(
+    splits = divide_files(
         [shard.file for shard in shards],
+        selection.origin,
         lambda file: by_name[file.name].other_names(),
         lambda file, column: reader.column(location, file, column),
         settings.split_column or ("none" if description.is_converted or settings.splits else None),
+        settings.read_as,
     )
-    shards = [replace(by_name[file.name], file=file) for file in divided]
+    shards = [replace(by_name[file.name], file=file) for file in splits.value]
     files = _with_extras(shards, description, wider_type if isinstance(reader, ArrowReader) else common_type)
     accounted = names | description.accounted
     if all("url" in shard.schema.names for shard in shards):
         accounted |= recognition.shard_tables(names)  # Each sample repeats its row.
     label = next((f"column {file.label_column}" for file in files if file.label_column), None)
-    derivation = Derivation(origin or selection.origin, label)
-    return Found(FileTable.of_files(files), derivation, accounted, class_lists, notes + split_notes, selection.subset)
+    derivation = Derivation(splits.origin, label, label_setting=None if description.is_converted else labels.setting)
+    return Found(
+        FileTable.of_files(files), derivation, Unread(accounted), class_lists, notes + splits.notes, selection.subset
+    )
 
 
 def _index(reader: ShardReader, listing: Listing, entry: Entry, split: str) -> Shard:

@@ -1,40 +1,38 @@
-"""Finds the folders that are splits, and those that are subsets: several versions of a dataset, side by side."""
+"""Cuts each folder's path at the folder that names its split."""
 
-import os
-import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
-import numpy as np
-
-from trainready._sources.accounting import uncertain
-from trainready._sources.folders.draft import Draft
+from trainready._sources.rules.shard_files import select_by_setting
 from trainready._sources.splits import STANDARD, canonical, name_splits, split_in_name, without_split
-from trainready._sources.words import is_container, is_part, words_in
-from trainready._text.phrases import listed
+from trainready._sources.tree import ImageTree
+from trainready._sources.vocabulary import UNLABELLED_WORDS, is_container, is_part, words_in
 
 Parts = tuple[str, ...]
-UNLABELLED_WORDS = frozenset(
-    {"unlabeled", "unlabelled", "unknown", "unsup", "pred", "predict", "prediction", "predictions", "inference"}
-)
 
 
 class Place(NamedTuple):
-    """A folder's path, cut at the folder that names its split."""
-
     split: str | None
     above: Parts
     below: Parts
 
 
-def find_places(draft: Draft) -> dict[str, Place]:
-    """The place of each folder. Either all have a split or none has."""
-    paths = {folder: tuple(folder.split("/")) if folder else () for folder in draft.folders}
+def places_of(tree: ImageTree, globs: Mapping[str, Sequence[str]] | None = None) -> dict[str, Place]:
+    """The place of each folder, by its name or by the `splits` setting. Either all have a split or none has."""
+    if globs:
+        splits = select_by_setting(tree.names, globs).splits
+        of_folder = {name.rpartition("/")[0]: split for name, split in splits.items()}
+        places = places_of(tree) | places_under(tree, globs)
+        return {folder: place._replace(split=of_folder.get(folder)) for folder, place in places.items()}
+    paths = {folder: tuple(folder.split("/")) if folder else () for folder in tree.folders}
     found = _search(list(paths.values()), 0)
-    is_placed = draft.by_folder((path in found for path in paths.values()), bool)
-    if 2 * is_placed.sum() < len(draft) and len({place.split for place in found.values()}) < 2:
+    # One folder of a split, deep inside one of many others, is a coincidence.
+    is_placed = tree.by_folder((path in found for path in paths.values()), bool)
+    is_at_top = any(tree.under("/".join(above)).all() for above in list({p.above for p in found.values()})[:1])
+    if 2 * is_placed.sum() < len(tree) and len({place.split for place in found.values()}) < 2 and not is_at_top:
         found = {}
     if not found:
         return {folder: Place(None, (), path) for folder, path in paths.items()}
@@ -55,29 +53,22 @@ def find_places(draft: Draft) -> dict[str, Place]:
     return places
 
 
-def find_subsets(draft: Draft, places: Mapping[str, Place]) -> list[str]:
-    """Folders that each hold a version of the same splits or classes, which must not be merged. `.` is the rest."""
-    if any(place.split for place in places.values()):
-        homes: dict[Parts, set[str | None]] = defaultdict(set)
-        for place in places.values():
-            if place.split in STANDARD and not all(map(_is_filler, place.below)):
-                homes[place.above].add(place.split)
-        are_lots = all(above and is_part(above[-1]) and "fold" not in above[-1].lower() for above in homes)
-        overlap = sum(map(len, homes.values())) > len(set().union(*homes.values()))
-        return ["/".join(above) or "." for above in homes] if overlap and not are_lots else []
-    shared = tuple(os.path.commonprefix([list(place.below) for place in places.values() if place.below]))
-    inside: dict[str, set[str]] = defaultdict(set)
-    for place in places.values():
-        if rest := place.below[len(shared) :]:
-            inside[rest[0]].update(rest[1:][-1:])
-    for top, names in inside.items():
-        if len(names & inside.keys() - {top}) >= max(2, len(names) / 2):
-            return [".", "/".join([*shared, top])]
-    tops = ["/".join([*shared, top]) for top in inside]
-    is_crossed = len(tops) > 1 and have_same_names(inside.values()) and not all(map(is_part, inside))
-    # A few renderings hold many classes. Many folders that each hold the same few are rather the classes.
-    is_crossed = is_crossed and len(tops) <= max(3, *map(len, inside.values()))
-    return tops if is_crossed and _share_file_names(draft, tops) else []
+def places_under(tree: ImageTree, globs: Mapping[str, Sequence[str]]) -> dict[str, Place]:
+    """The places of the folders that these patterns give to a split as a whole, whose names are then no classes."""
+    places = {}
+    for split, patterns in globs.items():
+        roots = {"/".join(takewhile(_is_literal, pattern.removeprefix("./").split("/"))) for pattern in patterns}
+        for root in filter(None, roots):
+            inside = [folder for folder in tree.folders if f"{folder}/".startswith(f"{root}/")]
+            # Several folders of images in one split, as in `train: [ant, bee]`, are its classes.
+            if (len(roots) == 1 or root not in inside) and not any(map(split_in_name, root.split("/"))):
+                cut = root.count("/") + 1
+                places |= {folder: Place(split, (), tuple(folder.split("/")[cut:])) for folder in inside}
+    return places
+
+
+def _is_literal(name: str) -> bool:
+    return bool(name) and not re.search(r"[*?\[]", name)
 
 
 def have_same_names(groups: Collection[set[str]]) -> bool:
@@ -87,15 +78,6 @@ def have_same_names(groups: Collection[set[str]]) -> bool:
         len(common) > len(groups) and all(map(str.isdecimal, common))
     )
     return is_named and 2 * len(common) > max(map(len, groups))
-
-
-def note_classes_named_as_splits(draft: Draft) -> None:
-    """`train` is a vehicle, but a class called `test` is more likely a split that was not recognised."""
-    if odd := sorted(name for name in set(draft.labels) if name and canonical(name) in STANDARD[1:]):
-        message = f"{listed(odd)} is read as a class, like the folders beside it, but is named as a split."
-        draft.label_doubts.append(
-            uncertain(message, 'If it is a split, set splits. If not, set layout="**/{label}/*".', odd)
-        )
 
 
 def _search(paths: list[Parts], depth: int) -> dict[Parts, Place]:
@@ -121,8 +103,8 @@ def _search(paths: list[Parts], depth: int) -> dict[Parts, Place]:
 def _split_level(children: Mapping[str, set[str]]) -> dict[str, tuple[str, Parts]]:
     """Given sibling folders and their subfolders: the split of each that is one, and the class in its name, if any."""
     named = {name: split for name in children if (split := split_in_name(name))}
-    others = [name for name in children if name not in named and not _is_filler(name)]
-    rests = {name: "" if _is_filler(rest := without_split(name)) else rest for name in named}
+    others = [name for name in children if name not in named and not is_filler(name)]
+    rests = {name: "" if is_filler(rest := without_split(name)) else rest for name in named}
     by_split = defaultdict(set)
     for name, split in named.items():
         by_split[split].add(rests[name])
@@ -146,19 +128,7 @@ def _split_level(children: Mapping[str, set[str]]) -> dict[str, tuple[str, Parts
     return {name: ((plain | apart).get(name, split), ()) for name, split in named.items()}
 
 
-def _is_filler(name: str) -> bool:
+def is_filler(name: str) -> bool:
     """Whether a name says nothing of a class."""
     words = words_in(name)
     return not words or is_container(name) or is_part(name) or not UNLABELLED_WORDS.isdisjoint(words)
-
-
-def _share_file_names(draft: Draft, tops: Iterable[str]) -> bool:
-    """Whether two of these folders have mostly the same names of files in the same subfolders."""
-    seen: set[int] = set()
-    for top in tops:
-        names = (draft.images.names[position] for position in np.flatnonzero(draft.under(top)).tolist())
-        own = {hash(posixpath.splitext(name)[0].removeprefix(top)) for name in names}
-        if 2 * len(own & seen) > len(own):
-            return True
-        seen |= own
-    return False

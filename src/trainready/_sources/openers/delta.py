@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 from trainready._errors import DataError
 from trainready._settings.source import SourceSettings
 from trainready._sources.accounting import ignored
-from trainready._sources.interface import Found
 from trainready._sources.listing import PARQUET_EXTENSIONS, Entries, Listing, extension
 from trainready._sources.model import Location
-from trainready._sources.parquet.shards import open_shards
+from trainready._sources.openers.found import Found
+from trainready._sources.openers.parquet_files import open_shards
 from trainready._sources.paths import is_passing, unreadable_now
 from trainready._sources.splits import partitions
 from trainready._text.phrases import listed
@@ -56,7 +56,7 @@ def open_delta(listing: Listing, location: Location, settings: SourceSettings) -
         raise DataError(f"The Delta table in {listing.root} has no rows at its latest version. Restore an earlier one.")
     if (found := open_shards(replace(listing, others=kept), location, settings)) is None:
         raise DataError(f"The Delta table in {listing.root} holds no images. Point data at the folder of images.")
-    found.accounted |= left_out
+    found.unread = replace(found.unread, accounted=found.unread.accounted | left_out)
     found.notes += ignored(past, "no part of the Delta table's latest version", "Nothing.", "info")
     return found
 

@@ -14,13 +14,12 @@ import pyarrow as pa
 from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
-from trainready._sources.accounting import MOST_FIGURES, ignored
+from trainready._sources.accounting import MOST_FIGURES, Unread, ignored
 from trainready._sources.card import Card, class_names, read_card
 from trainready._sources.file_table import FileTable
-from trainready._sources.interface import Found, asks_for_loose_images
-from trainready._sources.label_column import ColumnSet, choose_label_column
 from trainready._sources.listing import PARQUET_EXTENSIONS, Entry, Listing, extension
 from trainready._sources.model import Derivation, ImageColumn, Location, Part, SourceFile
+from trainready._sources.openers.found import Found, asks_for_loose_images
 from trainready._sources.parquet.footers import (
     Footer,
     damaged,
@@ -30,11 +29,12 @@ from trainready._sources.parquet.footers import (
     read_footers,
     refuse,
 )
-from trainready._sources.parquet.image_column import NoImageColumn, find_image_column, note_other_images
 from trainready._sources.parquet.parquet_reader import pointed_paths
-from trainready._sources.parquet.selection import Selection, check_shard_series, select_files
 from trainready._sources.paths import NotFollowed, resolve
-from trainready._sources.split_column import divide_files
+from trainready._sources.rules.image_column import NoImageColumn, find_image_column, note_other_images
+from trainready._sources.rules.label_columns import ColumnSet, choose_label_column
+from trainready._sources.rules.shard_files import Selection, check_shard_series, select_files
+from trainready._sources.rules.split_columns import divide_files
 from trainready._sources.splits import partitions, split_in_name, split_order
 from trainready._text.phrases import counted, listed
 
@@ -46,6 +46,7 @@ class _Shards:
     files: list[SourceFile] = field(default_factory=list)
     class_lists: dict[tuple[str, ...], int] = field(default_factory=dict)
     notes: list[Finding] = field(default_factory=list)
+    label_setting: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -76,20 +77,21 @@ def open_shards(listing: Listing, location: Location, settings: SourceSettings) 
         return None
     by_name = {footer.entry.name: footer for footer in footers}
     # The converted data's splits are settled, whatever its carried columns say.
-    is_converted = b"trainready_format_version" in (footers[0].schema.metadata or {})
-    wanted = settings.split_column or ("none" if is_converted or settings.splits else None)
-    divided, notes, origin = divide_files(
+    wanted = settings.split_column or ("none" if _is_converted(footers[0]) or settings.splits else None)
+    splits = divide_files(
         shards.files,
+        selection.origin,
         lambda file: by_name[file.name].schema.names,
         lambda file, column: _read_small(by_name[file.name], column),
         wanted,
+        settings.read_as,
     )
-    files, accounted = FileTable.of_files(divided), {entry.name for entry in _parquet_entries(listing)}
+    files, accounted = FileTable.of_files(splits.value), {entry.name for entry in _parquet_entries(listing)}
     accounted.update(name for name in listing.others.names if _is_unfinished(name))
-    notes = selection.notes + shards.notes + notes + _unread_images(listing, location, files)
-    label = next((f"column {file.label_column}" for file in divided if file.label_column), None)
-    derivation = Derivation(origin or selection.origin, label)
-    return Found(files, derivation, accounted, tuple(shards.class_lists), notes, selection.subset)
+    notes = selection.notes + shards.notes + splits.notes + _unread_images(listing, location, files)
+    label = next((f"column {file.label_column}" for file in splits.value if file.label_column), None)
+    derivation = Derivation(splits.origin, label, label_setting=shards.label_setting)
+    return Found(files, derivation, Unread(accounted), tuple(shards.class_lists), notes, selection.subset)
 
 
 def open_plain_tables(listing: Listing, settings: SourceSettings) -> Found:
@@ -104,13 +106,17 @@ def _parquet_entries(listing: Listing) -> list[Entry]:
     return list(listing.others) if listing.is_one_file else listing.others.with_extension(PARQUET_EXTENSIONS)
 
 
+def _is_converted(footer: Footer) -> bool:
+    return b"trainready_format_version" in (footer.schema.metadata or {})
+
+
 def _is_unfinished(name: str) -> bool:
     return name.endswith(_UNFINISHED) and ".parquet" in name.lower()
 
 
 def _choose_files(listing: Listing, settings: SourceSettings) -> tuple[Card, Selection, list[Footer]]:
     entries = _parquet_entries(listing)
-    card = read_card(listing.root) if listing.is_whole_folder else Card()
+    card = read_card(listing)
     selection = select_files([entry.name for entry in entries], card, settings, listing.root.name)
     footers, problems = read_footers(listing.root, [entry for entry in entries if entry.name in selection.splits])
     clashes, notes = check_shard_series(list(selection.splits), listing.is_whole_folder and not settings.splits)
@@ -140,8 +146,13 @@ def _describe_shards(
     empty = [footer.entry.name for footer in footers if not footer.metadata.num_rows]
     shards.notes += ignored(empty, "no rows", "Nothing, unless they should hold rows.", "info")
     families = _families(filled, location, settings.image_column, card_features, shards.notes)
-    shards.notes += choose_label_column(families, settings.label_column)
-    shards.notes += _differences(families)
+    # The converted data's labels are settled, whatever its carried columns say.
+    is_unlabelled = _is_converted(filled[0]) and "label" not in filled[0].schema.names
+    labels = choose_label_column(
+        families, settings.label_column or ("none" if is_unlabelled else None), settings.read_as
+    )
+    shards.notes += labels.notes + _differences(families)
+    shards.label_setting = None if _is_converted(filled[0]) else labels.setting
     family_of = {footer.entry.name: family for family in families for footer in family.footers}
     for footer in filled:
         if (family := family_of.get(footer.entry.name)) is None:

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainready._errors import DataError
-from trainready._findings import Finding
+from trainready._findings import Finding, setting
 from trainready._settings.source import SourceSettings
-from trainready._sources.accounting import MOST_FIGURES, ignored, uncertain
+from trainready._sources.accounting import MOST_FIGURES, apply_exclude, ignored
 from trainready._sources.containers.archive_members import (
     Archive,
     MemberPlace,
@@ -27,16 +27,19 @@ from trainready._sources.containers.archive_members import (
 from trainready._sources.containers.archive_reader import ARCHIVE, PLACE_COLUMNS
 from trainready._sources.containers.file_names import TAR, ZIP, archive_stem, is_numbered
 from trainready._sources.containers.index_cache import Index, index_each
-from trainready._sources.containers.recognition import parquet_holds_images
-from trainready._sources.containers.shard_sets import unread
 from trainready._sources.containers.streams import Damage, Unusable, check_expansion
 from trainready._sources.file_table import CARRIED, MASK_FILE, FileTable
-from trainready._sources.folders.loose_images import open_loose_images
-from trainready._sources.interface import Found
 from trainready._sources.listing import IMAGE_EXTENSIONS, Entries, Entry, Listing, extension
 from trainready._sources.model import Location
+from trainready._sources.openers.found import Found
+from trainready._sources.openers.loose_images import open_loose_images
+from trainready._sources.openers.recognition import parquet_holds_images
+from trainready._sources.openers.shard_sets import unread
 from trainready._sources.parquet.footers import refuse
+from trainready._sources.rules.proposals import Proposal, Strength
+from trainready._sources.rules.resolver import Question, resolve
 from trainready._sources.splits import split_in_words
+from trainready._sources.vocabulary import SYSTEM_NAMES, is_litter, is_system_name
 from trainready._text.phrases import counted, listed
 
 _PROBES = 4
@@ -118,6 +121,7 @@ def open_archives(listing: Listing, location: Location, settings: SourceSettings
     notes += unread(problems + damaged, "Download the damaged archives again: what they lost is not known.")
     _choose_prefixes(mounted, listing)
     view = _view(listing, location, mounted, {entry.name for entry in entries})
+    apply_exclude(view, settings.exclude)
     if (found := open_loose_images(view, location, settings)) is None:
         refuse(listing.root, problems + damaged)
         kinds = Counter(extension(name) or "no extension" for name in view.others.names)
@@ -128,14 +132,14 @@ def open_archives(listing: Listing, location: Location, settings: SourceSettings
         )
     found.notes += notes + view.notes
     if len(listing.images) > MOST_FIGURES and not settings.layout and not settings.splits:
-        found.notes += _doubt_merging(mounted)
+        found.notes += _doubt_merging(mounted, settings)
     # What is left to account for is now the members, and not their archives.
-    listing.others = view.others
+    listing.others, listing.hidden, listing.excluded = view.others, view.hidden, view.excluded
     found.files = _with_places(found.files, view)
     return found
 
 
-def _doubt_merging(mounted: list[_Mounted]) -> list[Finding]:
+def _doubt_merging(mounted: list[_Mounted], settings: SourceSettings) -> list[Finding]:
     """Beside loose images, an archive of images that names no split may as well be a backup, or another dataset."""
     names = [
         each.archive.name
@@ -144,11 +148,11 @@ def _doubt_merging(mounted: list[_Mounted]) -> list[Finding]:
             extension(name) in IMAGE_EXTENSIONS and not split_in_words(dirname(name)) for name in each.unpacked_names()
         )
     ]
-    message = (
-        f"The images in {listed(names, 3)} are read together with the loose images, though no name gives them a split."
-    )
-    remedy = "If they are no part of the dataset, move them away. If they are, unpack them or set layout."
-    return [uncertain(message, remedy, names)] if names else []
+    why, where = "No name gives their images a split.", listed(names, 3)
+    files = list(dict.fromkeys(each.archive.file for each in mounted if each.archive.name in names))
+    read = Proposal(True, Strength.GUESS, "read", "", f"the images in {where} belong with the loose ones", evidence=why)
+    left_out = Proposal(False, Strength.GUESS, "none", "", "they are left out", setting("exclude", files))
+    return resolve(Question[bool]("archives", ""), [read, left_out], settings.read_as).notes if names else []
 
 
 def _is_archive(name: str) -> bool:
@@ -159,8 +163,8 @@ def _mount(location: Location, archive: Archive, folder: str | None = None) -> l
     """The archive and, unless it is inside one, the archives inside it."""
     index = list_members(location, archive)
     names = index.table["name"]
-    is_litter = pc.match_substring_regex(names, r"(?i)(^|/)(\.[^/]*|__macosx|@eadir|__pycache__)/|(^|/)\._")
-    table = index.table.filter(pc.invert(is_litter))
+    is_system = pc.match_substring_regex(names, f"(?i)(^|/)({SYSTEM_NAMES.pattern})(/|$)")
+    table = index.table.filter(pc.invert(is_system))
     own = _Mounted(archive, table, index, dirname(archive.file) if folder is None else folder)
     check_expansion(
         archive.name, total := int(pc.sum(table["size"].cast(pa.float64(), safe=False)).as_py() or 0), archive.size
@@ -270,7 +274,8 @@ def _view(listing: Listing, location: Location, mounted: list[_Mounted], archive
     )
     view.images = Entries(listing.images)
     view.others = Entries(entry for entry in listing.others if entry.name not in archives)
-    view.empty_folders = list(listing.empty_folders)
+    view.empty_folders, view.hidden = list(listing.empty_folders), list(listing.hidden)
+    view.excluded = list(listing.excluded)
     view.loose = frozenset([*view.images.names, *view.others.names])
     taken, tables, left_out = set(view.loose), [], []
     for number, each in enumerate(mounted):
@@ -279,7 +284,7 @@ def _view(listing: Listing, location: Location, mounted: list[_Mounted], archive
             is_new.append(name not in taken)
             if is_new[-1]:
                 view.add(Entry(name, size, each.archive.mtime_ns))
-            elif not _is_litter_or_note(name):
+            elif not (is_litter(name) or basename(name).startswith(".")):
                 left_out.append(f"{name} of {each.archive.name} is not read: another file has that path.")
             taken.add(name)
         table = each.table.rename_columns(["name", *PLACE_COLUMNS]).set_column(0, "name", pa.array(names, pa.string()))
@@ -288,7 +293,7 @@ def _view(listing: Listing, location: Location, mounted: list[_Mounted], archive
         view.empty_folders += [
             each.prefix + name
             for name in each.index.facts["folders"]
-            if "__MACOSX" not in name and "/." not in f"/{name}"
+            if not any(map(is_system_name, name.split("/"))) and "/." not in f"/{name}"
         ]
     # A row that no name matches keeps the table from being empty.
     none = pa.table({"name": [""], **{name: [0] for name in (*PLACE_COLUMNS, ARCHIVE)}})
@@ -296,10 +301,6 @@ def _view(listing: Listing, location: Location, mounted: list[_Mounted], archive
     view.notes = unread(left_out, "Unpack the archives, and arrange their files as one folder.")
     view.finish()
     return view
-
-
-def _is_litter_or_note(name: str) -> bool:
-    return basename(name).lower().startswith((".", "readme", "licen", "thumbs.db", "desktop.ini"))
 
 
 def _with_places(files: FileTable, view: _UnpackedListing) -> FileTable:

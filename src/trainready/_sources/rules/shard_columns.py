@@ -10,21 +10,25 @@ from typing import Any
 import pyarrow as pa
 
 from trainready._findings import Finding
+from trainready._settings.source import SourceSettings
 from trainready._sources.arrow_types import is_binary, is_text
 from trainready._sources.card import class_names
 from trainready._sources.containers.arrow_reader import ArrowReader
 from trainready._sources.containers.descriptions import ANY_LABEL, Description
 from trainready._sources.containers.shard_reader import ShardReader
 from trainready._sources.containers.tar_samples import CLASS_SUFFIXES, FOLDER
-from trainready._sources.label_column import ColumnSet, can_be_label, choose_label_column, match_name, offer
 from trainready._sources.model import ImageColumn, Location, SourceFile
 from trainready._sources.parquet.footers import features_in
-from trainready._sources.parquet.image_column import (
+from trainready._sources.rules.image_column import (
     NoImageColumn,
     UnclearImageColumn,
     choose_image_column,
     note_other_images,
 )
+from trainready._sources.rules.label_columns import ColumnSet, can_be_label, choose_label_column
+from trainready._sources.rules.proposals import Strength
+from trainready._sources.rules.resolver import Answer
+from trainready._sources.vocabulary import match_name
 from trainready._text.phrases import listed
 
 _USUAL_IMAGES = ("image/encoded", "image", "img", "jpg", "jpeg", "webp", "png")
@@ -117,10 +121,10 @@ def choose_shard_labels(
     shards: list[Shard],
     reader: ShardReader,
     location: Location,
-    wanted: str | None,
+    settings: SourceSettings,
     description: Description,
     card_features: Mapping[str, Any],
-) -> tuple[tuple[tuple[str, ...], ...], list[Finding]]:
+) -> tuple[tuple[tuple[str, ...], ...], Answer[str | None]]:
     """Sets each file's label column and class list, and gives the lists."""
     families: dict[tuple[Any, ...], ColumnSet] = {}
     sets = []
@@ -133,7 +137,12 @@ def choose_shard_labels(
         sets.append((families.setdefault(tuple(columns.items()), own), features))
     types = {name: kind for each in families.values() for name, kind in each.columns.items() if kind != pa.null()}
     usual = next((name for name in _USUAL_LABELS if name in types and can_be_label(types[name])), None)
-    notes = choose_label_column(list(families.values()), wanted or usual)
+    wanted, extra = settings.label_column, {usual: Strength.DECLARED} if usual else {}
+    if not usual and FOLDER in types:
+        folders = {name for shard in shards[:8] for name in reader.distinct(location, shard.file, FOLDER)[0]}
+        if len(folders) > 1 and not all(re.fullmatch(r"0\d+", name or "") for name in folders):
+            extra[FOLDER] = Strength.GUESS
+    answer = choose_label_column(list(families.values()), wanted, settings.read_as, extra)
     lists: dict[tuple[str, ...], int] = {}
     for shard, (family, features) in zip(shards, sets, strict=True):
         if label := family.label:
@@ -147,12 +156,8 @@ def choose_shard_labels(
             if names := _names_of_ids(shards, reader, location, label, column):
                 for shard in shards:
                     shard.file = replace(shard.file, class_list=0)
-                return (names,), []
-    if not label and not wanted and FOLDER in types:
-        folders = {name for shard in shards[:8] for name in reader.distinct(location, shard.file, FOLDER)[0]}
-        if len(folders) > 1 and not all(re.fullmatch(r"0\d+", name or "") for name in folders):
-            return (), offer([FOLDER], shards[0].file.name, "warn")
-    return tuple(lists), notes
+                return (names,), answer
+    return tuple(lists), answer
 
 
 def _names_of_ids(

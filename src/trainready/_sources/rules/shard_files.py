@@ -1,15 +1,17 @@
-"""Decides which parquet files belong to the dataset, and to which split."""
+"""Decides which files of rows belong to the dataset, and to which split."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trainready._errors import DataError
-from trainready._findings import Finding, Severity
+from trainready._findings import Choice, Finding, Severity, setting
 from trainready._settings.source import SourceSettings
 from trainready._sources.accounting import ignored
 from trainready._sources.card import Card
-from trainready._sources.splits import SHARD, canonical, guess_splits, match_globs, name_splits, split_in_words
+from trainready._sources.rules.resolver import refusal
+from trainready._sources.rules.shard_names import SHARD, guess_splits
+from trainready._sources.splits import canonical, match_globs, name_splits, split_in_words
 from trainready._text.phrases import counted, listed
 
 
@@ -33,7 +35,7 @@ def select_files(names: Sequence[str], card: Card, settings: SourceSettings, roo
     declared = _subsets_in_card(names, card)
     subsets = declared or _subsets_in_folders(names, root_name)
     chosen = choose_subset(list(subsets), settings.subset, card.default_subset)
-    selection = Selection(subsets[chosen], chosen or None)
+    selection = Selection(subsets[chosen], chosen or None, list(card.notes))
     if declared:
         selection.origin = "README.md"
     elif not any(guess.split for guess in guess_splits(list(selection.splits)).values()):
@@ -122,7 +124,10 @@ def _subsets_in_card(names: Sequence[str], card: Card) -> dict[str, dict[str, st
         if matched:
             stored = name_splits(split for split in globs if split)
             subsets[subset] = {
-                name: stored.get(splits[0]) or guesses[name].split or "train" for name, splits in matched.items()
+                name: stored.get(min(splits, key=lambda split: canonical(split) == "train"))
+                or guesses[name].split
+                or "train"
+                for name, splits in matched.items()
             }
     return subsets
 
@@ -141,7 +146,9 @@ def _subsets_in_folders(names: Sequence[str], root_name: str) -> dict[str, dict[
     return {only if only != "data" else "": {name: guess.split or fallback for name, guess in guesses.items()}}
 
 
-def choose_subset(subsets: Sequence[str], wanted: str | None, marked: str | None = None) -> str:
+def choose_subset(
+    subsets: Sequence[str], wanted: str | None, marked: str | None = None, ways_out: Sequence[Choice] = ()
+) -> str:
     """The subset that the user wants, the only one, or the one that is marked or named as the default."""
     names = listed(subsets, 30)
     if wanted is not None:
@@ -157,7 +164,5 @@ def choose_subset(subsets: Sequence[str], wanted: str | None, marked: str | None
     for default in (marked or "default", "default"):
         if default in subsets:
             return default
-    raise DataError(
-        f"The dataset has {len(subsets)} subsets, which must not be merged: {names}. "
-        f"Choose one, as in subset={next(iter(subsets))}."
-    )
+    choices = [Choice(f"you mean {'the top folder' if n == '.' else n}", (setting("subset", n),)) for n in subsets[:10]]
+    raise refusal(f"The dataset has {len(subsets)} subsets, which must not be merged: {names}.", [*choices, *ways_out])

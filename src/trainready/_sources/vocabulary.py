@@ -1,0 +1,167 @@
+"""The words in the names of files, folders and columns, and what they commonly mean in image datasets."""
+
+import re
+from collections.abc import Sequence
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Splits.
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
+}
+SHORT_SPLIT_WORDS = {"tr": "train", "trn": "train", "va": "validation", "vl": "validation", "te": "test", "tst": "test"}
+"""These name a split only in a column of splits."""
+SPLIT_COLUMN_WORDS = _words("split splits partition set subset usage phase stage dataset")
+SPLIT_FILE_WORDS = _words("split splits partition setid")
+NO_SPLIT_NAMES = _words("data dataset part shard chunk file batch images output")
+UNLABELLED_WORDS = _words("unlabeled unlabelled unknown unsup pred predict prediction predictions inference")
+
+# Images.
+IMAGE_WORDS = _words("image images img imgs jpegimages jpg jpgs jpeg png pngs photos pictures pics")
+CAMERA_WORDS = IMAGE_WORDS | _words("dsc dscn dscf pxl p gopr dji photo screenshot frame")
+PAIR_WORDS = IMAGE_WORDS | _words("input inputs target targets gt lr hr depth masks labels")
+KEY_WORDS = IMAGE_WORDS | _words("file filename fname filepath path name id key")
+_CONTAINER_WORDS = IMAGE_WORDS | _words("data dataset set files raw all folder final")
+
+# Labels.
+LABEL_COLUMNS = (
+    *("label", "labels", "class", "target", "cls", "class_id", "label_id", "class_name", "label_name"),
+    *("category", "category_id"),
+)
+"""The best first."""
+TAG_COLUMNS = _words("labels tags classes categories attribute_ids")
+LIKELY_LABEL_WORDS = _words(
+    "species breed diagnosis dx disease genre style emotion expression grade level variety kind taxon digit letter "
+    "sign scene identity y labels classes targets"
+)
+TEXT_WORDS = _words("text caption captions prompt description sentence question answer")
+NO_LABEL_WORDS = TEXT_WORDS | _words(
+    "comment title url width height size channels x xmin xmax ymin ymax roi bbox box format status error license "
+    "source key hash sha path file filename exif index split fold partition date time timestamp"
+)
+LABEL_FILE_WORDS = _words("label labels truth groundtruth gt solution targets imagelabels")
+ANNOTATION_FILE_WORDS = LABEL_FILE_WORDS | _words("annotation annotations annos metadata classes")
+CLASS_LIST_WORDS = _words("classes classnames names map mapping categories synset synsets")
+NO_VALUE = frozenset({"", "NA", "N/A", "#N/A", "n/a", "<NA>", "nan", "NaN", "null", "NULL"})
+"""What spreadsheets, R and pandas write in an empty cell. The case matters: `na` is a syllable."""
+PLACEHOLDERS = _words("? ?? ??? - -- . none unknown unk missing tbd todo unlabeled unlabelled")
+"""Among ids, these stand for none."""
+
+# Masks.
+MASK_WORDS = _words(
+    "mask masks seg segs segmentation segmentations label labels annotation annotations annot ann gt ground truth "
+    "groundtruth trimap trimaps matte mattes alpha semantic instance instances panoptic manual"
+)
+WEAK_MASK_WORDS = _words("alpha ground manual ann")
+"""These are also the names of classes."""
+INSTANCE_WORDS = _words("object instance instances")
+SECOND_MASK_WORDS = INSTANCE_WORDS | _words("panoptic color colour")
+MASK_IN_STEM = re.compile(
+    r"(?<=.)[-_. ](?:masks?|seg|segmentation|gt|gtfine|gtcoarse|labels?|annotation|trimap|matte|manual\d?|[lm]$)"
+    r"(?![a-z]).*|^(?:mask|seg|gt|label)(?![a-z])[-_. ]?",
+    re.IGNORECASE,
+)
+PHOTO_IN_STEM = re.compile(
+    r"[-_. ](?:image|img|sat|rgb|raw|training|test|leftimg8bit)$|^(?:image|img)(?![a-z])[-_. ]?", re.IGNORECASE
+)
+
+# Leftovers: what a download holds besides its data.
+FIGURE_WORDS = _words(
+    "meta icon icons logo logos banner teaser cover thumbnail thumbnails thumbs docs preview previews assets figure "
+    "figures figs sample samples example examples overview readme montage visualization visualizations vis viz plot "
+    "plots chart charts graphs log logs results output outputs runs confusion curve curves loss accuracy history "
+    "distribution correlogram"
+)
+ORIGINAL_WORDS = _words("raw original originals orig backup backups old unused rejected unprocessed trash")
+PREDICTION_WORDS = _words("pred preds predicted prediction predictions pseudo misclassified oof")
+RUN_FOLDER = re.compile(
+    r"(^|.*?/)(runs/(detect|segment|classify|pose|obb|train|val|predict|exp\d*)|wandb|mlruns|lightning_logs|work_dirs)"
+    r"(?=/)"
+)
+RUN_MARKER = re.compile(r"(^|.*?/)((args|opt|hparams)\.yaml|events\.out\.tfevents[^/]*|weights/(best|last)\.pt)")
+"""A file that a trainer writes in the folder of each run."""
+RUN_PLOT = re.compile(r"(train|val|test)_batch\d+\w*|(box|mask|pose)?(p|r|pr|f1)_curve|labels", re.IGNORECASE)
+_RUN_WORDS = _words("log logs history metrics results args opt hyp hparams config params model weights checkpoint")
+_WEIGHTS = _words(".pt .pth .ckpt .onnx .keras .safetensors .tflite .weights .engine .pb")
+
+# Litter: what is passed over without a word.
+SYSTEM_NAMES = re.compile(
+    r"__macosx|__pycache__|@eadir|thumbs\.db|desktop\.ini|\._[^/]*|\.(git|svn|hg|dvc|snakemake|cache|\w+_cache|venv|idea"
+    r"|vscode|github|huggingface|ipynb_checkpoints|thumbnails|trash[^/]*|appledouble|spotlight-v100|fseventsd|@__thumb)",
+    re.IGNORECASE,
+)
+_LITTER_EXTENSIONS = _words(
+    ".md .rst .pdf .html .htm .bib .cff .doc .docx .rtf .tex .url .log .lock .py .pyc .ipynb .sh .bat .m .r .c .cpp .h "
+    ".js .css .toml .cfg .ini .crc .md5 .sha1 .sha256 .torrent .cache .dvc .readme .license .duckdb"
+)
+_LITTER_NAME = re.compile(
+    r"(.*[-_ .])?(read_?me|licen[cs]e|copying|copyright|citation|changelog|credits|authors|notice|attributions?)\b.*"
+    r"|(readme|licen[cs]e)_.*|requirements\.txt|makefile|(md5|sha\d*|check)sums?(\.txt)?|_(success|started|committed).*"
+    r"|_(common_)?metadata|\d+_stats\.json|dataset[-_](infos?|metadata)\.json|manifest\.(json|files)|.*:zone\.identifier|~\$.*"
+)
+
+_PART = re.compile(r"(?:^|[\W_])(?:part|batch|shard|chunk|fold|vol|volume)[\W_]?\d+$", re.IGNORECASE)
+_CAMEL_EDGE = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_WORD = re.compile(r"[^\W\d_]+")
+
+
+def words_in(name: str) -> list[str]:
+    """`TrainImages_2` has `train` and `images`."""
+    return _WORD.findall(_CAMEL_EDGE.sub(" ", name).lower())
+
+
+def has_word(name: str, words: frozenset[str]) -> bool:
+    return not words.isdisjoint(words_in(name))
+
+
+def extension(name: str) -> str:
+    """As `os.path.splitext` gives it, but in lower case, and faster."""
+    stem, dot, kind = name.rpartition("/")[2].lstrip(".").rpartition(".")
+    return (dot + kind).lower() if stem else ""
+
+
+def stem(name: str) -> str:
+    leaf = name.rpartition("/")[2]
+    return leaf[: len(leaf) - len(extension(leaf))]
+
+
+def match_name(wanted: str, names: Sequence[str]) -> str | None:
+    """The column of that name, in another letter case if need be."""
+    return wanted if wanted in names else next((name for name in names if name.lower() == wanted.lower()), None)
+
+
+def is_container(name: str) -> bool:
+    """Whether a folder's name says only that it holds images: `images`, `JPEGImages`, `images_001`."""
+    words = words_in(name)
+    return bool(words) and (_CONTAINER_WORDS.issuperset(words) or (is_part(name) and not IMAGE_WORDS.isdisjoint(words)))
+
+
+def is_part(name: str) -> bool:
+    """Whether a folder is named as one of several parts: `part_1`, `batch2`."""
+    return _PART.search(name) is not None
+
+
+def is_system_name(name: str) -> bool:
+    """Whether a file or folder is one that an operating system or a tool keeps for itself."""
+    return SYSTEM_NAMES.fullmatch(name) is not None
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file is a document, code or bookkeeping, which holds no images, labels or splits."""
+    leaf = name.rpartition("/")[2].lower()
+    if (kind := extension(leaf)) in _LITTER_EXTENSIONS:
+        return True
+    # `license_plates.csv` is data.
+    return bool(_LITTER_NAME.fullmatch(leaf)) and (
+        kind in ("", ".txt") or not re.search("read|licen|cit|cred|auth", leaf)
+    )
+
+
+def is_from_training(name: str) -> bool:
+    """Whether a file is named as a model, or as what training or running one leaves behind."""
+    return extension(name) in _WEIGHTS or "tfevents" in name or has_word(stem(name), _RUN_WORDS | PREDICTION_WORDS)
