@@ -90,6 +90,17 @@ def test_all_that_the_stage_reaches_is_in_its_digest(digest, old):
     assert digest(old, f"{old} or 1").code != digest().code
 
 
+def test_the_digest_is_the_same_on_every_python(digest):
+    assert digest().code.startswith("89144867aa9f3b43")
+
+
+def test_text_that_looks_like_a_dumped_tree_is_only_text(digest):
+    assert digest('"inner"', "\"Expr(value=Constant(value='a'))\"") != digest(
+        '"inner"', "\"Expr(value=Constant(value='b'))\""
+    )
+    assert "pandas" not in digest("LIMIT = 3", "LIMIT = \"Name(id='unused', ctx=Load())\"").libraries
+
+
 def test_only_libraries_that_compute_are_named(digest):
     assert digest().libraries.keys() == {"numpy", "pillow"}
 

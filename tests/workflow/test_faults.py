@@ -5,10 +5,15 @@ import os
 import random
 import signal
 import subprocess
+import sys
 
 import pytest
 from builders import write_dataset
+from stage_runner import plan_launch, run_stages
 from workflow_runner import QUICK, command, contents, interrupt, snakemake
+
+from trainready import TrainreadyError
+from trainready._engine.run import Run
 
 # Checking tf.data would import TensorFlow in every test.
 FORMATS = ["parquet", "webdataset"]
@@ -71,13 +76,63 @@ def test_a_full_disk_is_explained_and_the_same_command_finishes(data, undisturbe
         pytest.skip("needs root, to mount a small file system")
     try:
         shown = snakemake(tmp_path, "verify", data=data, formats=FORMATS, succeeds=False)
-        assert "free" in shown.lower() and "Traceback" not in shown
+        assert ("is full" in shown or "is free" in shown) and "Traceback" not in shown
         assert not converted(results)
         subprocess.run(["mount", "-o", "remount,size=100m", results], check=True)
         snakemake(tmp_path, "verify", data=data, formats=FORMATS)
         assert converted(results) == undisturbed
     finally:
         subprocess.run(["umount", results])
+
+
+def run_as_inspect(tmp_path, body):
+    """Run the job of `inspect` with this body, in a process of its own. Returns the run, and the terminal's text."""
+    (tmp_path / "planted.py").write_text(f"import os, numpy\n\ndef run(job):\n    {body}\n")
+    launch = plan_launch(write_dataset(tmp_path / "data", 4, 2), tmp_path / "results")
+    launch.begin()
+    code = (
+        "import pathlib, sys; from trainready._engine.runner import run_job;"
+        "from trainready._engine.stage import Stage;"
+        "run_job({'inspect': Stage('inspect', 'planted', 'inspect')}, pathlib.Path(sys.argv[1]), 1)"
+    )
+    words = [sys.executable, "-c", code, launch.layout.artifact("inspect")]
+    shown = subprocess.run(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True).stderr
+    launch.end()
+    return Run(tmp_path / "results"), shown
+
+
+def test_a_short_write_that_names_no_cause_is_told_as_a_full_disk(tmp_path):
+    (disk := tmp_path / "results").mkdir()
+    if os.geteuid() or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300k", "tmpfs", disk]).returncode:
+        pytest.skip("needs root, to mount a small file system")
+    try:
+        run, shown = run_as_inspect(tmp_path, "numpy.ones(10**6).tofile(job.scratch / 'big')")
+        assert "is full" in shown and "is full" in run.failure("inspect")
+    finally:
+        subprocess.run(["umount", disk])
+
+
+def test_names_from_the_data_stay_text_in_a_log(tmp_path):
+    run, _ = run_as_inspect(tmp_path, r"name = 'a\x1b[2J\udc80'; print(name); job.say(name); raise ValueError(name)")
+    log = run.layout.log("inspect").read_text()
+    assert "\x1b" not in log and log.splitlines()[:2] == [r"a\x1b[2J\udc80"] * 2 and log.endswith("a\\x1b[2J\\udc80\n")
+
+
+def test_edits_that_change_during_a_run_are_never_cached_under_the_old_key(tmp_path):
+    data, edits = write_dataset(tmp_path / "data"), tmp_path / "edits.csv"
+    row = "id,action,value\ntrain-00000-of-00002.parquet#{},drop,\n".format
+    edits.write_text(row(1))
+
+    def change(stage, part):
+        if stage == "select":
+            edits.write_text(row(2))
+
+    with pytest.raises(TrainreadyError, match="changed during the run"):
+        run_stages(data, tmp_path / "results", "select", edits=edits, formats=[], before_job=change)
+    edits.write_text(row(1))
+    run_stages(data, tmp_path / "results", "select", edits=edits, formats=[])
+    dropped = (tmp_path / "results/dropped.csv").read_text()
+    assert "parquet#1" in dropped and "parquet#2" not in dropped
 
 
 def test_a_failed_measurement_leaves_a_report_of_the_rest(data, tmp_path):

@@ -38,7 +38,7 @@ def test_the_demo_gives_way_without_replace(tmp_path):
     assert not (tmp_path / "results/demo").exists()
 
 
-@pytest.mark.parametrize("name", ["report.html", "clean/photo.jpg", "logs/audit.log"])
+@pytest.mark.parametrize("name", ["report.html", "config.yaml", "clean/photo.jpg", "logs/audit.log"])
 def test_a_folder_with_a_users_file_where_ours_would_go_is_refused(tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("mine")
@@ -53,10 +53,13 @@ def test_a_folder_with_a_users_file_where_ours_would_go_is_refused(tmp_path, nam
         ("d", "d/train/a.parquet/r", "not a folder"),
         ("d", "d", "holds the data"),
         ("d", "d/train", "holds the data"),
+        ("d", "d/annotations", "is part of the data.*boxes.json"),
     ],
 )
 def test_a_results_path_that_cannot_work_is_refused(tmp_path, data, results, words):
     write_shard(tmp_path / "d/train/a.parquet", jpegs(1))
+    (tmp_path / "d/annotations").mkdir()
+    (tmp_path / "d/annotations/boxes.json").write_text("{}")
     with pytest.raises(TrainreadyError, match=words):
         plan_launch(tmp_path / data, tmp_path / results)
 

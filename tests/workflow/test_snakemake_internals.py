@@ -20,6 +20,8 @@ def look(wildcards):
         "main": called.is_main_process,
         "conda": called.uses_conda,
         "cores": called.cores,
+        "module": called.is_module,
+        "first_argument": called.arguments[0],
         "rules": [[[getattr(each, "__name__", each) for each in r.inputs], *r[1:]] for r in called.rules()],
         "has_output": os.path.exists("made.txt"),
     }
@@ -27,8 +29,14 @@ def look(wildcards):
         json.dump(seen, file)
     if config.get("remove"):
         os.remove("made.txt")
+    if config.get("withhold"):
+        commands = lambda: workflow.spawned_job_args_factory.general_args(workflow.executor_plugin.common_settings)
+        before = commands()
+        called.withhold_typed_config()
+        print("handed on:", "withhold" in before, "withhold" in commands())
     if config.get("tune"):
-        called.quieten()
+        called.quieten(lambda output: False, lambda: bool(config.get("stopped")))
+        called.never_retry(lambda output: bool(config.get("stopped")))
         called.lift_default_job_rate()
     atexit.register(lambda: print("at exit, limited:", workflow.scheduler.job_rate_limiter is not None))
     return []
@@ -60,6 +68,8 @@ def test_an_input_function_knows_how_snakemake_was_called_and_every_rule(run, tm
         "main": True,
         "conda": False,
         "cores": 2,
+        "module": False,
+        "first_argument": "--forcerun",
         "has_output": False,
         "rules": [[["made.txt", "look"], [], False], [[], ["made.txt"], True]],
     }
@@ -86,6 +96,17 @@ def test_only_the_jobs_speak_and_the_job_rate_is_lifted(run, tmp_path):
 def test_the_failure_of_a_users_rule_is_still_shown_but_ours_is_left_to_the_job(run):
     assert "Error in rule make" in run(tune=True, tail="; false", succeeds=False)
     assert "Error in rule" not in run(tune=True, tail="; false scripts/job.py", succeeds=False)
+
+
+def test_a_job_that_has_stopped_is_not_tried_again_nor_called_a_failure(run):
+    options = {"tune": True, "tail": "; false scripts/job.py", "succeeds": False}
+    failed, stopped = (run("--retries", "1", stopped=each, **options) for each in (False, True))
+    assert (failed.count("the job speaks"), stopped.count("the job speaks")) == (2, 1)
+    assert "Exiting because" in failed and "Exiting because" not in stopped and "Error" not in stopped
+
+
+def test_typed_settings_can_be_kept_out_of_a_cluster_jobs_command(run):
+    assert "handed on: True False" in run(withhold=True)
 
 
 def test_a_refusal_has_no_traceback(run):

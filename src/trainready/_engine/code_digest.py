@@ -36,9 +36,7 @@ _DISTRIBUTIONS = {
     "tensorflow": ("tensorflow", "tensorflow-cpu"),
     "yaml": ("pyyaml",),
 }
-_DOCSTRING = re.compile(r"""Expr\(value=Constant\(value=('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\)\)(, )?""")
-_NAME = re.compile(r"Name\(id='(\w+)', ctx=Load\(\)\)(?:, attr='(\w+)')?")
-_MODULE_IN_TEXT = re.compile(r"Constant\(value='(trainready\._[\w.]+)[:']")
+_MODULE_IN_TEXT = re.compile(r"(trainready\._[\w.]+)(?::|$)")
 _EVERYTHING, _ON_IMPORT = "*", ""
 
 
@@ -155,23 +153,26 @@ class _Module:
     def _read(self, name: str) -> tuple[str, list[str]]:
         """A definition as text, and the dotted names that it refers to."""
         statements = self._body if name == _EVERYTHING else self.definitions.get(name, [])
-        text = "".join(_DOCSTRING.sub("", ast.dump(statement)) for statement in statements)
-        nodes = (node for statement in statements for node in ast.walk(statement)) if "Import" in text else ()
+        text = repr(shapes) if (shapes := _shape(statements)) else ""
+        nodes = [node for statement in statements for node in ast.walk(statement)]
         inner = list(self._imported(nodes))
-        imports = self.imports | dict(inner)
-        references = _MODULE_IN_TEXT.findall(text)
         if name == _EVERYTHING:
             return text, [dotted for _, dotted in inner]
-        for used, attribute in set(_NAME.findall(text)):
-            if used in imports:
-                references.append(f"{imports[used]}.{attribute}".rstrip("."))
-            if used in self.definitions:
-                references.append(f"{self.name}.{used}")
+        imports, references = self.imports | dict(inner), []
+        attributes = {node.value: node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        for node in nodes:
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                if node.id in imports:
+                    references.append(f"{imports[node.id]}.{attributes.get(node, '')}".rstrip("."))
+                if node.id in self.definitions:
+                    references.append(f"{self.name}.{node.id}")
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                references += _MODULE_IN_TEXT.findall(node.value) if node.value.startswith("trainready._") else []
         return text, references
 
     def _may_register(self, statement: ast.stmt) -> bool:
         """A decorator of our own may enter a function in a table, through which it is reached without its name."""
-        roots = (re.split(r"\W", ast.unparse(each))[0] for each in getattr(statement, "decorator_list", ()))
+        roots = map(_root_of, getattr(statement, "decorator_list", ()))
         return any(self.imports.get(root, "trainready").startswith("trainready") for root in roots)
 
     def _imported(self, nodes: Iterable[ast.AST]) -> Iterator[tuple[str, str]]:
@@ -182,6 +183,29 @@ class _Module:
                 parent = self._package.rsplit(".", node.level - 1)[0] if node.level else ""
                 base = f"{parent}.{node.module or ''}".strip(".")
                 yield from ((alias.asname or alias.name, f"{base}.{alias.name}".strip(".")) for alias in node.names)
+
+
+def _root_of(node: ast.expr) -> str:
+    """`a`, of `a.b(c)`."""
+    while isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _shape(tree: object) -> object:
+    """A tree as plain values, without its docstrings, and without the empty fields that later Pythons add."""
+    if isinstance(tree, list):
+        return [_shape(each) for each in tree if not _is_docstring(each)]
+    if isinstance(tree, ast.Constant):
+        return "Constant", ascii(tree.value)
+    if not isinstance(tree, ast.AST):
+        return tree
+    fields = ((name, _shape(value)) for name, value in ast.iter_fields(tree) if value is not None and value != [])
+    return type(tree).__name__, *fields
+
+
+def _is_docstring(node: object) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
 
 
 def _defined_by(statement: ast.stmt) -> list[str]:

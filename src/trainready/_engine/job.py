@@ -105,6 +105,5 @@ class Job(Run):
 
     def say(self, message: str) -> None:
         """Tell both the user and the log."""
-        print(printable(message, keep=""), file=self.console, flush=True)
-        if self.console is not sys.stderr:
-            print(message, file=sys.stderr, flush=True)
+        for stream in {self.console, sys.stderr}:
+            print(printable(message, keep=""), file=stream, flush=True)

@@ -18,6 +18,7 @@ from snakemake.io import local
 import trainready
 from trainready._engine import cluster, guard, resources
 from trainready._engine.commands import stop_text
+from trainready._engine.full_disk import full_disk_message, is_full
 from trainready._engine.launch import Completion, Launch, Means
 from trainready._engine.layout import Layout
 from trainready._engine.recipe import Recipe
@@ -230,7 +231,7 @@ class Rules:
         if not (launch := self._launch):
             return {}
         optional = {self._stages[name].target for name in launch.plan.keys if self._stages[name].estimate}
-        with _stopping_plainly():
+        with self._writing(), _stopping_plainly():
             reasons = {target: why for target in sorted(optional) if (why := launch.leave_out(target))}
         for reason in reasons.values():
             print(printable(reason), file=sys.stderr, flush=True)
@@ -263,7 +264,8 @@ class Rules:
                     files = files * is_dated_back if is_kept else [self._outdated.name]
                 elif not (is_kept and is_dated_back):
                     # Snakemake passes over a newer input whose content it has seen before, so the time goes in too.
-                    path.write_text(f"{self._plan.keys.get(stage, '')} {time.time_ns()}\n")
+                    with self._writing():
+                        path.write_text(f"{self._plan.keys.get(stage, '')} {time.time_ns()}\n")
                     os.utime(path, (_LONG_AGO, _LONG_AGO) if is_kept else None)
             self._key_files[path] = files
         return self._key_files[path]
@@ -306,10 +308,8 @@ class Rules:
             hand_to_cluster_jobs(self._snakemake, self._request)
         else:
             self._snakemake.lift_default_job_rate()
-        try:
+        with self._writing():
             launch.begin()
-        except OSError as error:
-            raise TrainreadyError(explain(error, self.layout)) from error
         if self._snakemake.uses_conda:
             self._package_link.parent.mkdir(exist_ok=True)
             self._package_link.unlink(missing_ok=True)
@@ -318,6 +318,13 @@ class Rules:
         self._snakemake.never_retry(self._has_stopped)
         # `onsuccess` is skipped when there is nothing to do, and neither it nor `onerror` is taken from a module.
         atexit.register(self._end, launch)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            stop(explain(error, self.layout))
 
     def _has_stopped(self, output: str) -> bool:
         """Whether this is the artifact of a job that has raised a `Stop`, which a retry would only raise again."""
@@ -331,10 +338,16 @@ class Rules:
 
     def _end(self, launch: Launch) -> None:
         """Bring the report up to date, whichever files were asked for and whatever failed, and print the verdict."""
-        launch.withdraw_if_stopped()
+        with self._writing():
+            launch.withdraw_if_stopped()
         verdict, status = self._report.finish(self.layout.root)
         if not self._has_only_stopped() and not all(self.layout.artifact(*job).exists() for job in self._wanted):
-            print("\nThe run did not finish. This is the report of the stages that did.", end="")
+            # A job that found no room could not leave a note of it either.
+            cause = f"{full_disk_message(self.layout.root)} " if is_full(self.layout.state) else ""
+            print(
+                f"\nThe run did not finish. {printable(cause, keep='')}This is the report of the stages that did.",
+                end="",
+            )
         print(f"\n{verdict}", flush=True)
         launch.end()
         # `fail_on` can't be a rule's failure, as Snakemake would delete the report that it had just written.

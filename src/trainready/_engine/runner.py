@@ -1,7 +1,7 @@
 """Runs one job: sets up its log, calls its stage and writes its artifact."""
 
-import errno
 import importlib
+import io
 import os
 import re
 import resource
@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
+from trainready._engine.full_disk import folder_that_filled, full_disk_message, is_full
 from trainready._engine.housekeeping import job_files, note_stop, remove_job_files
 from trainready._engine.job import Job
 from trainready._engine.layout import Layout
@@ -63,8 +64,7 @@ def run_job(stages: Mapping[str, Stage], artifact: Path, threads: int) -> int:
         _note_failure(layout, name, part, "The job was interrupted. Run the same command again to finish.")
         return _INTERRUPTED
     except Exception as error:
-        with suppress(OSError):
-            traceback.print_exc()
+        traceback.print_exc()
         message = explain(error, layout, layout.log(name, part))
         _note_failure(layout, name, part, message)
         print(f"{title} failed: {printable(message, keep='')}", file=console, flush=True)
@@ -74,10 +74,10 @@ def run_job(stages: Mapping[str, Stage], artifact: Path, threads: int) -> int:
 
 
 def explain(error: Exception, layout: Layout, log: Path | None = None) -> str:
+    if folder := folder_that_filled(error, layout.root):
+        return full_disk_message(folder)
     if isinstance(error, TrainreadyError):
         return str(error)
-    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left on device" in str(error):
-        return f"The disk or quota that holds {layout.root} is full. Free some space, and run the same command again."
     return f"{type(error).__name__}: {error}." + (f" The traceback is in {log}." if log else "")
 
 
@@ -141,11 +141,25 @@ def _call(job: Job) -> StageResult:
         do_without_pandas()
     try:
         return importlib.import_module(job.stage.module).run(job)
+    except Exception as error:
+        # NumPy, for one, tells only that a write was short. Removing the scratch folder would hide why.
+        if not isinstance(error, TrainreadyError) and is_full(job.scratch):
+            raise TrainreadyError(full_disk_message(job.layout.root)) from error
+        raise
     finally:
         shutil.rmtree(job.scratch, ignore_errors=True)
         for name in job.stage.publishes:
             with suppress(OSError):
                 (job.layout.root / name).rmdir()  # Snakemake made it, and a failure left it empty.
+
+
+class _Log(io.TextIOWrapper):
+    """Names from the data can't drive the terminal that shows it, and a line that is lost does not fail the job."""
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            super().write(printable(text))
+        return len(text)
 
 
 def _log_to(log: Path) -> TextIO:
@@ -155,7 +169,9 @@ def _log_to(log: Path) -> TextIO:
         console = os.fdopen(os.dup(2), "w", errors="backslashreplace")
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    sys.stdout, sys.stderr = (
+        _Log(io.FileIO(number, "w", closefd=False), "utf-8", write_through=True) for number in (1, 2)
+    )
     return console
 
 

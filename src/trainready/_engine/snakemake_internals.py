@@ -93,9 +93,7 @@ class Invocation:
         retries = Job.restart_times.fget
         Job.restart_times = property(lambda job: 0 if any(map(is_final, map(str, job.output))) else retries(job))
 
-    def quieten(
-        self, has_stopped: Callable[[str], bool] = lambda output: False, has_only_stopped: Callable[[], bool] = bool
-    ) -> None:
+    def quieten(self, has_stopped: Callable[[str], bool], has_only_stopped: Callable[[], bool]) -> None:
         """Keep Snakemake's bookkeeping off the terminal, where the jobs say what they do. Its log file stays whole.
 
         A job whose output `has_stopped` is not shown as a failure, nor is a run that `has_only_stopped`.

@@ -58,11 +58,12 @@ class Source:
     def check_apart_from(self, layout: Layout, ours: list[Path]) -> None:
         """Refuse results that could overwrite the data, hide it, or be read back as it."""
         data = Path(self.dataset.location.root).resolve()
+        source = Path(self.dataset.source)
+        # One file that holds its images may lie among others. A data.yaml stands for its folder.
+        is_one_file = source.is_file() and source.suffix.lower() not in (".yaml", ".yml")
         overlaps = any(data.is_relative_to(folder.resolve()) for folder in ours)
         if layout.root == data:
-            # Only one file that holds its images may lie beside the results. A data.yaml stands for its folder.
-            source = Path(self.dataset.source)
-            overlaps = not source.is_file() or source.suffix.lower() in (".yaml", ".yml")
+            overlaps = not is_one_file
         elif layout.root.is_relative_to(data):
             inside = f"{layout.root.relative_to(data).as_posix()}/"
             overlaps = any(name.startswith(inside) for (name,) in self.dataset.files.values("name"))
@@ -71,7 +72,7 @@ class Source:
                 f"results: {layout.root} holds the data ({self.dataset.source}), which is only ever read. "
                 "Give the results a folder of their own."
             )
-        if layout.root != data:
+        if not is_one_file:
             guard.check_unshared(layout, [str(data)])
 
 

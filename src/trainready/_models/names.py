@@ -3,6 +3,7 @@
 import ast
 import difflib
 import re
+import shlex
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -86,7 +87,8 @@ def config_folder(model: str) -> Path:
     except Exception as error:
         raise ConfigUnavailable(
             f"model is {model!r}, whose config.json can't be had from the Hub ({type(error).__name__}). Check the "
-            f'name. If this machine has no network, run "hf download {model} config.json" on one that shares its home.'
+            f"name. If this machine has no network, run `hf download {shlex.quote(model)} config.json` on one that "
+            "shares its home."
         ) from error
 
 

@@ -34,10 +34,11 @@ def finish(results: Path) -> tuple[str, int]:
             text = verdict_text(summary, results, run).rstrip()
             gate = _gate(summary)
             text += f"\n{gate}" * bool(gate)
-            write_if_changed(log, f"{text}\n".encode())
+            with suppress(OSError):
+                write_if_changed(log, f"{text}\n".encode())
     except Exception as error:
         with suppress(OSError):
-            write_if_changed(log, traceback.format_exc().encode(errors="backslashreplace"))
+            write_if_changed(log, printable(traceback.format_exc()).encode())
         return printable(f"The report could not be written: {explain(error, layout, log)}", keep=""), 1
     return text, int(bool(gate or run.stops))
 

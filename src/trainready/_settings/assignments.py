@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, get_origin
@@ -59,6 +60,11 @@ def as_assignment(key: str, value: Any) -> str:
         return f"{key}={text}"
     # Snakemake takes off the quotes, and fails on what YAML then reads as nothing, such as a comment.
     return f"{key}=" + re.sub(r'^"[# -]', lambda start: f'"\\u{ord(start[0][1]):04x}', json.dumps(value))
+
+
+def quoted(key: str, value: Any) -> str:
+    """For a message: the word that gives this value when it is pasted into a shell."""
+    return shlex.quote(as_assignment(key, value))
 
 
 def _value(key: str, text: str) -> Any:
