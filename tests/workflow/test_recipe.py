@@ -127,7 +127,8 @@ def test_another_dataset_that_takes_the_folder_over_inherits_nothing(launch, tmp
     launch("resize=64")
     assert launch("data=data", "drop=dark").settings.resize is None
     assert launch("data=./data/", "replace=true").settings.drop == ("dark",)
-    assert launch("data=other", "replace=true").settings.drop == ()
+    assert launch("data=other", "replace=true", "resize=64").settings.drop == ()
+    assert launch("data=", "replace=true").settings == load_settings({"replace": True})
 
 
 def test_the_recipe_holds_through_snakemake_and_the_command(tmp_path):

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,7 +52,7 @@ class Recipe:
         checkout = _values(read_config_file(request.checkout))
         before, self._listed = _remembered(self._layout)
         given = load_settings(merge(merge(_edited(checkout), request.files), request.typed))
-        if _is_for_other_data(before, given):
+        if _is_for_other_data(before, given, request.typed):
             before, self._listed = {key: before[key] for key in before if key == "data"}, {}
         named = merge(merge(self._named_in(str(request.checkout), checkout), self._named_in_files()), request.typed)
         joined = {
@@ -105,7 +105,7 @@ class Recipe:
 
     def _named_in(self, source: str, listing: Mapping[str, Any]) -> dict[str, Any]:
         """A file that lists every setting names only those that have been changed in it since the last run here."""
-        defaults = _values_of(Settings())
+        defaults = _defaults()
         named = _differing(defaults | dict(listing), merge(defaults, self._listed.get(source, {})))
         self._listed = {name: edits for name, edits in (self._listed | {source: _edited(listing)}).items() if edits}
         return named
@@ -123,14 +123,15 @@ def _remembered(layout: Layout) -> tuple[dict[str, Any], dict[str, dict[str, Any
     return moved(recipe, Path(record.folder), layout.root), record.listed
 
 
-def _is_for_other_data(recipe: Mapping[str, Any], given: Settings) -> bool:
+def _is_for_other_data(recipe: Mapping[str, Any], given: Settings, typed: Collection[str]) -> bool:
     """Whether the run takes the folder over, from the demo or with `replace`, so that the old decisions don't apply."""
-    named = anchored(given.model_dump(mode="json", include={"data", "subset"}, exclude_unset=True), Path.cwd())
+    keys = {"data", "subset"} & {*given.model_fields_set, *typed}
+    named = anchored(given.model_dump(mode="json", include=keys), Path.cwd())
     if "data" not in recipe:
-        return "data" in named
+        return bool(named.get("data"))
 
     def identity(values: Mapping[str, Any]) -> object:
-        paths = [values["data"]] if isinstance(values["data"], str) else values["data"]
+        paths = [values["data"]] if isinstance(values["data"], str) else values["data"] or []
         return [path if "://" in path else os.path.realpath(path) for path in paths], values.get("subset")
 
     return given.replace and identity({**recipe, **named}) != identity(recipe)
@@ -141,12 +142,12 @@ def _values(config: Mapping[str, Any], origin: Path | None = None) -> dict[str, 
     return load_settings(config, origin).model_dump(mode="json", exclude_unset=True)
 
 
-def _values_of(settings: Settings) -> dict[str, Any]:
-    return settings.model_dump(mode="json")
+def _defaults() -> dict[str, Any]:
+    return Settings().model_dump(mode="json")
 
 
 def _edited(listing: Mapping[str, Any]) -> dict[str, Any]:
-    return _differing(listing, _values_of(Settings()))
+    return _differing(listing, _defaults())
 
 
 def _differing(values: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
