@@ -14,6 +14,7 @@ import xxhash
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
+from trainready._sources.annotations.stored_objects import POINTER
 from trainready._sources.model import SourceFile
 
 STATE_COLUMNS = ("name", "size", "mtime_ns", "readable")
@@ -98,6 +99,14 @@ class FileTable:
     @property
     def total_bytes(self) -> int:
         return int(self.numbers("size").clip(0).sum())
+
+    def stored_bytes(self) -> NDArray[np.int64]:
+        """For each file, about what its objects take in memory where the table only points to them."""
+        sizes = np.zeros(len(self), np.int64)
+        for field in self.table[CARRIED].type if CARRIED in self.table.column_names else ():
+            if field.type == POINTER:
+                sizes += pc.struct_field(self.table[CARRIED], [field.name, "stored_bytes"]).fill_null(0).to_numpy()
+        return sizes
 
     def name(self, position: int) -> str:
         return str(self.table["name"][position].as_py())

@@ -35,6 +35,8 @@ class Collector:
         self._entries = {entry.name: entry for entry in entries}
         self._taken: set[str] = set()
         self._layer_count = 0
+        self.has_read_error = False
+        """Whether the system failed to give a file, which it may not do next time."""
 
     def files(self, *extensions: str) -> list[str]:
         """Those that no earlier format has taken."""
@@ -46,6 +48,7 @@ class Collector:
             with self.listing.open(name) as file:
                 return file.read(_HEAD_BYTES).replace(b"\0", b"").decode("utf-8-sig", "ignore")
         except OSError:
+            self.has_read_error = True
             return ""
 
     def content(self, name: str, most_bytes: int = MOST_BYTES) -> bytes:
@@ -156,6 +159,7 @@ class Collector:
     def refuse_file(self, origin: str, name: str, error: Exception) -> None:
         """Make the doubt for a damaged file of many images."""
         self._taken.add(name)
+        self.has_read_error |= isinstance(error, OSError)
         # Without a split's file, its images could pass for train.
         choices = (
             [] if split_of(stem(name)) else [leaving_out("the annotations in it are not wanted", [name], self.settings)]
@@ -172,6 +176,7 @@ class Collector:
 
     def _refuse_pages(self, origin: str, damaged: Mapping[str, tuple[Exception, int | None]]) -> None:
         self._taken.update(damaged)
+        self.has_read_error |= any(isinstance(error, OSError) for error, _ in damaged.values())
         (first, (error, _)), *others = damaged.items()
         message = f"{first} holds {origin} annotations, and can't be read: {cause(error)}."
         if others:

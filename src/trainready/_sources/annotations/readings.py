@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from trainready._sources.annotations.classes import Classes
 from trainready._sources.annotations.pixel_units import PixelUnits, boxes_of, with_boxes
-from trainready._sources.annotations.sheet import DECLARATION, OBJECT_FIELDS, Layer
-from trainready._sources.annotations.spool import BLOCK_PHOTOS, Spool
+from trainready._sources.annotations.sheet import BLOCK_PHOTOS, DECLARATION, OBJECT_FIELDS, Layer, objects_type
+from trainready._sources.annotations.spool import Spool
 
 TOLERANCE = {"pixels": 1.5, "relative": 0.002}
 """How far the edges of one box lie apart in two exports: formats round, and count from 0 or from 1."""
@@ -56,8 +56,7 @@ class Reading:
         )
         declared |= {"frame": self.frame, "origin": self.origin, "classes": self.classes.names}
         declared |= {"category_ids": self.classes.source_ids} if self.classes.source_ids else {}
-        kind = pa.struct({name: pa.list_(OBJECT_FIELDS[name]) for name in self.fields})
-        return pa.field("objects", kind, metadata={DECLARATION: json.dumps(declared)})
+        return pa.field("objects", objects_type(self.fields), metadata={DECLARATION: json.dumps(declared)})
 
     def cells(self) -> Iterator[pa.StructArray]:
         """The column, `BLOCK_PHOTOS` photos at a time."""

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
@@ -29,14 +30,20 @@ from trainready._sources.annotations.collector import Collector
 from trainready._sources.annotations.pixel_units import PixelUnits
 from trainready._sources.annotations.readings import Material, Reading
 from trainready._sources.annotations.rivals import agree, readings_of
+from trainready._sources.annotations.set_cache import Parsed, SetCache
 from trainready._sources.annotations.sets import AnnotationSet, caption_columns, set_of, size_columns
 from trainready._sources.annotations.sheet import Layer
 from trainready._sources.annotations.spool import Spool
+from trainready._sources.annotations.stored_objects import store
+from trainready._sources.cache import CacheError
 from trainready._sources.listing import Entry, Listing
 from trainready._sources.splits import match_globs
 from trainready._text.phrases import MIB, listed
 
 __all__ = ["AnnotationSet", "annotation_sets"]
+
+_MOST_INLINE_BYTES = 16 * MIB
+"""So few objects travel with the dataset's table of files, and no job depends on the cache for them."""
 
 
 class Format(NamedTuple):
@@ -71,7 +78,10 @@ def annotation_sets(
     entries = listing.others.with_extension({extension for each in FORMATS for extension in each.extensions})
     if not names or settings.annotation_files == ("none",) or not (entries or settings.annotation_files):
         return [], []
-    sets, findings = _parse(listing, names, _chosen(entries, settings.annotation_files), settings)
+    cache = SetCache(listing, names, entries, settings)
+    sets, findings = cache.load() or _parse(
+        listing, names, _chosen(entries, settings.annotation_files), settings, cache
+    )
     if settings.annotation_files and not sets and not any(finding.stops for finding in findings):
         raise DataError(
             f"annotation_files: {listed(settings.annotation_files)} matches no file that annotates these images in a "
@@ -90,34 +100,49 @@ def _chosen(entries: Sequence[Entry], globs: Sequence[str]) -> Sequence[Entry]:
 
 
 def _parse(
-    listing: Listing, names: Sequence[str], entries: Sequence[Entry], settings: SourceSettings
-) -> tuple[list[AnnotationSet], list[Finding]]:
-    with tempfile.SpooledTemporaryFile(64 * MIB) as scratch:
+    listing: Listing, names: Sequence[str], entries: Sequence[Entry], settings: SourceSettings, cache: SetCache
+) -> Parsed:
+    with tempfile.SpooledTemporaryFile(_MOST_INLINE_BYTES) as scratch:
         collector = Collector(listing, names, entries, settings, Spool(scratch))
         for each in FORMATS:
             each.read(collector)
+        collector.spool.finish()
+        if changed := cache.changed_files():
+            raise DataError(f"{listed(changed, 3)} changed while the annotations were read. Run the command again.")
         material = Material(collector.spool, len(names), PixelUnits(listing, names))
         captioned = [layer for layer in collector.layers if layer.captions]
         readings = readings_of([layer for layer in collector.layers if layer.photos or not layer.captions], material)
-        sets = [_objects(reading, captioned) for reading in readings]
-        agreeing = [(a, b) for a, b in combinations(range(len(sets)), 2) if agree(readings[a], readings[b])]
-    sets = [
-        replace(each, number=number, same_as=frozenset(n for pair in agreeing if number in pair for n in pair))
-        for number, each in enumerate(sets)
-    ]
-    if columns := caption_columns(captioned, len(names)):
-        covered = np.any([column.is_valid().to_numpy(zero_copy_only=False) for column in columns.values()], axis=0)
-        columns = ({} if sets else size_columns(captioned, len(names))) | columns
-        globs = [layer.glob for layer in captioned]
-        sets.append(set_of("captions", captioned[0].origin, captioned, pa.table(columns), covered, globs))
+        agreeing = [(a, b) for a, b in combinations(range(len(readings)), 2) if agree(readings[a], readings[b])]
+        sets = []
+        for number, reading in enumerate(readings):
+            columns = _object_columns(reading, cache if collector.spool.nbytes > _MOST_INLINE_BYTES else None)
+            # Choosing among the boxes must not lose the captions.
+            globs = dict.fromkeys(layer.glob for layer in [*reading.layers, *captioned])
+            found = set_of("objects", reading.origin, reading.layers, columns, reading.covered, globs)
+            same_as = frozenset(each for pair in agreeing if number in pair for each in pair)
+            sets.append(replace(found, number=number, same_as=same_as))
+    if captioned:
+        sets += _caption_sets(captioned, len(names), with_sizes=not sets)
+    if not collector.has_read_error:
+        cache.save((sets, collector.findings))
     return sets, collector.findings
 
 
-def _objects(reading: Reading, captioned: Sequence[Layer]) -> AnnotationSet:
+def _object_columns(reading: Reading, cache: SetCache | None) -> pa.Table:
+    """With a cache that can take them, the objects stay there."""
+    field, column = reading.field, None
+    if cache:
+        with suppress(CacheError):
+            field, column = store(field, reading.cells(), cache.subject, cache.state)
     sizes = size_columns(reading.layers, len(reading.covered))
-    field, column = reading.field, pa.chunked_array(list(reading.cells()))
     schema = pa.schema([field, *(pa.field(name, pa.int64()) for name in sizes)])
-    table = pa.Table.from_arrays([column, *sizes.values()], schema=schema)
-    # Choosing among the boxes must not lose the captions.
-    globs = dict.fromkeys(layer.glob for layer in [*reading.layers, *captioned])
-    return set_of("objects", reading.origin, reading.layers, table, reading.covered, globs)
+    column = pa.chunked_array(list(reading.cells())) if column is None else column
+    return pa.Table.from_arrays([column, *sizes.values()], schema=schema)
+
+
+def _caption_sets(layers: Sequence[Layer], photo_count: int, with_sizes: bool) -> list[AnnotationSet]:
+    if not (columns := caption_columns(layers, photo_count)):
+        return []
+    covered = np.any([column.is_valid().to_numpy(zero_copy_only=False) for column in columns.values()], axis=0)
+    table = pa.table((size_columns(layers, photo_count) if with_sizes else {}) | columns)
+    return [set_of("captions", layers[0].origin, layers, table, covered, (layer.glob for layer in layers))]

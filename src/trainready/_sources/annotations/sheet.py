@@ -11,6 +11,8 @@ DECLARATION = b"trainready"
 """The key in a column's metadata under which JSON declares its `format`, `frame` and `classes`."""
 UNKNOWN_CLASS = -1
 MALFORMED_BOX = [float("nan")] * 4
+BLOCK_PHOTOS = 1024
+"""The objects of so many photos are held in memory at once."""
 
 _NUMBERS = pa.list_(pa.float64())
 OBJECT_FIELDS = {
@@ -91,6 +93,10 @@ class Layer:
     def set_size(self, photo: int, size: Sequence[float] | None) -> None:
         if size and all(0 < side < 2**31 for side in size):
             self.sizes[photo] = round(size[0]), round(size[1])
+
+
+def objects_type(fields: Sequence[str]) -> pa.StructType:
+    return pa.struct({name: pa.list_(OBJECT_FIELDS[name]) for name in fields})
 
 
 def stem(name: str) -> str:

@@ -7,9 +7,8 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from trainready._sources.annotations.sheet import OBJECT_FIELDS, Layer, Object
+from trainready._sources.annotations.sheet import BLOCK_PHOTOS, OBJECT_FIELDS, Layer, Object
 
-BLOCK_PHOTOS = 1024
 _SCHEMA = pa.schema({"photo": pa.int64(), "layer": pa.int64(), **OBJECT_FIELDS})
 _MOST_PYTHON_OBJECTS = 4096
 _MOST_HELD_BYTES = 64 << 20
@@ -21,6 +20,8 @@ class Spool:
         self._objects: list[Object] = []
         self._batches: list[pa.RecordBatch] = []
         self._held_bytes = 0
+        self.nbytes = 0
+        """Of all the objects, after `finish`."""
         self._spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
     def add(self, layer: Layer, photo: int, entry: Object) -> None:
@@ -33,10 +34,12 @@ class Spool:
             if self._held_bytes >= _MOST_HELD_BYTES:
                 self._to_scratch()
 
-    def blocks(self, photo_count: int) -> Iterator[pa.Table]:
-        """The objects of each run of `BLOCK_PHOTOS` photos."""
+    def finish(self) -> None:
         self._to_arrow()
         self._to_scratch()
+
+    def blocks(self, photo_count: int) -> Iterator[pa.Table]:
+        """The objects of each run of `BLOCK_PHOTOS` photos."""
         for block in range(-(-photo_count // BLOCK_PHOTOS)):
             batches = []
             for start, size in self._spans[block]:
@@ -54,6 +57,7 @@ class Spool:
         if not self._batches:
             return
         held = pa.concat_batches(self._batches)
+        self.nbytes += self._held_bytes
         self._batches, self._held_bytes = [], 0
         blocks = held["photo"].to_numpy() // BLOCK_PHOTOS
         order = blocks.argsort(kind="stable")
