@@ -1,63 +1,133 @@
-"""Which photo an annotation file belongs to, and what is left unread."""
-
-import json
+"""Which photo an annotation file belongs to, and which files belong together."""
 
 import pytest
-from annotations.scenes import Scene, reviewed
-from container_builders import Read, write_files
+from annotations.annotation_files import BOX, PHOTO, YOLO_BOX, Opened, cats, coco, photo, photos, voc
 
-PHOTOS = [Scene(shade=shade).photo for shade in range(4)]
-
-
-def voc(name, named=""):
-    box = "<bndbox><xmin>4</xmin><ymin>6</ymin><xmax>40</xmax><ymax>30</ymax></bndbox>"
-    return f"<annotation><filename>{named}</filename><object><name>{name}</name>{box}</object></annotation>".encode()
-
-
-def coco(names, **category):
-    images = [{"id": number, "file_name": name} for number, name in enumerate(names)]
-    boxes = [{"image_id": number, "category_id": 5, "bbox": [1, 1, 9 + number, 9]} for number in range(len(names))]
-    return json.dumps({"images": images, "annotations": boxes, **category}).encode()
-
-
-def boxes_by_file(read):
-    return {sample.file: row["objects"]["bbox"] for sample, row in zip(read.samples, read.other, strict=True)}
+from trainready._sources.annotations import matching
+from trainready._sources.annotations.matching import Mention, PhotoIndex
 
 
 def test_the_boxes_of_a_missing_photo_do_not_go_to_its_namesake(tmp_path):
-    files = {"a/1.png": PHOTOS[0], "a/2.png": PHOTOS[1], "boxes.json": coco(["b/1.png", "a/1.png", "a/2.png"])}
-    read = Read(write_files(tmp_path, files))
-    assert boxes_by_file(read) == {"a/1.png": [[1, 1, 10, 9]], "a/2.png": [[1, 1, 11, 9]]}
+    objects = cats(["b/1"], category_id=2) | cats(["a/1", "a/2"])
+    read = Opened(tmp_path, photos("a", "12") | {"boxes.json": coco(objects)})
+    assert read.classes == {"a/1.png": ["cat"], "a/2.png": ["cat"]}
     assert "annotations_without_image" in read.warnings and "b/1.png" in read.warnings
 
 
-def test_a_splits_file_takes_no_photo_from_another_splits_folder(tmp_path):
-    files = {"train/1.png": PHOTOS[0], "train/2.png": PHOTOS[1], "val/3.png": PHOTOS[2]}
-    read = Read(write_files(tmp_path, files | {"instances_train.json": coco(["1.png", "2.png", "3.png"])}))
-    assert boxes_by_file(read)["val/3.png"] == [] and "3.png" in read.warnings
+def test_where_splits_number_their_photos_alike_a_splits_file_takes_none_from_another(tmp_path):
+    files = photos("train", "12") | photos("val", "123") | {"instances_train.json": coco(cats("123"))}
+    read = Opened(tmp_path, files)
+    assert [name for name, cell in read.objects.items() if cell] == ["train/1.png", "train/2.png"]
+    assert read.splits["val/3.png"] == "validation" and "3.png" in read.warnings
+
+
+def test_a_coco_files_name_gives_the_split_wherever_its_images_lie(tmp_path):
+    files = photos("train2017", "abc") | photos("val2017", "de")
+    read = Opened(tmp_path, files | {"x_train.json": coco(cats("ab")), "x_val.json": coco(cats("cde"))})
+    assert sorted(name[-5] for name, split in read.splits.items() if split == "validation") == list("cde")
+    assert all(read.objects.values()) and not read.doubts
 
 
 def test_a_voc_files_own_name_outranks_the_name_inside_another(tmp_path):
-    files = {"1.png": PHOTOS[0], "2.png": PHOTOS[1], "0.xml": voc("dog", "1.png"), "1.xml": voc("cat")}
-    result, *_ = reviewed(write_files(tmp_path / "data", files | {"x.xml": voc("bee", "2.png")}))
-    assert (result.object_classes, result.splits["train"].boxes) == (["bee", "cat"], 2)
+    files = {"1.png": PHOTO, "2.png": PHOTO, "0.xml": voc("dog", "1.png"), "1.xml": voc(), "x.xml": voc("bee", "2.png")}
+    assert Opened(tmp_path, files).classes == {"1.png": ["cat"], "2.png": ["bee"]}
 
 
-def test_a_coco_file_with_no_categories_has_their_ids_for_names(tmp_path):
-    result, _, flags = reviewed(write_files(tmp_path / "data", {"1.png": PHOTOS[0], "boxes.json": coco(["1.png"])}))
-    assert (result.object_classes, flags) == (["5"], {})
-
-
+@pytest.mark.parametrize("clips", [3, 30])
 @pytest.mark.parametrize(
-    "line",
+    ("image", "mention"),
     [
-        b"Car 0.00 0 -1.58 58.0 17.3 61.4 20.1 1.6 1.6 3.6 -0.6 1.7 46.7 -1.5",
-        b"37,11,46,11,46,13,37,13,EXIT",
-        b"0 4 6 40 30",
+        ("images/c{}/{}.jpg", (None, "labels/c{0}/{1}.txt")),
+        ("c{}/images/{}.jpg", (None, "c{0}/labels/{1}.txt")),
+        ("c{}/{}.jpg", (None, "c{0}/{1}.jpg.txt")),
+        ("frames/c{}/{}.jpg", ("D:\\work\\c{0}\\{1}.jpg", "all.json")),
+        ("frames/c{}/{}.jpg", ("{1}.jpg", "annotations/instances_c{0}.json")),
     ],
-    ids=["KITTI", "ICDAR", "pixels"],
 )
-def test_coordinates_in_another_format_are_neither_yolo_nor_captions(tmp_path, line):
-    files = {f"{n}.{kind}": data for n in range(4) for kind, data in (("png", PHOTOS[n]), ("txt", line))}
-    read = Read(write_files(tmp_path, files))
-    assert not any(read.other) and "unread_files" in read.warnings
+def test_frames_that_are_numbered_alike_find_their_own_clip(clips, image, mention):
+    index = PhotoIndex([image.format(clip, frame) for clip in range(clips) for frame in range(4)])
+    for clip in range(clips):
+        mentions = [Mention(*(part and part.format(clip, frame) for part in mention)) for frame in range(4)]
+        assert [match.photo for match in index.match(mentions).values()] == [4 * clip + n for n in range(4)]
+
+
+def test_matching_compares_a_file_with_a_few_photos_however_many_share_its_name(monkeypatch):
+    compared, nearness = [], matching._nearness
+    monkeypatch.setattr(matching, "_nearness", lambda *pair: compared.append(pair) or nearness(*pair))
+    clips = [f"camera{number % 20}/day{number // 20}" for number in range(400)]
+    index = PhotoIndex([f"images/{clip}/1.jpg" for clip in clips])
+    found = [index.match([Mention(None, f"labels/{clip}/1.txt")]).popitem()[1].photo for clip in clips]
+    assert found == list(range(400)) and len(compared) <= 10 * 400
+
+
+def test_the_labels_of_a_missing_clip_go_to_no_other(tmp_path):
+    files = photos("a/images", "12") | photos("b/images", "123") | {"classes.txt": "cat\ndog"}
+    files |= {f"{clip}/labels/{n}.txt": f"0 {YOLO_BOX}" for clip in "ab" for n in "12"}
+    read = Opened(tmp_path, files | {f"gone/labels/{n}.txt": f"1 {YOLO_BOX}" for n in "123"})
+    assert sorted(read.classes.values()) == [[], *[["cat"]] * 4] and not read.doubts
+
+
+def test_coordinates_in_another_format_are_no_captions(tmp_path):
+    read = Opened(tmp_path, photos("a", "123") | {f"a/{n}.txt": "37,11,46,11,46,13,37,13,EXIT" for n in "123"})
+    assert not any("text" in row for row in read.rows.values()) and read.warnings
+
+
+def test_an_image_in_two_coco_files_has_the_objects_of_both_once(tmp_path):
+    dog = {"category_id": 1, "bbox": [1, 2, 10, 10]}
+    second = coco({"c.png": [{"category_id": 2}, dog], "d.png": [dog], "e.png": []}, ["dog", "cat"])
+    read = Opened(tmp_path, photos("i", "abcdef") | {"first.json": coco(cats("abc")), "second.json": second})
+    assert list(read.classes.values()) == [["cat"], ["cat"], ["cat", "dog"], ["dog"], [], None]
+
+
+def test_a_file_for_each_class_adds_up(tmp_path):
+    dogs = coco(cats("ab", bbox=[1, 2, 10, 10]), ["dog"])
+    read = Opened(tmp_path, photos("i", "ab") | {"cats.json": coco(cats("ab"), ["cat"]), "dogs.json": dogs})
+    assert list(read.classes.values()) == [["cat", "dog"]] * 2 and not read.warnings
+
+
+@pytest.mark.parametrize("change", [{"bbox": [28, 24, 48, 16]}, {"category_id": 2}], ids=["moved", "relabelled"])
+def test_two_versions_of_a_coco_file_are_a_doubt_and_each_choice_reads_one(tmp_path, change):
+    files = photos("i", "abc") | {"v1 [old].json": coco(cats("abc")), "v2.json": coco(cats("abc", **change))}
+    chosen = [(read.boxes("i/a.png"), read.classes["i/a.png"]) for read in Opened(tmp_path, files).after_each_choice()]
+    changed = [change.get("bbox", BOX)], ["dog" if "category_id" in change else "cat"]
+    assert sorted(chosen) == sorted([([BOX], ["cat"]), changed])
+
+
+def three_exports(yolo_box):
+    files = photos("images", "abc") | {"coco.json": coco(cats("abc")), "classes.txt": "cat"}
+    return files | {f"voc/{n}.xml": voc() for n in "abc"} | {f"labels/{n}.txt": f"0 {yolo_box}" for n in "abc"}
+
+
+def test_the_same_boxes_in_three_formats_are_read_once_with_no_doubt(tmp_path):
+    read = Opened(tmp_path, three_exports(YOLO_BOX))
+    assert read.boxes("images/b.png") == [BOX] and not read.warnings
+
+
+def test_exports_that_differ_are_a_doubt(tmp_path):
+    chosen = Opened(tmp_path, three_exports("0.5 0.5 0.25 0.25")).after_each_choice()
+    assert {tuple(read.boxes("images/b.png")[0]) for read in chosen} == {tuple(BOX), (36, 24, 24, 16)}
+
+
+def test_two_folders_of_labels_for_the_same_photos_are_a_doubt(tmp_path):
+    files = photos("images/train", "ab") | photos("images/val", "c") | {"classes.txt": "cat\ndog"}
+    for folder, number in (("labels", 0), ("labels_fixed", 1)):
+        files |= {f"{folder}/{name}.txt": f"{number} {YOLO_BOX}" for name in ("train/a", "train/b", "val/c")}
+    chosen = [list(read.classes.values()) for read in Opened(tmp_path, files).after_each_choice()]
+    assert sorted(chosen) == [[["cat"]] * 3, [["dog"]] * 3]
+
+
+@pytest.mark.parametrize(("orientation", "stored"), [(1, [0, 0, 48, 16]), (3, [48, 48, 48, 16]), (6, [0, 32, 24, 32])])
+def test_formats_on_different_photos_are_joined_in_pixels_by_class_name(tmp_path, orientation, stored):
+    files = photos("train", "ab") | {"train/boxes.json": coco(cats("ab")), "val/c.png": photo(orientation)}
+    read = Opened(tmp_path, files | {"val/c.txt": "0 0 0 0.5 0 0.5 0.25", "val/classes.txt": "dog\nbee"})
+    assert read.declared["classes"] == ["cat", "dog", "bee"] and read.classes["val/c.png"] == ["dog"]
+    assert (read.boxes("train/a.png"), read.boxes("val/c.png")) == ([BOX], [stored])
+    (outline,) = read.objects["val/c.png"]["segmentation"][0]
+    assert [min(outline[::2]), min(outline[1::2])] == stored[:2]
+
+
+def test_a_models_predictions_are_no_annotations_and_no_doubt(tmp_path):
+    files = photos("images", "ab") | {f"labels/{n}.txt": f"0 {YOLO_BOX}" for n in "ab"}
+    files |= {f"{folder}/{n}.txt": "0 0.1 0.1 0.1 0.1 0.9" for n in "ab" for folder in ("predict/labels", "preds")}
+    read = Opened(tmp_path, files | {"out.json": '[{"image_id": 0, "bbox": [1, 1, 2, 2], "score": 0.5}]'})
+    assert read.boxes("images/a.png") == [BOX] and not read.warnings

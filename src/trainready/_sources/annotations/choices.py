@@ -1,10 +1,9 @@
 """Words files and globs as the settings of a `Choice`."""
 
 import glob
-import json
 from collections.abc import Iterable
 
-from trainready._findings import Choice
+from trainready._findings import Choice, setting
 from trainready._settings.source import SourceSettings
 
 
@@ -13,9 +12,5 @@ def literal(name: str) -> str:
     return glob.escape(name if "/" in name else f"./{name}")
 
 
-def list_setting(key: str, values: Iterable[str]) -> str:
-    return f"{key}={json.dumps(list(values), ensure_ascii=False)}"
-
-
 def leaving_out(meaning: str, names: Iterable[str], settings: SourceSettings) -> Choice:
-    return Choice(meaning, (list_setting("exclude", [*settings.exclude, *map(literal, names)]),))
+    return Choice(meaning, (setting("exclude", [*settings.exclude, *map(literal, names)]),))

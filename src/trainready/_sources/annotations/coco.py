@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
@@ -223,8 +223,8 @@ def _object(annotation: dict[str, Any], box_format: str) -> Object:
 def _geometry(annotation: dict[str, Any], box_format: str) -> Object:
     four, outline = annotation.get("bbox"), annotation.get("segmentation")
     entry: Object = {"bbox": shapes.box(list(map(float, four)), box_format) if four else MALFORMED_BOX}
-    if (area := annotation.get("area")) is not None:
-        entry["area"] = float(area)
+    if "area" in annotation and (areas := shapes.numbers([annotation["area"]])):
+        entry["area"] = areas[0]
     if (crowd := annotation.get("iscrowd")) is not None:
         entry["iscrowd"] = int(bool(int(crowd)))
     if outline and isinstance(outline, dict):
@@ -246,6 +246,7 @@ def _geometry(annotation: dict[str, Any], box_format: str) -> Object:
         # CVAT keeps a box's angle among its attributes.
         if "attributes" in annotation and not outline and isinstance(others.get("rotation"), int | float):
             entry |= shapes.rotated(entry["bbox"], others.pop("rotation"))
+        entry |= {mark: int(others.pop(mark)) for mark in ("difficult", "truncated") if others.get(mark) in (0, 1)}
         if others:
             entry["attributes"] = json.dumps(others)
     return entry
@@ -294,3 +295,27 @@ def _skeleton(categories: Sequence[dict[str, Any]]) -> dict[str, Any]:
         start = min(1, *chain.from_iterable(pairs))
         declared["skeleton"] = [[first - start, second - start] for first, second in pairs]
     return declared
+
+
+def category_entry(id: int, name: str, keypoints: Sequence[str], skeleton: Sequence[Sequence[int]]) -> dict[str, Any]:
+    """`skeleton` counts from 0."""
+    pairs = [[first + 1, second + 1] for first, second in skeleton if max(first, second) < len(keypoints)]
+    return {"id": id, "name": name} | ({"keypoints": list(keypoints), "skeleton": pairs} if keypoints else {})
+
+
+def keypoint_fields(numbers: Sequence[float], count: int) -> dict[str, Any]:
+    """Evaluation needs all `count` keypoints of a category in each of its objects, labelled or not."""
+    triples = zip(numbers[::3], numbers[1::3], numbers[2::3], strict=True)
+    points = [(x, y, int(visibility)) if visibility > 0 else (0, 0, 0) for x, y, visibility in triples]
+    points += [(0, 0, 0)] * (count - len(points))
+    return {"keypoints": list(chain.from_iterable(points)), "num_keypoints": sum(point[2] > 0 for point in points)}
+
+
+def document_text(lists: Mapping[str, Iterable[str]]) -> Iterator[str]:
+    """A file in pieces, from the JSON of each category, image and annotation. `loadRes` fails without `info`."""
+    yield '{"info":{"description":"Written by trainready"},"licenses":[]'
+    for key, entries in lists.items():
+        yield f',\n"{key}":['
+        yield from (f"{',' * bool(place)}\n{entry}" for place, entry in enumerate(entries))
+        yield "]"
+    yield "}\n"

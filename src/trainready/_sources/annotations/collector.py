@@ -10,9 +10,10 @@ from trainready._findings import Finding, doubt
 from trainready._settings.source import SourceSettings
 from trainready._sources.annotations.choices import leaving_out, literal
 from trainready._sources.annotations.matching import Match, Mention, PhotoIndex, split_of
-from trainready._sources.annotations.sheet import Layer, Page, stem
+from trainready._sources.annotations.sheet import Layer, Page
 from trainready._sources.annotations.spool import Spool
 from trainready._sources.listing import Entry, Listing, extension
+from trainready._sources.vocabulary import stem
 from trainready._text.phrases import MIB, byte_size, counted, listed
 
 PARSE_ERRORS = (OSError, ValueError, SyntaxError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)

@@ -8,11 +8,10 @@ from functools import cached_property, lru_cache
 from statistics import median_low
 from typing import NamedTuple
 
-from trainready._sources.annotations.sheet import stem
 from trainready._sources.listing import IMAGE_EXTENSIONS, extension
 from trainready._sources.splits import split_in_words
+from trainready._sources.vocabulary import IMAGE_WORDS, stem
 
-IMAGE_FOLDERS = frozenset({"images", "jpegimages", "image", "img", "imgs"})
 _FEW = 8
 """So few namesakes are compared one by one."""
 _PIECE = re.compile(r"[^\W_]+|[\W_]")
@@ -171,7 +170,7 @@ def _clues_of_folder(folder: str) -> Iterator[object]:
     yield from (("begins", words[: end + 1]) for end in range(len(words)))
     yield from words
     yield "split", split_of(folder)
-    yield "for images", not IMAGE_FOLDERS.isdisjoint(map(str.lower, words))
+    yield "for images", not IMAGE_WORDS.isdisjoint(map(str.lower, words))
 
 
 def _clues_of_place(place: _Place) -> Iterator[Iterable[object]]:
@@ -194,7 +193,7 @@ def _nearness(folder: str, place: _Place) -> Nearness:
         len(set(words) & place.in_name),
         split_of(folder) == place.split,
         _common(words, place.around) + _common(words[::-1], place.around[::-1]) + (words == place.around),
-        not IMAGE_FOLDERS.isdisjoint(map(str.lower, words)),
+        not IMAGE_WORDS.isdisjoint(map(str.lower, words)),
     )
 
 

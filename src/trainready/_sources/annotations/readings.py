@@ -55,7 +55,11 @@ class Reading:
             {"formats": unsettled} if unsettled else {"format": "xywh" if self.unit == "pixels" else "xywh_relative"}
         )
         declared |= {"frame": self.frame, "origin": self.origin, "classes": self.classes.names}
-        declared |= {"category_ids": self.classes.source_ids} if self.classes.source_ids else {}
+        declared |= (
+            {"category_ids": self.classes.source_ids}
+            if self.classes.source_ids and "category_id" in self.fields
+            else {}
+        )
         return pa.field("objects", objects_type(self.fields), metadata={DECLARATION: json.dumps(declared)})
 
     def cells(self) -> Iterator[pa.StructArray]:

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainready._findings import Finding
-from trainready._sources.annotations.choices import list_setting
+from trainready._findings import Finding, setting
 from trainready._sources.annotations.sheet import Layer
 from trainready._text.phrases import counted, listed
 
@@ -62,7 +61,7 @@ def set_of(
         columns,
         covered,
         {split: np.unique(np.array(photos, np.int64)) for split, photos in splits.items()},
-        (list_setting("annotation_files", globs),),
+        (setting("annotation_files", list(globs)),),
         _notes(list(dict.fromkeys(orphan for layer in layers for orphan in layer.orphans))),
     )
 

@@ -1,11 +1,12 @@
 """The terms in which every format states what it has read."""
 
-import posixpath
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+
+from trainready._sources.vocabulary import stem as stem
 
 DECLARATION = b"trainready"
 """The key in a column's metadata under which JSON declares its `format`, `frame` and `classes`."""
@@ -97,8 +98,3 @@ class Layer:
 
 def objects_type(fields: Sequence[str]) -> pa.StructType:
     return pa.struct({name: pa.list_(OBJECT_FIELDS[name]) for name in fields})
-
-
-def stem(name: str) -> str:
-    leaf = name.rpartition("/")[2]
-    return posixpath.splitext(leaf)[0]

@@ -77,7 +77,7 @@ class StoredObjects:
         if (path := path_of(field)) is None:
             raise DataError(
                 f"The annotations that were parsed at the launch are not in {folder()}: it was cleared, or their files "
-                f"have changed. Run the command again. On a cluster, set {CACHE_VARIABLE} to a folder that all nodes share."
+                f"have changed. Run the command again. On a cluster, set {CACHE_VARIABLE} to a folder that nodes share."
             )
         self._path, self._source = path, pa.OSFile(str(path))
         self._file: pq.ParquetFile | None = None

@@ -22,11 +22,12 @@ from trainready._sources.annotations.yolo_classes import (
     without_role,
 )
 from trainready._sources.annotations.yolo_config import MOST_CLASSES, YoloConfig
+from trainready._sources.vocabulary import PREDICTION_WORDS, RUN_FOLDER, has_word
 from trainready._text.phrases import listed
 
 ORIGIN = "YOLO"
-_PREDICTIONS = re.compile(r"(^|/)(runs/(detect|segment|pose|obb|val|test)|predict\d*)/", re.IGNORECASE)
-_MAYBE_PREDICTIONS = re.compile(r"(^|/)(runs|pred\w*|detections?|results?|outputs?|inference|exp\d*)/", re.IGNORECASE)
+_PREDICTIONS = re.compile(r"(^|/)predict\d*/labels$")
+_OUTPUT_WORDS = frozenset({"runs", "exp", "predict", "detections", "results", "output", "outputs", "inference"})
 _OBB = re.compile(r"(?<![a-z])(obb|dota)", re.IGNORECASE)
 _SAMPLED_FILES = 200
 _MOST_SHARE = 2
@@ -106,9 +107,10 @@ def _is_yolo(head: str) -> bool:
 
 
 def _are_predictions(collector: Collector, folder: str, files: Sequence[str]) -> bool:
-    if _PREDICTIONS.search(f"{folder}/"):
+    if RUN_FOLDER.match(f"{folder}/") or _PREDICTIONS.search(folder):
         return True
-    return bool(_MAYBE_PREDICTIONS.search(f"{folder}/")) and all(len(row) % 2 for row in _rows(collector.sample(files)))
+    is_named_so = has_word(folder, PREDICTION_WORDS | _OUTPUT_WORDS)
+    return is_named_so and all(len(row) % 2 and 0 <= row[-1] <= 1 for row in _rows(collector.sample(files)))
 
 
 def _kind(collector: Collector, files: Sequence[str], lists: Sequence[YoloConfig]) -> _Kind:
@@ -117,6 +119,8 @@ def _kind(collector: Collector, files: Sequence[str], lists: Sequence[YoloConfig
     kind = _Kind(collector.settings.box_format or (None if are_pixels else "cxcywh_relative"))
     if shape := next((each.kpt_shape for each in lists if each.kpt_shape), None):
         return kind._replace(keypoints=shape)
+    if task := next((each.task for each in lists if each.task in ("segment", "obb")), None):
+        return kind._replace(is_oriented=task == "obb")
     lengths = [len(row) for row in rows]
     usual = max(set(lengths), key=lengths.count, default=0)
     if usual < 7 or lengths.count(usual) < 0.9 * len(rows):
@@ -249,3 +253,8 @@ def _add_background(collector: Collector, layers: Mapping[str, Layer], lists: Ma
     for photo, folder in enumerate(folders):
         if photo not in labelled and photo not in unknown and (layer := by_home.get(homes[folder])):
             layer.background.add(photo)
+
+
+def label_line(category: int, numbers: Sequence[float]) -> str:
+    """`numbers` are shares of the image's sides: a box by its centre and then any keypoints, or a polygon's points."""
+    return ("%d" + " %.6f" * len(numbers) + "\n") % (category, *numbers)

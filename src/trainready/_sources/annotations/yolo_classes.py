@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from trainready._findings import doubt
 from trainready._sources.annotations.collector import MOST_BYTES, Collector, cause
-from trainready._sources.annotations.matching import IMAGE_FOLDERS, split_of
+from trainready._sources.annotations.matching import split_of
 from trainready._sources.annotations.yolo_config import YoloConfig, read_configs
 from trainready._sources.listing import extension
+from trainready._sources.vocabulary import IMAGE_WORDS
 
 _LISTS = frozenset({"classes.txt", "_darknet.labels", "labels.txt", "label_list.txt", "class_names.txt", "names.txt"})
 
@@ -82,7 +83,7 @@ def declared_folders(config: YoloConfig) -> set[str]:
 
 def without_role(folder: str) -> str:
     """The same for a folder of images and for that of their labels."""
-    return "/".join(word for word in folder.split("/") if word.lower() not in {"labels", ".", *IMAGE_FOLDERS})
+    return "/".join(word for word in folder.split("/") if word.lower() not in {"labels", ".", *IMAGE_WORDS})
 
 
 def ancestors(folder: str) -> list[str]:

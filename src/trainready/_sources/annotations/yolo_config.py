@@ -32,6 +32,7 @@ class YoloConfig:
     kpt_shape: tuple[int, int] | None = None
     flip_idx: tuple[int, ...] | None = None
     kpt_names: tuple[str, ...] | None = None
+    task: str | None = None
 
 
 def read_configs(listing: Listing) -> tuple[list[YoloConfig], list[Finding]]:
@@ -85,6 +86,7 @@ def _config(file: str, document: dict[str, Any]) -> YoloConfig:
         (shape[0], shape[1]) if shape else None,
         _whole_numbers(given, "flip_idx"),
         tuple(map(str, kpt_names)) if isinstance(kpt_names, list) else None,
+        str(given["task"]) if "task" in given else None,
     )
 
 
@@ -115,3 +117,16 @@ def _names(given: dict[str, Any]) -> tuple[str, ...]:
     if count > MOST_CLASSES:
         raise ValueError(f"it has {count:,} classes, and at most {MOST_CLASSES:,} are read")
     return tuple(by_id.get(number, str(number)) for number in range(count))
+
+
+def config_text(config: YoloConfig, task: str) -> str:
+    """It has no `path`, so Ultralytics looks for the folders beside the file, wherever that is."""
+    document: dict[str, Any] = {key: folder for key, (folder,) in config.splits.items()}
+    document |= {"task": task, "nc": len(config.names), "names": dict(enumerate(config.names))}
+    if config.kpt_shape:
+        document["kpt_shape"] = list(config.kpt_shape)
+    if config.flip_idx:
+        document["flip_idx"] = list(config.flip_idx)
+    if config.kpt_names:
+        document["kpt_names"] = {category: list(config.kpt_names) for category in document["names"]}
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=2**20)

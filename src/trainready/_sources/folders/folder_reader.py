@@ -21,7 +21,6 @@ _MASK = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 class FolderReader(Reader):
     """For images inside archives, a subclass overrides `images` and `read_mask`, and keeps offsets in columns."""
 
-    opener = "trainready._sources.folders.loose_images:open_loose_images"
     noun = "image file"
 
     def read(self, part: Part, other_columns: bool, rows: Rows | None) -> Iterator[Batch]:
