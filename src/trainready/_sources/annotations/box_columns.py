@@ -22,7 +22,8 @@ UNNAMED = ("xywh", "xyxy", "cxcywh")
 _IMAGE = (
     "filename|imagename|imagepath|imagefile|filepath|imgname|imgpath|image|imageid|file|path|img|imgid|fname|frame|"
     "id|name"
-)_BOX_TEXT = "bbox|box|boxes|boundingbox|boxesstring|annotations"
+)
+_BOX_TEXT = "bbox|box|boxes|boundingbox|boxesstring|annotations"
 _CLASS = (
     "classname|labelname|categoryname|class|label|category|celltype|species|object|name|type|classid|labelid|categoryid"
 )
