@@ -23,7 +23,7 @@ Frame = Literal["stored", "upright"]
 BOX_ORDERS = ("xywh", "xyxy", "cxcywh", "yxyx")
 DECLARED_FACTS = (
     *("source_format", "category_ids", "keypoint_names", "skeleton", "flip_order"),
-    *("keypoint_counts", "has_outlines", "depth", "is_fixed"),
+    *("keypoint_counts", "has_outlines", "has_any_outline", "depth", "is_fixed"),
 )
 """The fields of `BoxColumns` that a column's metadata holds under the same names."""
 OTHER_GEOMETRY = "geometry"
@@ -80,6 +80,7 @@ class BoxColumns(Entry):
     """How many keypoints an object may have: one number, unless the classes differ."""
     has_outlines: bool = False
     """Whether most objects have a polygon or run lengths, so that this is data for instance segmentation."""
+    has_any_outline: bool = False
     other_fields: tuple[Leaf, ...] = ()
     """They too have an item for each object, and so lose one when an object is removed."""
     is_fixed: bool = False

@@ -128,6 +128,7 @@ class _BoxEvidence:
             # A list of numbers may hold a row's one box, or all of its boxes end to end.
             "depth": max(boxes.depth, int(self._has_several)),
             "has_outlines": 2 * self._outlined > self._count,
+            "has_any_outline": self._outlined > 0,
             "keypoint_counts": self._keypoint_counts(),
         }
         # A source's own column may hold pairs, or points in space.

@@ -27,7 +27,7 @@ def object_tensors(
         "boxes": tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=(height, width)),
         "labels": torch.tensor(objects.categories + first_class),
     }
-    if columns.has_outlines:
+    if columns.has_any_outline:
         masks = np.zeros((len(objects), height, width), np.uint8)
         for index in range(len(objects)):
             masks[index] = instance_mask(objects, index, size)
