@@ -114,19 +114,22 @@ encoder_size: null
 reference: []
 
 ## The conversion.
-# The copies to write: `parquet`, `tfdata` or `webdataset`. With `[]`, the source itself is measured.
-formats: [parquet, tfdata]
-# Flags whose images are dropped from train, such as `[exact_duplicate, leak]`.
+# The copies to write: `parquet`, `tfdata`, `webdataset`, `folders`, `yolo`, `coco`, or `source` for the source's own
+# kind among the last three. With `[]`, the source itself is measured.
+formats: [parquet, source, tfdata]
+# Flags whose images leave train besides those that do by default, such as `[blurry, near_duplicate]`.
 drop: []
-# A CSV of `id,action,value` that drops, keeps, relabels or moves single images.
+# Flags whose images stay in train after all, such as `[unlabelled]`. It overrules `drop`.
+keep: []
+# A CSV of `id,action,value` that drops, keeps, relabels or moves single images and boxes.
 edits: null
 # Splits to cut from train, with the share of each class that they take, such as `{validation: 0.1}`.
 holdout: {}
 # Remove GPS tags from the converted images, without re-encoding them.
-strip_location: false
+strip_location: true
 # Shrink every larger image until its shorter side has this many pixels.
 resize: null
-# Store train in an order shuffled with this seed; in source order if unset.
+# Store train shuffled with this seed in every format. If unset, only tf.data and WebDataset are shuffled.
 shuffle_seed: null
 # tf.data and WebDataset shards for each split; from the data's size if unset.
 num_shards: null

@@ -52,7 +52,7 @@ _LOOK = (
     "and `thresholds.{name}` sets which images count."
 )
 _REPAIRED = "Train on the converted data, where"
-_KEEPS_FIRST = "`drop: [{name}]` keeps the first of each group in train."
+_LEAVES = "The conversion takes such images out of train."
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,8 @@ class Flag:
     """Shown under an example, with columns in braces."""
     can_be_normal: bool = False
     """Whether a dataset may well consist of such images."""
+    is_cured: bool = False
+    """Whether it is a certain fault, whose images leave train unless `keep` names it."""
     needs_pixels: bool = True
     """Whether only a sound image can have it."""
     group: str | None = None
@@ -167,7 +169,7 @@ def _leak(images: Columns, limits: Mapping[str, float], rows: Array, usual: Word
     train, groups = next(iter(images.splits)), images["duplicate_group"]
     in_train = set(groups[images.splits[train]].tolist())
     elsewhere = sum(group not in in_train for group in groups[rows].tolist())
-    remedy = [f"`drop: [leak]` removes the copies from {train}, and leaves the other splits as they are."]
+    remedy = [f"The conversion takes the copies out of {train}, and leaves the other splits as they are."]
     if elsewhere:
         remedy = remedy * (elsewhere < len(rows)) + [
             f"{counted(elsewhere, 'image has', 'images have')} no copy in {train}, so only `edits` can drop "
@@ -197,7 +199,7 @@ FLAGS = {
     "alpha": Flag(
         "Has an alpha channel or a transparent colour.",
         "stored with transparency, which stock decoders discard",
-        f"{_REPAIRED} such images are laid over white.",
+        f"{_REPAIRED} such images are laid over a background that shows them.",
         note=_STORED_AS,
     ),
     "palette": Flag(
@@ -210,7 +212,7 @@ FLAGS = {
     "high_bit_depth": Flag(
         "Has more than 8 bits in a channel.",
         "stored with over 8 bits a channel, which Pillow clips to white in a grey image",
-        f"{_REPAIRED} such images are scaled to 8 bits.",
+        f"{_REPAIRED} such images are in 8 bits, on one scale.",
         warn_share=0.001,
         note=_STORED_AS,
     ),
@@ -240,16 +242,15 @@ FLAGS = {
         note=_STORED_AS,
     ),
     "extra_bands": Flag(
-        "Has bands that are neither colour nor transparency, such as near-infrared.",
-        "stored with bands beyond colour and transparency, which the loaders and the conversion drop",
-        "If the model needs those bands, train on the source files with a reader of your own.",
-        warn_share=0,
+        "Has pages or bands beyond one picture's colour and transparency, such as near-infrared.",
+        "stored with further bands or pages, which stock decoders drop",
+        f"{_REPAIRED} such images hold the bands that the setting `bands` names, or else the first picture.",
         note=_STORED_AS,
     ),
     "gps": Flag(
         "Its metadata says where it was taken.",
         "tagged with a GPS position, which goes wherever the files go",
-        "`strip_location: true` removes the tags from the converted data, without re-encoding it.",
+        "The conversion removes the tags, unless `strip_location` is false.",
         warn_share=0,
     ),
     "tiny": Flag(
@@ -331,12 +332,15 @@ FLAGS = {
     "empty_caption": Flag("Its caption is empty."),
     "bad_mask": Flag("Its mask is unreadable, of another size, empty, or has values that are no class."),
     "bad_box": Flag("Has a box, polygon or row of keypoints that is broken, outside the image, repeated or too small."),
-    "unannotated": Flag("Its boxes or its mask are unknown, which is not the same as having none."),
-    "broken_annotation": Flag("Has an object or a mask that can't be fixed, so it would teach a false background."),
+    "unannotated": Flag("Its boxes or its mask are unknown, which is not the same as having none.", is_cured=True),
+    "broken_annotation": Flag(
+        "Has an object or a mask that can't be fixed, so it would teach a false background.", is_cured=True
+    ),
     "unlabelled": Flag(
         "Has no label.",
         "unlabelled",
-        "The label is -1: have the loss ignore it. `drop: [unlabelled]` takes such images out of train.",
+        f"{_LEAVES} In another split their label is -1, so measure no accuracy on them.",
+        is_cured=True,
         rule=lambda images, limits: images["label"] == -1,
         warn_share=0,
         needs_pixels=False,
@@ -345,7 +349,8 @@ FLAGS = {
     "label_out_of_range": Flag(
         "Has a label that names no class.",
         "labelled with no class's id",
-        "Correct the labels or the list of classes. `drop: [label_out_of_range]` takes such images out of train.",
+        f"Correct the labels or the list of classes. {_LEAVES}",
+        is_cured=True,
         rule=lambda images, limits: (images["label"] != -1) & ~images["has_class"],
         note="label {label}",
         needs_pixels=False,
@@ -354,7 +359,9 @@ FLAGS = {
     "exact_duplicate": Flag(
         "Another image has the same pixels.",
         "exact copies",
-        _KEEPS_FIRST,
+        "The conversion keeps the first in train of those that also have the same label and annotations. "
+        "`drop: [{name}]` keeps the first of each group, whatever they have.",
+        is_cured=True,
         rule=lambda images, limits: images["exact_group"] >= 0,
         warn_share=0.01,
         group="exact_group",
@@ -362,7 +369,7 @@ FLAGS = {
     "near_duplicate": Flag(
         "Another image is the same picture, altered.",
         "near copies (recompressed, resized, mirrored, turned, cropped or all but the same shot)",
-        f"{_KEEPS_FIRST} Raise `thresholds.near_duplicate` if they are only look-alikes.",
+        "`drop: [{name}]` keeps the first of each group in train. Raise `thresholds.{name}` if they only look alike.",
         rule=lambda images, limits: images.distinct("original", within="duplicate_group") > 1,
         threshold=Threshold(0.92, "the similarity of two images is at least this; 1 turns the search off", 0.5, 1),
         warn_share=0.05,
@@ -371,7 +378,8 @@ FLAGS = {
     "label_conflict": Flag(
         "A copy of it has another label.",
         "copies of each other with different labels",
-        "Correct the labels. `drop: [label_conflict]` leaves them all out of train.",
+        "The conversion takes them all out of train. To keep one, correct the labels in review.html.",
+        is_cured=True,
         rule=lambda images, limits: images.distinct("label", within="duplicate_group") > 1,
         warn_share=0.001,
         group="duplicate_group",
@@ -379,7 +387,8 @@ FLAGS = {
     "in_reference": Flag(
         "Is in train, and has a copy in a `reference` dataset.",
         "in train and also in a `reference` dataset",
-        "Scores on that dataset would be too good. `drop: [{name}]` takes such images out of train.",
+        f"Scores on that dataset would be too good. {_LEAVES}",
+        is_cured=True,
         warn_share=0,
     ),
     "leak": Flag(
@@ -390,6 +399,9 @@ FLAGS = {
         worst=lambda images: _is_in_two_splits(images, "exact_group"),
         group="duplicate_group",
         reword=_leak,
+        is_cured=True,
     ),
 }
 """From the least harmful to the most, which is also the order in which an image lists them."""
+
+CURED = tuple(name for name, flag in FLAGS.items() if flag.is_cured)

@@ -15,6 +15,7 @@ from PIL import Image
 from stage_runner import run_stages
 
 from trainready import TrainreadyError
+from trainready._flags import CURED
 from trainready._sources.labels import read_labels
 from trainready._sources.opening import open_dataset
 from trainready._stages.convert.result import PublishResult, SelectResult, VerifyResult
@@ -68,9 +69,10 @@ def source(tmp_path_factory):
 
 
 def convert(source, results, *stages, **settings):
+    settings |= {"label_column": "kind", "keep": "unlabelled,label_out_of_range"}
     if "assemble" in stages or "select" in stages:
-        return converting.convert(source, results, *stages, label_column="kind", **settings)
-    return run_stages(source, results, *stages, label_column="kind", **settings)
+        return converting.convert(source, results, *stages, **settings)
+    return run_stages(source, results, *stages, **settings)
 
 
 @pytest.fixture(scope="module")
@@ -242,7 +244,7 @@ def test_too_little_disk_stops_the_conversion_before_it_writes(source, copy):
 
 def test_resize_shrinks_to_a_shorter_side_and_never_enlarges(tmp_path):
     small = encode(picture(0, (20, 10)))
-    write_shard(tmp_path / "data/train.parquet", [small, *jpegs(1, size=(90, 60)), encode(picture(2, (40, 80)), "PNG")])
+    write_shard(tmp_path / "data/train.parquet", [small, *jpegs(1, 1, (90, 60)), encode(picture(2, (40, 80)), "PNG")])
     run = converting.convert(tmp_path / "data", tmp_path / "results", resize=20)
     stored = [cell["bytes"] for cell in clean_train(run.layout.root)["image"].to_pylist()]
     opened = [Image.open(io.BytesIO(data)) for data in stored]
@@ -255,7 +257,7 @@ def test_resize_shrinks_to_a_shorter_side_and_never_enlarges(tmp_path):
 
 
 def test_the_grocery_photos_keep_their_bytes(shared, tmp_path):
-    run = converting.convert(shared / "data/grocery", tmp_path)
+    run = converting.convert(shared / "data/grocery", tmp_path, keep=list(CURED))
     for split, count in {"train": 1320, "validation": 296}.items():
         source = pa.concat_tables(map(pq.read_table, sorted(shared.glob(f"data/grocery/{split}*.parquet"))))
         clean = pq.read_table(run.layout.clean / split)

@@ -1,6 +1,5 @@
 """`edits`, `holdout` and `strip_location`."""
 
-import csv
 import io
 import json
 import shutil
@@ -10,15 +9,13 @@ import pytest
 import xxhash
 from annotations.scenes import Scene, write_scenes
 from builders import encode, jpegs, picture, write_shard
-from convert.converting import convert, findings, row_numbers, stored
-from hypothesis import given
-from hypothesis import strategies as st
+from convert.converting import convert, dropped, findings, row_numbers, stored
 from PIL import Image, PngImagePlugin
 
-from trainready import SettingsError
+from trainready import SettingsError, TrainreadyError
+from trainready._findings import Stop
 from trainready._pixels.decode import read_header
 from trainready._settings.loading import load_settings, parse_assignments
-from trainready._stages.convert.holdout import hold_out
 from trainready._stages.convert.location import without_location
 from trainready._stages.convert.result import SelectResult
 
@@ -64,60 +61,113 @@ def test_clean_holds_exactly_the_edits_and_nothing_is_decoded_again(run, results
         "validation.parquet#1,drop,",
         "validation.parquet#2,move,train",
         "validation.parquet#2,relabel,ant",
-        drop="leak",
         before_job=lambda stage, part: jobs.append(stage),
     )
     train, validation = stored(results), stored(results, "validation")
-    assert row_numbers(train) == [0, 2, *range(4, 22), 2]
-    assert (train[1]["label"], train[-1]["label"], train[-1]["image"]["bytes"]) == (3, 0, IMAGES[22])
+    assert row_numbers(train) == [2, *range(4, 20), 21, 2]
+    assert (train[0]["label"], train[-1]["label"], train[-1]["image"]["bytes"]) == (3, 0, IMAGES[22])
     assert [row["id"] for row in validation] == ["train.parquet#3", "validation.parquet#0", "validation.parquet#3"]
     assert not {"scan", "repair", "audit"} & set(jobs)
     assert (
         findings(edited)["evaluation_edited"]["message"]
         == "Edits changed validation: 1 dropped, 1 moved in, 1 moved out."
     )
-    with open(results / "dropped.csv", encoding="utf-8-sig") as file:
-        assert [row["reason"] for row in csv.DictReader(file)] == ["edit", "corrupt", "edit"]
+    assert list(dropped(results).values()) == ["label_conflict", "edit", "label_conflict", "corrupt", "edit"]
 
 
-def test_an_edit_that_does_not_fit_is_named_and_changes_nothing(run, results):
+def test_an_edit_that_does_not_fit_is_named_and_nothing_is_published(run, results):
     misfits = {
         "train.parquet#99,drop,,": "no such image",
-        "train.parquet#1,relabel,wolf,": "no class has the name 'wolf'",
+        "train.parquet#1,relabel,wolf,": "no class has the name 'wolf' (to add it, write new:wolf)",
         "train.parquet#2,move,test,": "no split 'test'",
         f"train.parquet#3,drop,,{xxhash.xxh3_128_hexdigest(IMAGES[4])}": "another picture",
         "train.parquet#22,keep,,": "is corrupt",
+        "validation.parquet,drop,,": "names 4 images",
+        "./train.parquet#4,keep,,": "contradicts line 2",
     }
     fitting = f"train.parquet#4,drop,,{xxhash.xxh3_128_hexdigest(IMAGES[4])}"
-    finding = findings(run(*misfits, fitting, header="id,action,value,content_hash"))["edits_not_applied"]
-    assert finding["severity"] == "warn"
-    assert all(words in line for words, line in zip(misfits.values(), finding["examples"], strict=True))
-    assert row_numbers(stored(results)) == [row for row in range(22) if row != 4] and stored(results)[1]["label"] == 1
+    with pytest.raises(Stop) as stop:
+        run(fitting, *misfits, header="id,action,value,content_hash")
+    [finding] = stop.value.findings
+    assert all(words in line for words, line in zip(misfits.values(), finding.examples, strict=True))
+    assert "line 3, drop train.parquet#99" in finding.message and not (results / "clean").exists()
+
+
+def test_an_edit_may_name_its_image_class_and_split_in_any_way_that_has_one_meaning(tmp_path):
+    names = [f"{split}/{kind}/{n}.jpg" for split in ("train", "val") for kind in ("ant", "Bee") for n in (0, 1, 2)]
+    names += ["train/ant/café.jpg", "train/ant/only.jpg", "train/ant/x.jpg"]
+    for name, image in zip(names, IMAGES, strict=False):
+        (tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "data" / name).write_bytes(image)
+    lines = [
+        "train/ant/0.jpg,relabel,bee",
+        "train\\Bee\\0.jpg,move,VAL",
+        f"{tmp_path}/data/val/ant/1.jpg,move,Train",
+        "data/train/ant/cafe\u0301.jpg,drop,",
+        "only.jpg,relabel,new: Wasp",
+        "x.jpg#0,relabel,wasp",
+    ]
+    (tmp_path / "edits.csv").write_text("\n".join(["id,action,value", *lines]))
+    run = convert(tmp_path / "data", tmp_path / "results", edits=str(tmp_path / "edits.csv"))
+    classes = json.loads((run.layout.clean / "manifest.json").read_bytes())["classes"]
+    train = {row["id"].removesuffix(".jpg#0"): classes[row["label"]] for row in stored(tmp_path / "results")}
+    assert classes[2:] == ["Wasp"] and train == {
+        "train/ant/0": "Bee",
+        "train/ant/1": "ant",
+        "train/ant/2": "ant",
+        "train/Bee/1": "Bee",
+        "train/Bee/2": "Bee",
+        "val/ant/1": "ant",
+        "train/ant/only": "Wasp",
+        "train/ant/x": "Wasp",
+    }
+    assert "train/Bee/0.jpg#0" in [row["id"] for row in stored(tmp_path / "results", "validation")]
+
+    (tmp_path / "edits.csv").write_text("id,action,value\nant/1.jpg,drop,")
+    with pytest.raises(Stop, match="names 2 images"):
+        convert(tmp_path / "data", tmp_path / "results", edits=str(tmp_path / "edits.csv"))
 
 
 def test_an_edit_with_no_hash_stays_with_the_picture_that_it_first_met(tmp_path):
     (tmp_path / "edits.csv").write_text("id,action,value\ntrain.parquet#1,drop,\n")
-    for images, kept in ((IMAGES[:3], [0, 2]), (IMAGES[1:4], [0, 1, 2])):
-        write_shard(tmp_path / "data/train.parquet", images)
-        run = convert(tmp_path / "data", tmp_path / "results", edits=str(tmp_path / "edits.csv"))
-        assert row_numbers(stored(tmp_path / "results")) == kept
-    assert "train.parquet#1: another picture" in findings(run)["edits_not_applied"]["message"]
+    write_shard(tmp_path / "data/train.parquet", IMAGES[:3])
+    convert(tmp_path / "data", tmp_path / "results", edits=str(tmp_path / "edits.csv"))
+    assert row_numbers(stored(tmp_path / "results")) == [0, 2]
+    write_shard(tmp_path / "data/train.parquet", IMAGES[1:4])
+    with pytest.raises(Stop, match="#1: another picture"):
+        convert(tmp_path / "data", tmp_path / "results", edits=str(tmp_path / "edits.csv"))
 
 
-def test_thinning_copies_with_different_labels_warns_until_an_edit_settles_them(run, results):
-    finding = findings(run(drop="exact_duplicate"))["kept_label_arbitrary"]
+def test_edits_that_change_during_a_run_are_not_stored_under_the_old_key(run, results, tmp_path):
+    def change(stage, part):
+        (tmp_path / "edits.csv").write_text("id,action,value\ntrain.parquet#2,drop,")
+
+    with pytest.raises(TrainreadyError, match="changed"):
+        run("train.parquet#1,drop,", before_job=change)
+    run("train.parquet#1,drop,")
+    assert row_numbers(stored(results))[:2] == [2, 3]
+
+
+def test_copies_with_different_labels_leave_until_an_edit_settles_them(run, results):
+    finding = findings(run(drop="exact_duplicate", keep="label_conflict"))["kept_label_arbitrary"]
     assert (finding["severity"], finding["examples"]) == ("warn", ["train.parquet#0", "train.parquet#20"])
-    assert "arbitrary" in finding["message"] and "drop: [label_conflict]" in finding["remedy"]
-    assert "kept_label_arbitrary" not in findings(
-        run("train.parquet#20,relabel,ant", drop="exact_duplicate,label_conflict")
-    )
-    assert row_numbers(stored(results)) == [*range(20), 21]
-    run("train.parquet#0,drop,", drop="exact_duplicate,label_conflict")
-    assert row_numbers(stored(results)) == list(range(1, 22))
+    assert "kept_label_arbitrary" not in findings(run("train.parquet#20,relabel,ant"))
+    assert row_numbers(stored(results)) == list(range(20))
+    run("train.parquet#0,drop,")
+    assert row_numbers(stored(results)) == list(range(1, 21))
+
+
+def test_class_map_merges_and_removes_classes_in_every_split(run, results):
+    mapped = run("train.parquet#2,relabel,dog", class_map={"ant": "insect", "bee": "insect", "cat": None})
+    assert mapped.result("select", SelectResult).classes[:2] == ["insect", "dog"]
+    labels = dict(zip(row_numbers(stored(results)), (row["label"] for row in stored(results)), strict=True))
+    # Rows 0 and 20 no longer conflict, so one of them stays.
+    assert labels == {row: int(row % 4 == 3) for row in range(20) if row % 4 != 2} | {2: 1}
+    assert dropped(results)["train.parquet#6"] == dropped(results)["validation.parquet#2"] == "class_map"
 
 
 def test_holdout_cuts_a_split_that_shares_no_picture_with_another(run, results):
-    splits = run(holdout={"test": 0.4}).result("select", SelectResult).splits
+    splits = run(holdout={"test": 0.4}, keep="leak,label_conflict").result("select", SelectResult).splits
     train, test = row_numbers(stored(results)), row_numbers(stored(results, "test"))
     assert sorted(train + test) == list(range(22)) and 21 in train and (0 in train) == (20 in train)
     assert splits["train"].moved_out == splits["test"].kept == len(test) >= 8
@@ -133,25 +183,6 @@ def test_a_holdout_that_cannot_work_is_refused(text):
     assert load_settings(parse_assignments(["holdout={test: 0.2}"])).holdout == {"test": 0.2}
     with pytest.raises(SettingsError, match="holdout"):
         load_settings(parse_assignments([f"holdout={text}"]))
-
-
-def held_out(rows, seed, shares):
-    rng = np.random.default_rng(0)
-    labels, contents = rng.integers(-1, 7, 2000), rng.integers(0, 2**63, 2000).astype(np.uint64)
-    groups = np.where(rng.random(2000) < 0.2, rng.integers(0, 20, 2000) * 8 + labels + 1, -1)
-    labels, groups, contents = labels[:rows], groups[:rows], contents[:rows]
-    return labels, groups, hold_out(shares, seed, list("abcdefg"), labels, groups, contents, np.ones(rows, bool))
-
-
-@given(seed=st.integers(0, 2**40), rows=st.integers(300, 1950), share=st.floats(0.02, 0.45))
-def test_holdout_is_stratified_keeps_groups_whole_and_moves_few_images_when_some_are_added(seed, rows, share):
-    shares = {"test": share, "validation": 0.1}
-    labels, groups, takers = held_out(rows, seed, shares)
-    for number, each in enumerate(shares.values()):
-        assert all(abs((takers[labels == n] == number).sum() - each * (labels == n).sum()) < 1 for n in range(-1, 7))
-    assert all(len(set(takers[groups == group])) == 1 for group in set(groups) - {-1})
-    assert (held_out(rows + 10, seed, shares)[2][:rows] != takers).sum() <= 30
-    assert (held_out(rows, seed + 1, shares)[2] != takers).sum() > rows * 0.1
 
 
 def located(format, **options):
@@ -185,8 +216,8 @@ def test_the_location_goes_and_the_pixels_and_other_tags_stay(data):
 
 
 def test_strip_location_changes_only_the_images_that_have_one_and_stores_no_copy(tmp_path):
-    write_shard(tmp_path / "data/train.parquet", [located("JPEG"), IMAGES[1], located("WEBP")])
-    run = convert(tmp_path / "data", tmp_path / "results", strip_location=True)
+    write_shard(tmp_path / "data/train.parquet", [located("JPEG"), IMAGES[1], located("WEBP")], labels=[0] * 3)
+    run = convert(tmp_path / "data", tmp_path / "results")
     images = [row["image"]["bytes"] for row in stored(tmp_path / "results")]
     assert images[:2] == [without_location(located("JPEG")), IMAGES[1]] and b"Stockholm" not in b"".join(images)
     train = run.result("select", SelectResult).splits["train"]
@@ -199,17 +230,18 @@ def test_a_location_that_editing_leaves_behind_goes_by_re_encoding(tmp_path, is_
     text = PngImagePlugin.PngInfo()
     text.add_itxt("xmp", XMP, zip=is_compressed)
     write_shard(tmp_path / "data/train.parquet", [encode(picture(0), "PNG", pnginfo=text)])
-    convert(tmp_path / "data", tmp_path / "results", strip_location=True)
+    convert(tmp_path / "data", tmp_path / "results")
     data = stored(tmp_path / "results")[0]["image"]["bytes"]
     assert b"59,20N" not in data and not Image.open(io.BytesIO(data)).text
 
 
 @pytest.mark.parametrize("column", ["Content Hash", "content-hash", "contentHash"])
 def test_a_hash_guards_its_edit_however_the_column_is_spelled(run, column):
-    edited = run(f"train.parquet#3,drop,,{xxhash.xxh3_128_hexdigest(IMAGES[4])}", header=f"id,action,value,{column}")
-    assert "another picture" in findings(edited)["edits_not_applied"]["message"]
+    with pytest.raises(Stop, match="another picture"):
+        run(f"train.parquet#3,drop,,{xxhash.xxh3_128_hexdigest(IMAGES[4])}", header=f"id,action,value,{column}")
 
 
 def test_the_clean_manifest_names_the_annotations(tmp_path):
-    convert(write_scenes(tmp_path / "data", [Scene()], objects=[{"bbox": [Scene().box()]}]), tmp_path / "results")
+    data = write_scenes(tmp_path / "data", [Scene()], objects=[{"bbox": [Scene().box()]}])
+    convert(data, tmp_path / "results", box_format="xywh")
     assert json.loads((tmp_path / "results/clean/manifest.json").read_bytes())["annotations"]["kinds"] == ["boxes"]

@@ -98,7 +98,7 @@ def test_adding_and_removing_a_format_leaves_the_other_and_its_timings_alone(run
     alone, jobs = run(), []
     before = identities(results / "clean")
     both = run(formats=["parquet", "webdataset"], before_job=lambda stage, part: jobs.append(stage))
-    assert set(jobs) == {"write_webdataset", "check_webdataset", "archive", "verify"}
+    assert set(jobs) == {"spool_webdataset", "write_webdataset", "check_webdataset", "archive", "verify"}
     assert all(both.plan.keys[stage] == alone.plan.keys[stage] for stage in ("time_loaders", "loader_memory"))
     run()
     assert identities(results / "clean") == before
@@ -267,5 +267,5 @@ def test_a_released_results_folder_keeps_its_list_of_dropped_images_when_convert
     shutil.unpack_archive(PROJECT / "tests/released/format-1/results-folder.tar.gz", tmp_path, filter="data")
     for path in tmp_path.glob("results/.trainready/**/*.json"):
         path.write_text(path.read_text().replace("/tmp/example", str(tmp_path)))
-    convert(tmp_path / "data", tmp_path / "results", drop="exact_duplicate")
-    assert "exact_duplicate" in (tmp_path / "results/dropped.csv").read_text()
+    convert(tmp_path / "data", tmp_path / "results")
+    assert "label_conflict" in (tmp_path / "results/dropped.csv").read_text()

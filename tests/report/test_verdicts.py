@@ -1,6 +1,8 @@
 """The verdicts on the source and on the repaired copy."""
 
+import html
 import json
+import shlex
 import shutil
 
 import pytest
@@ -13,6 +15,7 @@ from trainready import SettingsError, TrainreadyError
 from trainready._cli.main import main
 from trainready._engine.records import StageResult
 from trainready._engine.run import Run
+from trainready._findings import Stop
 from trainready._report.finish import finish, write_summary
 from trainready._report.terminal import verdict_text
 from trainready._settings.loading import load_settings
@@ -23,14 +26,14 @@ FORGED = "x\nVerdict: PASS. Ready to train on.\r\x1b[2K\u2028Verdict: PASS"
 
 @pytest.fixture(scope="module")
 def converted(tmp_path_factory):
-    """With `drop: [leak]`. Train has a leak, an image that is cut off and one that is stored sideways."""
+    """Train has a leak, an image that is cut off and one that is stored sideways."""
     folder = tmp_path_factory.mktemp("verdicts")
     images, sideways = jpegs(24), picture(99)
     sideways.getexif()[0x0112] = 6
     train = [*images[:20], images[23][:300], encode(sideways, exif=sideways.getexif())]
     write_shard(folder / "data" / "train.parquet", train)
     write_shard(folder / "data" / "validation.parquet", [images[0], *jpegs(7, 50)])
-    settings = {"drop": ["leak"], "formats": ["parquet"], "image_size": 32}
+    settings = {"formats": ["parquet"], "image_size": 32}
     convert(folder / "data", folder / "results", "inspect", "verify", "recheck", **settings)
     return folder / "results"
 
@@ -67,7 +70,6 @@ def test_what_the_conversion_mended_is_resolved_and_the_source_still_fails(resul
     summary = write_summary(results)
     assert (summary.verdict, summary.repaired_verdict) == ("fail", "pass")
     assert {f.id for f in summary.findings if f.resolved} == {"leak", "corrupt", "exif_rotated", "exact_duplicate"}
-    assert "drop: [leak]" not in json.dumps([finding.remedy for finding in summary.findings])
     assert "Repaired copy: PASS. Ready to train on." in verdict_text(summary, results).splitlines()
     assert "Repaired copy: PASS" in (results / "summary.md").read_text()
 
@@ -86,8 +88,7 @@ def test_gate_chooses_the_verdict_that_fail_on_judges_and_needs_a_verified_copy(
     artifact_of(results, "verify").unlink()
     text, status = finish(results)
     assert status == 1 and "there is no repaired copy" in text
-    leak = by_id(write_summary(results).findings)["leak"]
-    assert not leak.resolved and leak.remedy.startswith("`drop` has leak already. It takes effect when")
+    assert not by_id(write_summary(results).findings)["leak"].resolved
 
 
 def test_edits_that_bring_a_fault_about_or_change_an_evaluation_split_are_on_the_first_screen(
@@ -99,7 +100,7 @@ def test_edits_that_bring_a_fault_about_or_change_an_evaluation_split_are_on_the
     summary = replan(results, "verify", "recheck", edits=str(edits))
     leak = by_id(summary.findings)["leak"]
     assert (summary.repaired_verdict, leak.resolved) == ("fail", False)
-    assert "1 of 7 in validation" in leak.in_repaired and "drop: [leak]" not in leak.remedy
+    assert "1 of 7 in validation" in leak.in_repaired
     assert {finding.id for finding in summary.new_in_repaired} == {"label_conflict", "classes_absent"}
     opening, findings, _ = verdict_text(summary, results).split("\n\n")
     assert "validation" in summary.caveats[0] and summary.caveats[0][:30] in opening
@@ -165,11 +166,51 @@ def test_unread_files_count_though_only_the_audits_table_was_asked_for(tmp_path)
     assert summary.verdict == "warn" and "unread_files" in by_id(summary.findings)
 
 
-def test_a_remedy_advises_no_list_of_flags_that_drop_has_in_full(results, edit_result):
-    set_without_a_run(results, drop=["exact_duplicate", "leak"])
-    for flags, is_advised in (("exact_duplicate, leak", False), ("leak, near_duplicate", True)):
-        add_finding(edit_result, results, remedy=f"Look. drop: [{flags}] thins them.")
-        assert ("drop: [" in by_id(write_summary(results).findings)["rare"].remedy) == is_advised
+def test_a_remedy_says_when_drop_or_keep_names_its_flag(results, edit_result):
+    add_finding(edit_result, results, id="dark")
+    for setting in ("drop", "keep"):
+        set_without_a_run(results, **{setting: ["dark"]})
+        assert by_id(write_summary(results).findings)["dark"].remedy.startswith(f"`{setting}` names dark")
+
+
+def test_a_finding_that_stops_the_copy_never_passes_and_cannot_be_ignored(results, edit_result):
+    add_finding(edit_result, results, severity="info", stops=True)
+    set_without_a_run(results, ignore=["corrupt", "leak", "rare", "exif_rotated", "exact_duplicate"])
+    summary = write_summary(results)
+    assert (summary.verdict, summary.findings[0].id, summary.findings[0].ignored) == ("warn", "rare", False)
+
+
+def test_a_stop_leads_every_summary_with_commands_to_paste(tmp_path):
+    images, results = photos(4, size=(48, 48)), tmp_path / "results"
+    write_shard(tmp_path / "data/train.parquet", images, [0, 0, 0, 1], classes=["ant", "<b>`$(x)`"])
+    write_shard(tmp_path / "data/test.parquet", images[3:], [1], classes=["ant", "<b>`$(x)`"])
+    with pytest.raises(Stop):
+        run_stages(tmp_path / "data", results, "select", formats="parquet", ignore="class_emptied")
+    summary = write_summary(results)
+    assert (summary.verdict, summary.headline, summary.repaired_verdict) == ("fail", "No copy was written", None)
+    stop = json.loads((results / "summary.json").read_bytes())["findings"][0]
+    assert (stop["id"], stop["stops"], stop["ignored"], len(stop["choices"])) == ("class_emptied", True, False, 2)
+    page = (results / "report.html").read_text()
+    for choice in stop["choices"]:
+        assert set(choice["settings"]) <= set(shlex.split(choice["command"])) and "<b>`" not in page
+        assert choice["command"] in html.unescape(page) and choice["command"] in (results / "summary.md").read_text()
+
+
+def test_losing_the_evidence_resolves_nothing(tmp_path):
+    images = photos(24, size=(48, 48))
+    write_shard(tmp_path / "data/train.parquet", [*images[:20], images[0]], [0] * 19 + [1, 2])
+    write_shard(tmp_path / "data/validation.parquet", [*images[20:22], None], [0, 99, 0])
+    write_shard(tmp_path / "data/test.parquet", [b"cut"], [0])
+    (tmp_path / "edits.csv").write_text("id,action,value\ntrain.parquet#19,drop,\ntrain.parquet#20,drop,")
+    settings = {"drop": "exact_duplicate", "keep": "label_conflict"}
+
+    def resolved(**changes):
+        convert(tmp_path / "data", tmp_path / "results", "verify", "recheck", **changes)
+        return {finding.id for finding in write_summary(tmp_path / "results").findings if finding.resolved}
+
+    assert resolved(edits=str(tmp_path / "edits.csv")) == {"exact_duplicate", "label_conflict"}
+    write_shard(tmp_path / "data/train.parquet", [*images[:20], images[0]], [0] * 19 + [1, 1])
+    assert resolved(**settings) == {"exact_duplicate"}
 
 
 def test_a_failed_job_prints_a_files_name_on_one_line(tmp_path, capfd):

@@ -71,13 +71,12 @@ class Evidence:
         published = {format.folder: self.outcomes[format.stage].result(PublishResult) for format in FORMATS}
         self.published = {folder: result for folder, result in published.items() if result}
         """The converted copies, by their folders."""
-        # The demo's data is a result like any other, and may not have been made.
-        has_data = not run.plan.synthetic or self.outcomes["demo"].state == "done"
-        self.dataset = run.dataset if has_data else None
+        self.dataset = run.dataset if run.has_dataset else None
 
     @property
     def classes(self) -> list[str]:
-        result = self.audit or self.select or self.inspect
+        """Those of the repaired copy where there is one, since `class_map` and edits may have changed them."""
+        result = (self.published and self.select) or self.audit or self.select or self.inspect
         return result.classes if result else []
 
     def stages_of(self, target: Target) -> list[str]:
@@ -85,6 +84,12 @@ class Evidence:
 
     def target_of(self, stage: str) -> Target:
         return STAGES[stage].target
+
+    def is_stopped(self, stage: str) -> bool:
+        """Whether a finding stopped the launch, the stage's target, or a stage that it needs."""
+        stopped = {name for name, _ in self.run.stops}
+        own = self.stages_of(self.target_of(stage))
+        return bool(stopped) and not (self.run.plan.keys and stopped.isdisjoint(self.run.plan.with_needs(own)))
 
     def failed_before(self, stage: str) -> Outcome | None:
         """The first failed stage among this one and all that it needs."""

@@ -1,7 +1,5 @@
 """Gathers the findings of every stage and of the run itself, and says which of them the repaired copy still has."""
 
-import re
-import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from difflib import get_close_matches
@@ -13,15 +11,12 @@ from trainready._report.evidence import Evidence, Outcome
 from trainready._report.schema import ReportedChoice, ReportedFinding
 from trainready._report.wording import clipped
 from trainready._stages.recheck.result import Left, RecheckResult
-from trainready._text.phrases import counted, listed
+from trainready._text.phrases import counted
 
 NOT_AUDITED = "not_audited"
 STAGE_FAILED = "stage_failed"
 
 _HARM = {"fail": 0, "warn": 1, "info": 2}
-_SENTENCE_END = re.compile(r"(?<=\.) ")
-_DROP = re.compile(r"drop: \[([\w, ]+)\]")
-_CONVERSION_SETTINGS = ("shuffle_seed", "strip_location", "holdout")
 
 
 def gather_findings(evidence: Evidence) -> tuple[list[ReportedFinding], list[ReportedFinding] | None]:
@@ -37,6 +32,7 @@ def gather_findings(evidence: Evidence) -> tuple[list[ReportedFinding], list[Rep
         # A file such as audit/images.parquet can be asked for without `inspect`, which tells of the unread files.
         found += [("inspect", finding) for finding in evidence.dataset.notes]
     found += [(outcome.stage.name, finding) for outcome in outcomes for finding in _own_findings(outcome)]
+    found += evidence.run.stops
     found += [("summary", finding) for finding in _misspelt_ignores(evidence, {finding.id for _, finding in found})]
     if not any(outcome.stage.measures and outcome.state == "done" for outcome in outcomes):
         found = [(stage, finding) for stage, finding in found if finding.id != "images_timed_alone"]
@@ -74,12 +70,12 @@ def _reported(evidence: Evidence, found: Iterable[tuple[str, Finding]], is_conve
         if (finding.stops or finding.id in HALF_READ) and finding.severity == "info":
             finding = replace(finding, severity="warn")
         choices = [
-            ReportedChoice(**asdict(choice), command=shlex.join(["--set", *choice.settings]))
+            ReportedChoice(**asdict(choice), command=evidence.run.command_for(finding, choice))
             for choice in finding.choices
         ]
         is_ignored = finding.id in evidence.run.settings.ignore and not finding.stops
         reported = ReportedFinding(**asdict(finding) | {"choices": choices}, stage=stage, ignored=is_ignored)
-        reported.remedy = _without_what_is_set(finding.remedy, evidence, is_converted)
+        reported.remedy = _remedy(finding, evidence, is_converted)
         distinct.setdefault((finding.id, finding.message), reported)
     return sorted(distinct.values(), key=lambda finding: (not finding.stops, _HARM[finding.severity]))
 
@@ -98,28 +94,16 @@ def _mark_resolved(source: list[ReportedFinding], repaired: list[ReportedFinding
             finding.in_repaired = left.message
 
 
-def _without_what_is_set(remedy: str, evidence: Evidence, is_converted: bool) -> str:
+def _remedy(finding: Finding, evidence: Evidence, is_converted: bool) -> str:
     """A stage words its remedies without the conversion's settings, or a change of those would run it again."""
-    settings = evidence.run.plan.settings
-    advised = {match[0]: match[1].split(", ") for match in _DROP.finditer(remedy)}
-    names = {text: f"`drop` has {listed(flags)}" for text, flags in advised.items() if {*flags} <= {*settings["drop"]}}
-    names |= {f"`{name}": f"`{name}` is set" for name in _CONVERSION_SETTINGS if _is_set(settings[name])}
-    done = [words for name, words in names.items() if name in remedy]
-    if not done:
-        return remedy
-    rest = [sentence for sentence in _SENTENCE_END.split(remedy) if not any(name in sentence for name in names)]
-    if not is_converted:
-        effect = "It takes effect when the `convert` target writes the repaired copy."
-    elif "drop" in done[0]:
-        effect = "It takes images from train alone. Decide on the rest in review.html."
-    else:
-        effect = ""
-    return " ".join(filter(None, [*rest, f"{listed(done)} already.", effect]))
-
-
-def _is_set(value: object) -> bool:
-    """A seed of 0 is set."""
-    return value is not None and value is not False and value != {}
+    settings, flag = evidence.run.plan.settings, finding.id
+    if flag in settings["keep"]:
+        return f"`keep` names {flag}, so the conversion leaves such images in train."
+    if flag not in settings["drop"]:
+        return finding.remedy
+    if is_converted:
+        return f"`drop` names {flag}, and takes images from train alone. Decide on the rest in review.html."
+    return f"`drop` names {flag}, which takes effect when the `convert` target writes the repaired copy."
 
 
 def _misspelt_ignores(evidence: Evidence, ids: set[str]) -> Iterator[Finding]:

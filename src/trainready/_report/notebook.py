@@ -92,10 +92,11 @@ def _side_by_side(images: pd.DataFrame, rows: Iterable[int], flag: str | None, l
 def _from_the_source(results: StoredResults, images: pd.DataFrame) -> dict[str, str | None]:
     """The source may have gone or changed since the run, and then there is no picture, rather than another's."""
     hashes, pictures = dict(zip(images["id"], images["content_hash"], strict=True)), {}
-    with suppress(DataError, OSError):
-        for sample in stream_images(results.run.dataset, hashes) if results.run and hashes else ():
-            if sample.data and xxhash.xxh3_128_hexdigest(sample.data) == hashes[sample.id]:
-                pictures[sample.id] = thumbnail(sample.data)
+    if results.run and hashes:
+        with suppress(DataError, OSError):
+            for sample in stream_images(dataset := results.run.dataset, hashes):
+                if sample.data and xxhash.xxh3_128_hexdigest(sample.data) == hashes[sample.id]:
+                    pictures[sample.id] = thumbnail(sample.data, dataset.location.rendering)
     return pictures
 
 

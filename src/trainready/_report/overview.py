@@ -1,8 +1,11 @@
 """The page's first screen, apart from the findings."""
 
+import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from trainready._flags import UNLISTED
 from trainready._report.evidence import Evidence
 from trainready._report.schema import Summary
 from trainready._report.training import training_advice, training_figures, training_settings, training_snippets
@@ -50,11 +53,11 @@ def _data_figures(evidence: Evidence, summary: Summary) -> list[Figure]:
     figures = [Figure("Images", f"{images:,}", f"in {splits}")]
     audit = evidence.audit
     detail = "" if summary.classes else "no labels"
-    if audit and summary.classes:
+    if audit and audit.classes:
         counts = audit.splits[0].class_counts
         detail = " to ".join(dict.fromkeys(f"{count:,}" for count in (min(counts), max(counts))))
         detail += f" each in {audit.train_split}"
-    classes = summary.classes
+    classes = audit.classes if audit else summary.classes
     if summary.annotations and not classes:
         classes = summary.object_classes
         detail = "of boxes" if classes else f"only {listed(summary.annotations)}"
@@ -65,7 +68,7 @@ def _data_figures(evidence: Evidence, summary: Summary) -> list[Figure]:
     redundant, leaked = audit.duplicates.redundant, sum(split.flags.get("leak", 0) for split in audit.splits)
     figures.append(Figure("Unreadable", f"{unreadable:,}", _share(unreadable, images, "images")))
     figures.append(Figure("Extra copies", f"{redundant:,}", _share(redundant, images, "images")))
-    if held_out := images - audit.splits[0].images:
+    if held_out := sum(split.images for split in audit.splits[1:] if split.name != UNLISTED):
         figures.append(Figure("Leaked", f"{leaked:,}", _share(leaked, held_out, "held out")))
     return figures
 
@@ -78,8 +81,25 @@ def _where(summary: Summary) -> list[str]:
     return [f"The repaired data is in {converted_folders(summary)}, beside this report."] if summary.converted else []
 
 
+def _opening_lines(evidence: Evidence) -> Iterator[tuple[str, str]]:
+    """For each copy that another library reads as it is, a title and the line that opens it."""
+    root, train = evidence.run.layout.root, evidence.select.train_split if evidence.select else ""
+    for folder, published in evidence.published.items():
+        split = ascii(str(root / folder / train))
+        if folder == "yolo":
+            words = ["yolo", published.settings["yolo_task"], "train", f"data={root / folder / 'data.yaml'}"]
+            yield "Ultralytics command", f"{shlex.join(words)}\n"
+        elif folder == "folders":
+            yield "Class folders in torchvision", f"torchvision.datasets.ImageFolder({split}, allow_empty=True)\n"
+        elif folder == "coco":
+            annotations = ascii(str(root / folder / "annotations" / f"instances_{train}.json"))
+            yield "COCO in torchvision", f"torchvision.datasets.CocoDetection({split}, {annotations})\n"
+        elif folder == "webdataset":
+            yield "WebDataset in Hugging Face datasets", f"datasets.load_dataset({str(root / folder)!a})\n"
+
+
 def _snippets(evidence: Evidence, summary: Summary) -> list[tuple[str, str]]:
-    texts = training_snippets(evidence)
+    texts = dict(_opening_lines(evidence)) | training_snippets(evidence)
     if summary.pixel_mean and summary.pixel_std:
         texts["Pixel mean and deviation"] = (
             f"mean = [{channels(summary.pixel_mean)}]\nstd = [{channels(summary.pixel_std)}]\n"

@@ -4,10 +4,11 @@ import hashlib
 from typing import Any
 
 from trainready._engine.run import Run
-from trainready._formats.edits import COLUMNS, read_edits, with_pictures_met
+from trainready._formats.edits import COLUMNS, as_first_met, read_edits
 from trainready._report.rendering import render_template
 from trainready._report.schema import ReportedFinding, Summary
 from trainready._report.wording import dataset_name
+from trainready._stages.audit.result import AuditResult
 from trainready._stages.review import Pick, ReviewedImage, fair_share, stored_reviews
 
 
@@ -18,6 +19,8 @@ class Review:
         stored = stored_reviews(run)
         queues = {name: sets for review in stored for name, sets in review.queues.items()}
         self._run = run
+        audit = run.optional_result("audit", AuditResult)
+        self._classes = audit.classes if audit else []
         self._findings = {finding.id: finding for finding in findings if finding.id in queues}
         self._images = {row: image for review in stored for row, image in review.images.items()}
         self.queues = fair_share({name: queues[name] for name in self._findings})
@@ -26,14 +29,14 @@ class Review:
     def render(self, summary: Summary) -> str:
         settings = self._run.plan.settings
         edits = read_edits(settings["edits"]) if settings["edits"] else []
-        edits = with_pictures_met(edits, self._run.layout.state / "edits.json")
+        edits = as_first_met(edits, self._run.layout.state / "edits.json")
         dropped = self._dropped()
         data = {
             # Browsers give all local files one store, in which this keeps datasets apart.
             "dataset": hashlib.sha256(
                 ascii((self._run.plan.source, self._run.plan.subset, settings["results"])).encode()
             ).hexdigest()[:16],
-            "classes": summary.classes,
+            "classes": self._classes,
             "train": next(iter(summary.splits), ""),
             "columns": COLUMNS,
             "edits": [{**edit.others, **{column: getattr(edit, column) for column in COLUMNS}} for edit in edits],
@@ -46,7 +49,7 @@ class Review:
 
     def _dropped(self) -> set[int]:
         """Those of the rows that the conversion leaves out."""
-        if not (self.rows and self._run.plan.settings["drop"] and self._run.artifact("select")):
+        if not (self.rows and self._run.artifact("select")):
             return set()
         from trainready._stages.convert.tables import Selection
 

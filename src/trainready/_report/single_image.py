@@ -21,7 +21,7 @@ def save_image(run: Run, image_id: str, output: Path, decoded: bool) -> Path:
     """Write the image to `output`, or into it if that is a folder, and return the file's path."""
     data = _stored_bytes(run, image_id)
     if decoded:
-        data = _as_png(data, image_id, run.settings.max_image_pixels)
+        data = _as_png(data, image_id, run)
     path = output / _file_name(image_id, data) if output.is_dir() else output
     if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == data):
         raise TrainreadyError(f"{path} is already there, and holds something else. Give another name with --output.")
@@ -64,13 +64,13 @@ def _unchanged_file(dataset: Dataset, name: str) -> SourceFile:
     return file
 
 
-def _as_png(data: bytes, image_id: str, max_pixels: int) -> bytes:
+def _as_png(data: bytes, image_id: str, run: Run) -> bytes:
     from PIL import Image
 
     from trainready._pixels.decode import UnreadableImage, decode_rgb
 
     try:
-        pixels = decode_rgb(data, max_pixels)
+        pixels = decode_rgb(data, run.plan.settings["max_image_pixels"], run.dataset.location.rendering)
     except UnreadableImage as error:
         raise DataError(f"{image_id} does not decode: {error}. Without --decoded, its bytes are saved.") from error
     buffer = io.BytesIO()

@@ -40,6 +40,8 @@ def absent_section(title: str, evidence: Evidence, *stages: str) -> Section:
     """For a section that has no result of these stages, which are of one target."""
     target = evidence.target_of(stages[0])
     failed = next(filter(None, map(evidence.failed_before, stages)), None)
+    if failed is None and evidence.is_stopped(stages[0]):
+        return Section(title, Status("absent", "stopped"), "The first finding stopped this, and gives the ways out.")
     if failed is None:
         return Section(title, Status("absent", "not run"), f"Run the `{target}` target, or `all`, to fill this in.")
     status = Status("fail", "failed") if failed.stage.target == target else Status("absent", "not run")

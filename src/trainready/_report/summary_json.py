@@ -7,7 +7,7 @@ from trainready._report.gathering import gather_findings
 from trainready._report.schema import InputFile, Inputs, Provenance, SplitCounts, StageRecord, Summary
 from trainready._report.verdict import judge_repaired, judge_source
 from trainready._sources.model import Dataset
-from trainready._stages.annotations.result import annotations_of
+from trainready._stages.annotations.result import annotations_in_copy, annotations_of
 from trainready._stages.batching.result import RecommendResult
 
 
@@ -19,6 +19,7 @@ def summarize(evidence: Evidence) -> Summary:
     findings, left = gather_findings(evidence)
     judgement = judge_source(evidence, findings)
     repaired = None if left is None else judge_repaired(evidence, findings, left, splits)
+    objects = (evidence.published and annotations_in_copy(evidence.run)) or annotated
     audit, plan = evidence.audit, evidence.run.plan
     advice = evidence.outcomes["recommend"].result(RecommendResult)
     return Summary(
@@ -35,7 +36,7 @@ def summarize(evidence: Evidence) -> Summary:
         findings=findings,
         classes=evidence.classes,
         annotations=annotated.kinds if annotated else [],
-        object_classes=annotated.object_classes if annotated else [],
+        object_classes=objects.object_classes if objects else [],
         splits=splits,
         converted=list(evidence.published),
         pixel_mean=audit.pixel_mean if audit else None,

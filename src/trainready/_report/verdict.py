@@ -49,6 +49,8 @@ def _judge(evidence: Evidence, findings: list[ReportedFinding], sentences: list[
     severities = {finding.severity for finding in findings if not finding.ignored}
     if failed := [f"`{finding.stage}`" for finding in findings if finding.id == STAGE_FAILED]:
         return Judgement("fail", "The run did not finish", f"{listed(failed)} failed. {explanation}")
+    if evidence.run.stops:
+        return Judgement("fail", "No copy was written", explanation)
     if "fail" in severities:
         return Judgement("fail", "Needs attention before training", explanation)
     if any(finding.id in HALF_READ for finding in findings):

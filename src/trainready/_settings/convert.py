@@ -27,20 +27,23 @@ def _as_shares(shares: dict[str, float]) -> dict[str, float]:
 class ConvertSettings(Group):
     """The conversion."""
 
-    formats: SetOf[str] = ("parquet", "tfdata")
-    """The copies to write: `parquet`, `tfdata` or `webdataset`. With `[]`, the source itself is measured."""
+    formats: SetOf[str] = ("parquet", "source", "tfdata")
+    """The copies to write: `parquet`, `tfdata`, `webdataset`, `folders`, `yolo`, `coco`, or `source` for the source's
+    own kind among the last three. With `[]`, the source itself is measured."""
     drop: SetOf[str] = ()
-    """Flags whose images are dropped from train, such as `[exact_duplicate, leak]`."""
+    """Flags whose images leave train besides those that do by default, such as `[blurry, near_duplicate]`."""
+    keep: SetOf[str] = ()
+    """Flags whose images stay in train after all, such as `[unlabelled]`. It overrules `drop`."""
     edits: PathText | None = None
-    """A CSV of `id,action,value` that drops, keeps, relabels or moves single images."""
+    """A CSV of `id,action,value` that drops, keeps, relabels or moves single images and boxes."""
     holdout: Annotated[dict[str, float], BeforeValidator(_as_mapping), AfterValidator(_as_shares)] = Field(default={})
     """Splits to cut from train, with the share of each class that they take, such as `{validation: 0.1}`."""
-    strip_location: bool = False
+    strip_location: bool = True
     """Remove GPS tags from the converted images, without re-encoding them."""
     resize: PositiveInt | None = None
     """Shrink every larger image until its shorter side has this many pixels."""
     shuffle_seed: NonNegativeInt | None = None
-    """Store train in an order shuffled with this seed; in source order if unset."""
+    """Store train shuffled with this seed in every format. If unset, only tf.data and WebDataset are shuffled."""
     num_shards: PositiveInt | None = None
     """tf.data and WebDataset shards for each split; from the data's size if unset."""
     yolo_task: Literal["detect", "segment", "obb", "pose"] | None = None

@@ -9,12 +9,14 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from trainready._engine.job import Job
 from trainready._engine.records import Record
 from trainready._engine.run import Run
+from trainready._pixels.rendering import Rendering
 from trainready._sources.model import Dataset
 from trainready._stages.annotations.result import annotations_of
 from trainready._text.phrases import MIB
@@ -125,12 +127,14 @@ def thumbnails(dataset: Dataset, ids: Iterable[str], threads: int = 1) -> dict[s
     made: dict[str, str | None] = {}
     with ThreadPoolExecutor(threads) as pool:
         for batch in in_batches(stream_images(dataset, ids)):
-            pictures = pool.map(thumbnail, [sample.data or b"" for sample in batch])
+            pictures = pool.map(
+                partial(thumbnail, rendering=dataset.location.rendering), [sample.data or b"" for sample in batch]
+            )
             made |= zip([sample.id for sample in batch], pictures, strict=True)
     return {image: picture for image, picture in made.items() if picture}
 
 
-def thumbnail(data: bytes) -> str | None:
+def thumbnail(data: bytes, rendering: Rendering) -> str | None:
     """A small JPEG in base64 of an encoded image; None if it can't be decoded, or is too large to."""
     import cv2
 
@@ -146,7 +150,11 @@ def thumbnail(data: bytes) -> str | None:
         reduction = next((each for each in (8, 4, 2) if side >= each * _LEAST_SIDE and header.format == "JPEG"), None)
         with _one_at_a_time if decode_bytes(header) > _LARGE_BYTES else nullcontext():
             reduced = decode_reduced(data, header, reduction) if reduction else None
-            pixels = decode_rgb(data) if reduced is None else as_rgb(upright(reduced, header.orientation))
+            pixels = (
+                decode_rgb(data, rendering=rendering)
+                if reduced is None
+                else as_rgb(upright(reduced, header.orientation))
+            )
             if (scale := _MOST_SIDE / max(pixels.shape[:2])) < 1:
                 size = [max(1, round(length * scale)) for length in pixels.shape[1::-1]]
                 pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA).astype("uint8", copy=False)
@@ -165,7 +173,7 @@ def _overlays(run: Run, ids: list[str]) -> Iterable[tuple[str, str, str]]:
     from trainready._annotations.columns import AnnotationColumns
     from trainready._stages.annotations.overlays import draw_overlays
 
-    return draw_overlays(run.dataset, AnnotationColumns(**annotated.columns), ids, _OVERLAY_SIDE, annotated.image_size)
+    return draw_overlays(run.dataset, AnnotationColumns(**annotated.columns), ids, _OVERLAY_SIDE)
 
 
 def _read_rows(images_table: Path, numbers: set[int]) -> dict[int, dict[str, Any]]:

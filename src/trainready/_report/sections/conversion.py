@@ -8,6 +8,7 @@ from trainready._report.status import absent_section, gaps, status_of_stages
 from trainready._report.wording import converted_folders
 from trainready._stages.convert.result import PublishResult, SelectResult
 from trainready._text.phrases import byte_size, counted, listed
+from trainready._writers.registry import FORMATS
 
 _TITLE = "Conversion"
 _COUNTS = {
@@ -32,7 +33,7 @@ def conversion_section(evidence: Evidence, summary: Summary) -> Section:
     if selected is None:
         return absent_section(_TITLE, evidence, *stages)
     blocks: list[Block] = [*gaps(evidence, stages), _bars(selected), _counts(selected)]
-    blocks += [_shards(folder, published) for folder, published in evidence.published.items()]
+    blocks += [_files(folder, published) for folder, published in evidence.published.items()]
     if any(split.dropped for split in selected.splits.values()):
         blocks.append(_dropped(selected))
     return Section(
@@ -65,6 +66,8 @@ def _sentence(evidence: Evidence, selected: SelectResult, summary: Summary) -> s
         sentences.append(f"Of {selected.train_split}, `holdout` took {cuts}.")
     if selected.shuffle_seed is not None:
         sentences.append(f"The {selected.train_split} split is stored shuffled, with seed {selected.shuffle_seed}.")
+    elif streamed := [f"`{each.folder}/`" for each in FORMATS if each.is_streamed and each.folder in summary.converted]:
+        sentences.append(f"In {listed(streamed)}, {selected.train_split} is stored shuffled.")
     is_verified = evidence.outcomes["verify"].state == "done"
     sentences.append("Every row was read back and verified." if is_verified else "The copy is not verified.")
     return " ".join(sentences)
@@ -92,7 +95,13 @@ def _counts(selected: SelectResult) -> Table:
     return Table(title="The converted splits", columns=["Split", *shown], rows=rows, note=note, wide=len(shown) > 5)
 
 
-def _shards(folder: str, published: PublishResult) -> Table:
+def _files(folder: str, published: PublishResult) -> Table:
+    note = " ".join(filter(None, (published.note, published.reader and f"Read back with {published.reader}.")))
+    if any(format.is_tree for format in FORMATS if format.folder == folder):
+        sizes = [(name, split.rows, byte_size(split.bytes)) for name, split in published.splits.items()]
+        return Table(
+            title=f"{published.title}, in {folder}/", columns=["Split", "Images", "Total"], rows=sizes, note=note
+        )
     decodes = any(split.decoded is not None for split in published.splits.values())
     rows: list[list[str | int]] = [
         [
@@ -110,7 +119,7 @@ def _shards(folder: str, published: PublishResult) -> Table:
         title=f"{published.title} shards, in {folder}/",
         columns=["Split", "Shards", "Rows in each", "Size of each", "Total", "Rows verified", *["Decoded"] * decodes],
         rows=rows,
-        note=" ".join(filter(None, (published.note, published.reader and f"Read back with {published.reader}."))),
+        note=note,
         wide=True,
     )
 

@@ -19,7 +19,8 @@ const titleOf = ({ id }) => id.replaceAll("_", " ").replace(/\b(cmyk|exif|gps)\b
 // Decisions. One is "", "keep", "drop" or "relabel:CLASS". Those made here lie over those of the edits file.
 
 const STORE = `trainready-review-1-${data.dataset}`;
-const isDecision = (edit) => edit.action !== "move" && images.has(edit.id);
+const decides = (edit) => ["keep", "relabel", "drop"].includes(edit.action);
+const isDecision = (edit) => decides(edit) && images.has(edit.id);
 const fits = (edit) => ["", images.get(edit.id).hash].includes(edit.content_hash);
 const inFile = new Map();
 for (const action of ["keep", "relabel", "drop"]) {
@@ -40,7 +41,7 @@ function load() {
     const stands = ([id, { hash, over }]) =>
       images.has(id)
         ? images.get(id).hash === hash && (inFile.get(id) ?? "") === over
-        : !over && !data.edits.some((edit) => edit.id === id && edit.action !== "move");
+        : !over && !data.edits.some((edit) => edit.id === id && decides(edit));
     madeHere = new Map(JSON.parse(localStorage.getItem(STORE) ?? "[]").filter(stands));
   } catch {
     $("#unsaved").hidden = false;
@@ -87,7 +88,7 @@ function undo() {
 }
 
 function editRows() {
-  const isReplaced = (edit) => edit.action !== "move" && madeHere.has(edit.id);
+  const isReplaced = (edit) => decides(edit) && madeHere.has(edit.id);
   // The user's own columns, such as a note, pass to the row that takes an edit's place.
   const replaced = new Map(data.edits.filter(isReplaced).map((edit) => [edit.id, edit]));
   const rows = data.edits.filter((edit) => !isReplaced(edit));
@@ -153,7 +154,7 @@ function openFinding(chosen) {
   Object.assign($("#severity"), { textContent: severity, className: `chip ${finding.severity}` });
   Object.assign($("#state"), { textContent: finding.state, className: `chip ${finding.state === "resolved" ? "pass" : "absent"}` });
   prose($("#message"), finding.message);
-  prose($("#remedy"), finding.remedy + (finding.images.some((image) => image.isDropped && inFile.get(image.id) !== "drop") ? " Keeping an image exempts it from `drop`." : ""));
+  prose($("#remedy"), finding.remedy + (finding.images.some((image) => image.isDropped && inFile.get(image.id) !== "drop") ? " An image that you keep stays in train, whatever its flags." : ""));
   $("#left-out").hidden = !finding.leftOut;
   prose($("#left-out"), `The page leaves out ${counted(finding.leftOut, "more image")} with this flag, and no choice here touches them.`);
   nearView.disconnect();
@@ -206,7 +207,7 @@ function drawDecision(card) {
   const { image } = card;
   const action = actionOf(decision);
   // The last conversion knew only the edits file, so it says nothing of an image that was decided here.
-  const fate = image.isDropped && !madeHere.has(image.id) && action !== "drop" && "Left out by drop";
+  const fate = image.isDropped && !madeHere.has(image.id) && action !== "drop" && "Left out";
   const words = [fate, { keep: "Keep", drop: "Drop", relabel: `→ ${classOf(decision)}` }[action]].filter(Boolean).join(" ");
   card.className = `card ${action}`;
   card.setAttribute("aria-label", [image.label, image.split, card.note, words || "undecided"].filter(Boolean).join(", "));

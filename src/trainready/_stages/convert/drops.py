@@ -1,24 +1,24 @@
-"""Applies the `drop` setting to the flags that the audit and the semantic check set."""
+"""Takes images out of train by their flags: those that are cured by default and those in `drop`, less `keep`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainready._flags import FLAGS
+from trainready._flags import CURED, FLAGS
+from trainready._sources.labels import UNLABELLED
 from trainready._stages.audit.tables import has_flag
+from trainready._stages.convert.digests import mix
+from trainready._stages.convert.fates import NONE, TRAIN, Fates
 from trainready._stages.semantic.result import SEMANTIC_FLAGS
-
-NONE = -1
-"""For no group, no row and no reason."""
 
 KEEPS_FIRST_OF = {"exact_duplicate": "exact_group", "near_duplicate": "duplicate_group", "likely_copy": "copy_group"}
 """The flags that thin groups of copies, with the column that numbers those groups."""
+LEAKS_IN = {"leak": "duplicate_group", "likely_leak": "copy_group"}
 
-_LEAKS_IN = {"leak": "duplicate_group", "likely_leak": "copy_group"}
-_ABOUT_THE_LABEL = ("unlabelled", "label_out_of_range", "label_conflict", "suspect_label")
+_NO_VALID_LABEL = ("unlabelled", "label_out_of_range")
 _ORDER = [*FLAGS, *SEMANTIC_FLAGS]
 
 
@@ -26,69 +26,87 @@ class Audited:
     """The flags and groups of copies in the audit's table and, if given, the semantic one. Both are in source order."""
 
     def __init__(self, images_table: Path, semantic_table: Path | None = None) -> None:
-        self._groups: dict[str, pa.ChunkedArray] = {}
+        self._groups: dict[str, np.ndarray] = {}
         self._flags: list[pa.ChunkedArray] = []
         for path, groups in ((images_table, ["duplicate_group", "exact_group"]), (semantic_table, ["copy_group"])):
             if path:
                 with open(path, "rb") as file:
                     table = pq.ParquetFile(file).read(["flags", *groups])
-                self._groups |= {name: table[name] for name in groups}
+                self._groups |= {name: table[name].fill_null(NONE).to_numpy() for name in groups}
                 self._flags.append(table["flags"])
+        self.newer_flags: dict[str, np.ndarray] = {}
+        """These stand in for the audit's, as the annotations' do once they are fixed."""
+        self.targets = np.zeros(len(self.groups()), np.uint64)
+        """For an image with an exact copy, a digest of what its row teaches besides the label."""
+        self.is_background = np.zeros(len(self.groups()), bool)
+        """Whether its annotation says that it shows nothing."""
 
     def groups(self, column: str = "duplicate_group") -> np.ndarray:
-        groups: np.ndarray = self._groups[column].fill_null(NONE).to_numpy()
-        return groups
+        """The semantic table's groups are the audit's, joined by likely copies; without it they are the audit's."""
+        return self._groups.get(column, self._groups["duplicate_group"])
 
-    def widest_groups(self) -> np.ndarray:
-        """The semantic table's groups are the audit's, joined by likely copies."""
-        return self.groups("copy_group" if "copy_group" in self._groups else "duplicate_group")
-
-    def has(self, flag: str) -> np.ndarray:
-        has_it: np.ndarray = np.any([has_flag(flags, flag) for flags in self._flags], axis=0)
+    def has(self, flag: str, is_suspicion_enough: bool = False) -> np.ndarray:
+        has_it = self.newer_flags[flag] if flag in self.newer_flags else has_flag(self._flags[0], flag)
+        if is_suspicion_enough and len(self._flags) > 1:
+            has_it = has_it | has_flag(self._flags[1], flag)
         return has_it
 
-    def still_has(self, flag: str, is_there: np.ndarray, labels: np.ndarray, is_label_given: np.ndarray) -> np.ndarray:
-        """The same for the images that are there, after edits have given some of them their labels."""
-        has_it = self.has(flag) & is_there
-        if flag == "label_conflict":
-            # It ends for the whole group once an edit has made the labels that are left agree.
-            is_edited = first_in_group(self.groups(), among=is_label_given | ~is_there) != NONE
-            has_it &= ~is_edited | differs_in_group(self.groups(), labels, among=is_there)
-        return has_it & ~is_label_given if flag in _ABOUT_THE_LABEL else has_it
+
+def flags_that_drop(drop: Collection[str], keep: Collection[str]) -> list[str]:
+    """Leaks go first, as the gravest reason. Copies go last, so that the one that stays is dropped for nothing else."""
+    flags = {*CURED, *drop}.difference(keep)
+    return sorted(flags, key=lambda flag: (flag not in LEAKS_IN, flag in KEEPS_FIRST_OF, _ORDER.index(flag)))
 
 
-def flagged_drops(
-    audited: Audited,
-    flags: Sequence[str],
-    is_there: np.ndarray,
-    in_train: np.ndarray,
-    labels: np.ndarray,
-    is_label_given: np.ndarray,
-    is_exempt: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each image, the position in `flags` of the one that drops it, and the image of which it is a copy; or NONE.
-
-    `is_there` are the images that nothing has dropped so far.
-    """
-    is_left = is_there & in_train
-    reasons, originals = np.full(len(is_left), NONE), np.full(len(is_left), NONE)
-    # Copies go last, so that the one that stays is not then dropped for something else.
-    for flag in sorted(flags, key=lambda flag: (flag in KEEPS_FIRST_OF, _ORDER.index(flag))):
-        if flag in _LEAKS_IN:
-            # An image that an edit moved out of train has no flag, and its copies leak all the same.
-            original = first_in_group(audited.groups(_LEAKS_IN[flag]), among=is_there & ~in_train)
-            is_dropped = is_left & (original != NONE)
+def apply_drops(fates: Fates, audited: Audited, drop: Collection[str], keep: Collection[str]) -> None:
+    """A flag that `drop` names takes every image that has it. By default, it takes those whose fault is certain."""
+    is_there, in_train = fates.is_kept, fates.split == TRAIN
+    for flag in flags_that_drop(drop, keep):
+        if flag in LEAKS_IN:
+            drop_leaks(fates, audited, flag, fates.is_scored)
         elif flag in KEEPS_FIRST_OF:
-            is_flagged = is_left & audited.has(flag)
-            original = first_in_group(audited.groups(KEEPS_FIRST_OF[flag]), among=is_flagged)
-            is_dropped = is_flagged & (original != NONE) & (original != np.arange(len(original)))
+            _thin(fates, audited, flag, is_named=flag in drop)
         else:
-            original = np.full(len(is_left), NONE)
-            is_dropped = is_left & audited.still_has(flag, is_there, labels, is_label_given)
-        is_dropped &= ~is_exempt
-        reasons[is_dropped], originals[is_dropped] = flags.index(flag), original[is_dropped]
-        is_left &= ~is_dropped
-    return reasons, originals
+            has_it = _still_has(fates, audited, flag, is_there, is_named=flag in drop)
+            fates.drop(has_it & fates.is_kept & in_train & ~fates.is_exempt, flag)
+
+
+def drop_leaks(fates: Fates, audited: Audited, flag: str, is_scored: np.ndarray) -> None:
+    """By groups and not by the flag, since an image that an edit or `holdout` moved out of train has none."""
+    _drop_copies(fates, flag, first_in_group(audited.groups(LEAKS_IN[flag]), among=is_scored))
+
+
+def _thin(fates: Fates, audited: Audited, flag: str, is_named: bool) -> None:
+    is_flagged = fates.is_kept & (fates.split == TRAIN) & audited.has(flag, is_named)
+    groups = audited.groups(KEEPS_FIRST_OF[flag])
+    # A copy that nobody drew on would teach that the objects in the other are background.
+    drawn_on = first_in_group(groups, among=is_flagged & ~audited.is_background)
+    _drop_copies(fates, flag, np.where(is_flagged & audited.is_background, drawn_on, NONE))
+    if not is_named:
+        # A picture may have a row for each of its captions, say, and then none of them is extra.
+        sameness = mix(mix(groups.view(np.uint64), fates.label.view(np.uint64)), audited.targets)
+        groups = np.where(groups == NONE, NONE, (sameness >> np.uint64(1)).astype(np.int64))
+    first = first_in_group(groups, among=is_flagged & fates.is_kept)
+    _drop_copies(fates, flag, np.where(is_flagged & (first != np.arange(len(first))), first, NONE))
+
+
+def _drop_copies(fates: Fates, flag: str, originals: np.ndarray) -> None:
+    is_dropped = (originals != NONE) & fates.is_kept & (fates.split == TRAIN) & ~fates.is_exempt
+    fates.drop(is_dropped, flag)
+    fates.original[is_dropped] = originals[is_dropped]
+
+
+def _still_has(fates: Fates, audited: Audited, flag: str, is_there: np.ndarray, is_named: bool) -> np.ndarray:
+    """Which images have a flag, now that edits and `class_map` have changed some labels."""
+    is_labelled = is_there & (fates.label != UNLABELLED)
+    has_it = audited.has(flag, is_named)
+    if flag == "label_conflict":
+        has_it = differs_in_group(audited.groups(), fates.label, among=is_labelled)
+    elif flag in _NO_VALID_LABEL and not is_named:
+        has_it = has_it & (is_labelled & (fates.split == TRAIN)).any()
+    elif flag == "unannotated" and not is_named:
+        has_it = has_it & ~is_labelled & (is_there & ~has_it & (fates.split == TRAIN)).any()
+    return has_it & ~fates.is_label_given if flag in (*_NO_VALID_LABEL, "label_conflict", "suspect_label") else has_it
 
 
 def first_in_group(groups: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -1,13 +1,56 @@
 """Chooses the images of train that a `holdout` split takes: a share of each class, with no group of copies divided."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from trainready._stages.convert.cut import UNDECIDED, Cut
 from trainready._stages.convert.digests import mix
-from trainready._stages.convert.drops import NONE
+from trainready._stages.convert.drops import LEAKS_IN, Audited, drop_leaks, first_in_group
+from trainready._stages.convert.fates import NONE, TRAIN, Fates
+
+
+class Strata(NamedTuple):
+    """The classes of which each gives its share."""
+
+    names: Sequence[str]
+    labels: np.ndarray
+    """For each image a position in `names`, or -1."""
+
+
+def extend_cut(cut: Cut, fates: Fates, audited: Audited, strata: Strata) -> None:
+    """Gives a side to each image of train that has none."""
+    groups, is_kept = audited.groups("copy_group"), fates.is_kept
+    # A copy of an image in another split would leak from the new one as well, and an edit's split is final.
+    is_placed = is_kept & fates.is_placed
+    is_tied = is_placed | (first_in_group(groups, among=fates.is_scored | is_placed & (fates.split == TRAIN)) != NONE)
+    sides = np.where(is_placed | is_tied & (cut.sides == UNDECIDED), NONE, cut.sides)
+    sides = _spread(sides, groups)
+    rows = np.flatnonzero(is_kept & (fates.split == TRAIN))
+    chosen = hold_out(
+        cut.shares, cut.seed, strata.names, strata.labels[rows], groups[rows], cut.contents[rows], sides[rows]
+    )
+    cut.sides[rows[~is_placed[rows]]] = chosen[~is_placed[rows]]
+    # A dropped copy gets its group's side too, since it may one day take the place of the one that stayed.
+    cut.sides = _spread(cut.sides, groups)
+
+
+def _spread(sides: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    decided = first_in_group(groups, among=sides != UNDECIDED)
+    return np.where((sides == UNDECIDED) & (decided != NONE), sides[decided], sides)
+
+
+def apply_cut(cut: Cut, fates: Fates, audited: Audited, keep: Collection[str]) -> None:
+    fates.is_held_out = fates.is_kept & (fates.split == TRAIN) & ~fates.is_placed & (cut.sides >= 0)
+    numbers = np.array([fates.splits.index(name) for name in cut.shares])
+    fates.split[fates.is_held_out] = numbers[cut.sides[fates.is_held_out]]
+    # A new image may link two old ones on different sides. Neither may cross, so the one in train is a leak.
+    for flag in LEAKS_IN:
+        if flag not in keep and "leak" not in keep:
+            drop_leaks(fates, audited, flag, fates.is_held_out)
 
 
 def hold_out(
@@ -17,14 +60,14 @@ def hold_out(
     labels: np.ndarray,
     groups: np.ndarray,
     contents: np.ndarray,
-    is_free: np.ndarray,
+    sides: np.ndarray,
 ) -> np.ndarray:
     """For each image of train, the position in `shares` of the split that takes it, or NONE.
 
-    `contents` are digests of the images' bytes, and `is_free` says which may leave. Images go in an order drawn from
-    the seed and their contents, so adding some to the source moves about as many as were added, and no more.
+    Only the images whose side is UNDECIDED are chosen from, and they make up what each class lacks of its share. They
+    go in an order drawn from the seed and `contents`, the digests of their bytes.
     """
-    takers = np.full(len(labels), NONE)
+    takers = np.where(sides == UNDECIDED, NONE, sides)
     # The images with no label are a class of their own, the last.
     strata = np.where(labels < 0, len(classes), labels)
     sizes = np.bincount(strata, minlength=len(classes) + 1)
@@ -32,9 +75,9 @@ def hold_out(
         salt = xxh3_64_intdigest(f"{seed}:{name}".encode())
         # Rounding by chance gives the split its share even where every class is too small for one image.
         chance = np.array([xxh3_64_intdigest(each.encode(), salt) for each in [*classes, ""]], np.uint64) / 2.0**64
-        left = np.bincount(strata[takers == NONE], minlength=len(sizes))
-        quotas = np.minimum(np.floor(share * sizes + chance * (1 - 1e-9)).astype(np.int64), np.maximum(left - 1, 0))
-        rows = np.flatnonzero(is_free & (takers == NONE))
+        left, taken = (np.bincount(strata[takers == side], minlength=len(sizes)) for side in (NONE, number))
+        quotas = np.minimum(np.floor(share * sizes + chance * (1 - 1e-9)).astype(np.int64) - taken, left - 1).clip(0)
+        rows = np.flatnonzero((sides == UNDECIDED) & (takers == NONE))
         is_taken = _fill(
             quotas, share * len(labels) / max(left.sum(), 1), strata[rows], groups[rows], mix(contents[rows], salt)
         )

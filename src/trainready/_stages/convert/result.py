@@ -22,7 +22,7 @@ class RepairResult(StageResult):
 class DroppedImage(Record):
     id: str
     reason: str
-    """A status other than `ok`, a flag in `drop`, or `edit`."""
+    """A status other than `ok`, a flag, `edit` or `class_map`."""
     detail: str | None = None
     """What the decoder said, or which image this is a copy of."""
 
@@ -70,6 +70,7 @@ class SelectResult(StageResult):
     splits: dict[str, SelectedSplit]
     """In source order, and then those of `holdout`."""
     drop: list[str]
+    """The flags that take images out of train, by default or by the setting."""
     resize: int | None
     shuffle_seed: int | None
     image_formats: list[str] = Field(default_factory=list)

@@ -6,19 +6,16 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from trainready._annotations.columns import AnnotationColumns, find_columns
-from trainready._annotations.moving import converted_columns
 from trainready._engine.job import Job
 from trainready._engine.records import StageResult
 from trainready._findings import Finding, raise_stops
-from trainready._formats.edits import read_edits
 from trainready._sources.labels import Labels, read_labels
-from trainready._sources.reader import carried_bytes, carried_columns, carried_stamp, origins
-from trainready._stages.annotations.result import annotations_of
+from trainready._sources.reader import carried_bytes, carried_stamp, origins
 from trainready._stages.audit.tables import image_ids, read_scan
 from trainready._stages.convert.columns import clean_schema, renamed_columns
+from trainready._stages.convert.decisions import decide
 from trainready._stages.convert.digests import mix, row_digests
-from trainready._stages.convert.drops import Audited
+from trainready._stages.convert.drops import flags_that_drop
 from trainready._stages.convert.fates import TRAIN, Fates, with_holdout
 from trainready._stages.convert.order import cut_blocks, shuffle_keys, streamed_order, weights
 from trainready._stages.convert.result import SelectResult
@@ -29,7 +26,7 @@ from trainready._text.tables import write_csv
 
 _DROPPED = "dropped.csv"
 _SCANNED = (
-    *("file", "row", "item", "status", "reason", "format"),
+    *("file", "row", "item", "path", "status", "reason", "format"),
     *("needs_repair", "bytes", "width", "height", "byte_hash"),
 )
 
@@ -44,46 +41,37 @@ def run(job: Job) -> SelectResult:
     edges = np.cumsum([0, *map(len, parts)]).tolist()
     images = pa.concat_tables(parts).combine_chunks()
     del parts
-
-    semantic = job.layout.root / "semantic/images.parquet" if "semantic" in job.plan.needs["select"] else None
-    audited = Audited(job.layout.images_table, semantic) if settings.drop or settings.holdout else None
-    fates, unedited = Fates(images, labels.classes, splits), Fates(images, labels.classes, splits)
-    if edits := job.plan.settings["edits"]:
-        fates.apply_edits(read_edits(edits), job.layout.state / "edits.json")
-    if audited:
-        for each in (fates, unedited):
-            each.apply_drop(audited, settings.drop)
-        fates.apply_holdout(audited, settings.holdout, job.plan.settings["seed"])
-
-    other = carried_columns(dataset)
-    settled = annotations_of(job)
-    annotations = AnnotationColumns(**settled.columns) if settled else find_columns(other, roles=settings.column_roles)
-    other = converted_columns(other, annotations)
+    decided = decide(job, images, edges, labels.classes, splits)
+    fates, fixes = decided.fates, decided.fixes
+    other, annotations = fixes.carried, fixes.columns
     marks = row_digests([images["id"]], len(images))
-    stamps = images["stamp"].to_numpy() ^ np.uint64(xxh3_64_intdigest(annotations.model_dump_json().encode()))
+    stamps = (
+        images["stamp"].to_numpy() ^ fixes.marks ^ np.uint64(xxh3_64_intdigest(annotations.model_dump_json().encode()))
+    )
     columns = {name: images[name].combine_chunks() for name in images.column_names} | {
-        **_places(fates, unedited.is_kept, marks, settings.shuffle_seed),
+        **_places(fates, decided.is_kept_without_edits, marks, settings.shuffle_seed),
         "split": fates.split,
         "label": fates.label,
         "relabelled": fates.is_relabelled,
         "vouched": fates.is_exempt,
+        "label_cleared": fates.was_out_of_range,
         "digest": mix(
             mix(marks, row_digests([images["hash"], pa.chunked_array([stamps])], len(images))),
             fates.label.view(np.uint64),
         ),
     }
-    write_selection(job, columns, edges, clean_schema(other.schema, other.features, labels.classes), annotations)
+    write_selection(job, columns, edges, clean_schema(other.schema, other.features, fates.classes), annotations)
 
     sources = [(origins(dataset, name), carried_bytes(dataset, name)) for name in dataset.splits]
     result = SelectResult(
-        classes=labels.classes,
+        classes=fates.classes,
         train_split=dataset.train_split,
         splits={name: tally(fates, number, sources) for number, name in enumerate(splits)},
-        drop=list(settings.drop),
+        drop=flags_that_drop(settings.drop, settings.keep),
         resize=job.plan.settings["resize"] if job.is_on("repair") else None,
         shuffle_seed=settings.shuffle_seed,
         image_formats=_image_formats(images.select(["format", "offset"]).filter(fates.is_kept)),
-        edits_applied=len(fates.applied),
+        edits_applied=decided.edits_applied,
         renamed_columns=renamed_columns(other.schema.names),
     )
     withdraw_other_formats(job)
@@ -91,7 +79,8 @@ def run(job: Job) -> SelectResult:
         job.say(require_space_for_all(job, result))
     write_csv(job.scratch / _DROPPED, ["id", "split", "reason", "detail"], _dropped_lines(fates))
     job.publish(job.scratch / _DROPPED, job.layout.root / _DROPPED)
-    result.findings = list(findings(fates, result, settings.holdout, converts=job.is_on("repair")))
+    result.findings = list(findings(fates, result, settings.holdout, decided.strata, converts=job.is_on("repair")))
+    result.findings += fixes.publish(splits, fates.split, fates.is_kept)
     return result
 
 
@@ -121,6 +110,7 @@ def _images_of(job: Job, part: str, split: int, labels: Labels) -> pa.Table:
     return pa.table(
         {
             "id": image_ids(scan).cast(pa.large_string()),
+            "path": scan["path"].cast(pa.large_string()),
             "status": scan["status"].cast(pa.string()),
             "format": scan["format"].cast(pa.string()),
             "fault": scan["reason"].cast(pa.large_string()),

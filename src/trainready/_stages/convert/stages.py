@@ -7,10 +7,11 @@ from functools import partial
 from itertools import pairwise
 
 from trainready._engine.records import PlannedPart
+from trainready._engine.run import Run
 from trainready._engine.stage import Cost, Stage
 from trainready._errors import SettingsError
 from trainready._flags import FLAGS, STATUSES
-from trainready._formats.edits import read_edits
+from trainready._formats.edits import Edit, read_edits
 from trainready._settings import Settings
 from trainready._stages.semantic.result import SEMANTIC_FLAGS
 from trainready._text.phrases import MIB
@@ -21,6 +22,9 @@ _PACKAGE = "trainready._stages.convert"
 _PARTS_FOR_A_JOB = 8
 # Spooling makes a file for each pair of jobs.
 _MOST_JOBS = 1024
+_PUBLISHING = Cost(mb_per_million_rows=500, minutes_per_gib=0.1)
+# It moves a file for each image.
+_PUBLISHING_A_TREE = Cost(mb_per_million_rows=1500, minutes_per_gib=2, reads_source=True)
 
 
 def _converts(settings: Settings) -> bool:
@@ -33,16 +37,20 @@ def drops_by_meaning(settings: Settings) -> bool:
 
 
 def _check_names(settings: Settings) -> None:
+    for setting, names in (("drop", settings.drop), ("keep", settings.keep)):
+        for name in names:
+            if name in STATUSES:
+                raise SettingsError(
+                    f"{setting}: {name} is a status, not a flag. Remove it: only images that are ok stay."
+                )
+            _require_among([*FLAGS, *SEMANTIC_FLAGS], name, setting, "flag")
     for name in settings.drop:
-        if name in STATUSES:
-            raise SettingsError(f"drop: {name} is a status, not a flag. Remove it: only images that are ok are kept.")
-        _require_among([*FLAGS, *SEMANTIC_FLAGS], name, "drop", "flag")
         if name in SEMANTIC_FLAGS and not drops_by_meaning(settings):
             raise SettingsError(f"drop: {name} is set by the semantic check, and encoder is none. Remove one of them.")
         if name == "in_reference" and not settings.reference:
             raise SettingsError("drop: in_reference needs reference, the datasets that train must not overlap.")
     for name in settings.formats:
-        _require_among([format.name for format in FORMATS], name, "formats", "format")
+        _require_among([*(format.name for format in FORMATS), "source"], name, "formats", "format")
 
 
 def _require_among(known: Collection[str], name: str, setting: str, noun: str) -> None:
@@ -54,14 +62,27 @@ def _require_among(known: Collection[str], name: str, setting: str, noun: str) -
 
 
 def _decisions(settings: Settings) -> object:
+    return decisions_in_key(read_edits(settings.edits) if settings.edits else [], settings.holdout, settings.seed)
+
+
+def decisions_in_key(edits: Sequence[Edit], holdout: dict[str, float], seed: int) -> object:
     """The edits count by what they say, not by how they were saved. `seed` is the timings' too, so it seldom counts."""
-    edits = read_edits(settings.edits) if settings.edits else []
-    return sorted((e.id, e.action, e.value, e.content_hash) for e in edits), settings.seed if settings.holdout else None
+    return sorted((edit.key, edit.content_hash) for edit in edits), seed if holdout else None
 
 
-def _shares(settings: Settings, parts: Sequence[PlannedPart]) -> list[PlannedPart]:
+def _adopt_released_cut(old: Run) -> None:
+    if old.plan.settings.get("holdout"):
+        # The Snakefile imports this module, and must not import pyarrow.
+        from trainready._stages.convert.cut import adopt_released_cut
+
+        adopt_released_cut(old)
+
+
+def _shares(format: Format, settings: Settings, parts: Sequence[PlannedPart]) -> list[PlannedPart]:
     """The jobs that write or check a format, each of bounded size."""
-    wanted = math.ceil(sum(part.bytes for part in parts) / (_PARTS_FOR_A_JOB * settings.part_mb * MIB))
+    # A tree's cost is by the file, and not by the byte.
+    each = (1 if format.is_tree else _PARTS_FOR_A_JOB) * settings.part_mb * MIB
+    wanted = math.ceil(sum(part.bytes for part in parts) / each)
     runs = runs_of_parts(parts, max(min(wanted, len(parts), _MOST_JOBS), 1))
     return [
         PlannedPart(
@@ -88,8 +109,8 @@ def runs_of_parts(parts: Sequence[PlannedPart], count: int) -> list[Sequence[Pla
 
 def _spool_shares(format: Format, settings: Settings, parts: Sequence[PlannedPart]) -> list[PlannedPart]:
     """None, unless several jobs would each need rows from all over the source."""
-    jobs = _shares(settings, parts)
-    is_scattered = format.interleaves or settings.shuffle_seed is not None or bool(settings.holdout)
+    jobs = _shares(format, settings, parts)
+    is_scattered = format.is_streamed or settings.shuffle_seed is not None or bool(settings.holdout)
     return jobs if is_scattered and len(jobs) > 1 else []
 
 
@@ -105,12 +126,12 @@ def _stages_of(format: Format) -> Iterator[Stage]:
     cost = partial(Cost, 2000, 200, 500, reads_source=True, is_parallel=format.decodes, mib_for_a_thread=64)
     spool, write, check, publish = format.stages
     yield stage(spool, f"{_PACKAGE}.spool", cost=cost(minutes_per_gib=10), shares=partial(_spool_shares, format))
-    yield stage(write, f"{_PACKAGE}.write", cost=cost(minutes_per_gib=10), shares=_shares)
-    yield stage(check, f"{_PACKAGE}.check", cost=cost(minutes_per_gib=15), shares=_shares)
+    yield stage(write, f"{_PACKAGE}.write", cost=cost(minutes_per_gib=10), shares=partial(_shares, format))
+    yield stage(check, f"{_PACKAGE}.check", cost=cost(minutes_per_gib=15), shares=partial(_shares, format))
     yield stage(
         publish,
         f"{_PACKAGE}.publish",
-        cost=Cost(mb_per_million_rows=500, minutes_per_gib=0.1),
+        cost=_PUBLISHING_A_TREE if format.is_tree else _PUBLISHING,
         publishes=(format.folder,),
         redoes=(spool, write),
     )
@@ -131,10 +152,12 @@ STAGES = (
         "select",
         f"{_PACKAGE}.selection",
         "convert",
-        settings=("drop", "holdout", "shuffle_seed", "column_roles"),
+        settings=("drop", "keep", "class_map", "holdout", "shuffle_seed", "column_roles"),
         state=_decisions,
+        wishes=lambda settings: ("semantic",) * bool(settings.holdout),
+        migrate=_adopt_released_cut,
         cost=Cost(mb_per_million_rows=1000, minutes_per_gib=0.05),
-        publishes=("dropped.csv",),
+        publishes=("dropped.csv", "fixed_annotations.csv"),
         without_pandas=True,
         check=_check_names,
     ),

@@ -39,6 +39,7 @@ SELECTION_SCHEMA = pa.schema(
         ("label", pa.int64()),
         ("relabelled", pa.bool_()),  # An edit gave it a label other than the source's.
         ("vouched", pa.bool_()),  # An edit says to keep it.
+        ("label_cleared", pa.bool_()),  # Its label named no class, and became -1.
         ("repaired", pa.bool_()),
         ("resized", pa.bool_()),
         ("stripped", pa.bool_()),

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from trainready._findings import Finding
 from trainready._formats.manifests import Origin
 from trainready._sources.labels import UNLABELLED
-from trainready._stages.convert.drops import KEEPS_FIRST_OF, NONE
-from trainready._stages.convert.fates import TRAIN, Fates
+from trainready._stages.convert.drops import KEEPS_FIRST_OF
+from trainready._stages.convert.fates import BY_EDIT, NONE, TRAIN, Fates
+from trainready._stages.convert.holdout import Strata
 from trainready._stages.convert.result import DroppedImage, SelectedSplit, SelectResult
 from trainready._text.phrases import counted, listed, printable
 
@@ -21,7 +22,7 @@ _NAMED = 20
 def dropped_images(fates: Fates, rows: np.ndarray) -> pa.Table:
     """The `id`, `reason` and `detail` of these dropped rows."""
     images, is_sound = fates.images.select(["id", "status", "fault"]).take(rows), pa.array(fates.is_sound[rows])
-    reasons = pa.array(fates.reasons).take(np.maximum(fates.reason[rows], 0))
+    reasons = pa.array([*fates.reasons, ""]).take(np.maximum(fates.reason[rows], 0))
     originals = fates.images["id"].take(pa.array(fates.original[rows], mask=fates.original[rows] == NONE))
     copies = pc.utf8_replace_slice(originals, 0, 0, "a copy of ")
     return pa.table(
@@ -64,26 +65,27 @@ def tally(fates: Fates, split: int, sources: Sequence[tuple[list[Origin], int]])
     )
 
 
-def findings(fates: Fates, result: SelectResult, holdout: dict[str, float], converts: bool) -> Iterator[Finding]:
+def findings(
+    fates: Fates, result: SelectResult, holdout: dict[str, float], strata: Strata, converts: bool
+) -> Iterator[Finding]:
     if emptied := [name for name, split in result.splits.items() if split.images and not split.kept]:
         yield Finding(
             "split_emptied",
             "fail" if result.train_split in emptied else "warn",
             len(emptied),
             f"Every image of {listed(emptied)} was dropped.",
-            "dropped.csv gives each image's reason. Mend the source, or name fewer flags in drop.",
+            "dropped.csv gives each image's reason. Fix the source, or name the flags in `keep`.",
             tuple(emptied),
         )
     yield from _arbitrary_labels(fates)
     yield from _of_edits(fates, converts)
-    yield from _of_holdout(fates, holdout)
+    yield from _of_holdout(fates, holdout, strata)
     if converts:
         yield from _of_the_copy(fates, result)
 
 
 def _arbitrary_labels(fates: Fates) -> Iterator[Finding]:
-    thinned = [code for code, reason in enumerate(fates.reasons) if reason in KEEPS_FIRST_OF]
-    rows = np.flatnonzero(np.isin(fates.reason, thinned) & (fates.label != UNLABELLED))
+    rows = np.flatnonzero(fates.dropped_for(*KEEPS_FIRST_OF) & (fates.label != UNLABELLED))
     kept = fates.original[rows]
     # The first of some exact copies may itself have gone as a near copy.
     while (is_gone := fates.original[kept] != NONE).any():
@@ -104,26 +106,14 @@ def _arbitrary_labels(fates: Fates) -> Iterator[Finding]:
         count,
         f"{counted(count, 'image')} stayed in place of a copy with another label. The first in file order stays, "
         "so the label that was kept is arbitrary.",
-        "logs/select.log lists them with their labels. Add drop: [label_conflict] to drop every such copy, "
-        "or relabel the wrong ones in edits.",
+        "logs/select.log lists them with their labels. Judge them in review.html, or thin fewer groups with `drop`.",
         tuple(dict.fromkeys(ids[row].as_py() for pair in pairs[: _NAMED // 2] for row in pair)),
     )
 
 
 def _of_edits(fates: Fates, converts: bool) -> Iterator[Finding]:
-    if misfits := fates.misfits:
-        print("These edits were not applied:", *(printable(line, keep="") for line in misfits), sep="\n")
-        yield Finding(
-            "edits_not_applied",
-            "warn",
-            len(misfits),
-            f"{counted(len(misfits), 'edit')} did not fit the data, and changed nothing: {listed(misfits, 2)}.",
-            "logs/select.log lists them all. Correct or delete those lines. To apply one to the picture that has its "
-            "id now, give that picture's hash in a content_hash column.",
-            tuple(misfits[:_NAMED]),
-        )
     is_moved = fates.is_placed & fates.is_kept & (fates.split != fates.source_split)
-    is_dropped = fates.is_sound & (fates.reason == fates.reasons.index("edit"))
+    is_dropped = fates.dropped_for(BY_EDIT)
     sentences, is_named = [], np.zeros(len(is_moved), bool)
     # What `holdout` cuts is new, so only the source's own splits can differ from what others have scored on.
     for split in range(TRAIN + 1, fates.source_split.max(initial=TRAIN) + 1):
@@ -156,10 +146,10 @@ def _of_edits(fates: Fates, converts: bool) -> Iterator[Finding]:
         )
 
 
-def _of_holdout(fates: Fates, holdout: dict[str, float]) -> Iterator[Finding]:
+def _of_holdout(fates: Fates, holdout: dict[str, float], shared_by: Strata) -> Iterator[Finding]:
     numbers = [fates.splits.index(name) for name in holdout]
-    names = [*fates.classes, "no label"]
-    strata = np.where(fates.label == UNLABELLED, len(fates.classes), fates.label)
+    names = [*shared_by.names, "no label"]
+    strata = np.where(shared_by.labels < 0, len(shared_by.names), shared_by.labels)
     sizes = np.bincount(strata[fates.is_kept & np.isin(fates.split, [TRAIN, *numbers])], minlength=len(names))
     for number, (name, share) in zip(numbers, holdout.items(), strict=True):
         taken = np.bincount(strata[fates.is_kept & (fates.split == number)], minlength=len(names))
@@ -171,8 +161,8 @@ def _of_holdout(fates: Fates, holdout: dict[str, float]) -> Iterator[Finding]:
                 len(short) or 1,
                 f"{name} has {taken.sum():,} of the {share * sizes.sum():,.0f} images that holdout asks for"
                 + (f", and too few of {listed(short)}." if short else "."),
-                "A group of copies is never divided, one with a copy in another split stays in train, and so does an "
-                "image of each class. drop: [exact_duplicate, near_duplicate] thins the groups first.",
+                "A group of copies is never divided, an image of each class stays in train, and no image crosses an "
+                "earlier cut. `drop: [near_duplicate]` thins the groups first, and another `seed` cuts anew.",
                 tuple(short[:_NAMED]),
             )
 
@@ -184,7 +174,7 @@ def _of_the_copy(fates: Fates, result: SelectResult) -> Iterator[Finding]:
             "info",
             cleared,
             f"In the converted data, {counted(cleared, 'label')} that named no class became -1, for none.",
-            "audit/images.parquet has the source's values. drop: [label_out_of_range] removes those images from train.",
+            "audit/images.parquet has the source's values. Measure no accuracy on those images, or relabel them.",
         )
     if not result.resize and (shrunk := sum(split.resized for split in result.splits.values())):
         yield Finding(

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from trainready._engine.job import Job
 from trainready._flags import FLAGS
 from trainready._sources.labels import read_labels
+from trainready._stages.annotations.result import annotations_in_copy
 from trainready._stages.audit.duplicates import NO_GROUP
 from trainready._stages.audit.figures import audit_splits
 from trainready._stages.audit.images import Images
@@ -23,6 +24,8 @@ from trainready._stages.audit.tables import scan_path
 from trainready._stages.convert.result import SelectResult
 from trainready._stages.convert.tables import Selection
 from trainready._stages.recheck.result import Left, RecheckResult
+from trainready._stages.recheck.uncured import uncured
+from trainready._stages.reference.result import copies_in_references
 
 _GROUPS = ("exact_group", "duplicate_group")
 _OF_LABELS_AND_COPIES = (
@@ -35,7 +38,7 @@ _OF_LABELS_AND_COPIES = (
 )
 _ENDED_BY_ENCODING = (
     *("cmyk", "alpha", "palette", "high_bit_depth", "exif_rotated", "bad_exif", "animated", "wrong_extension"),
-    *("gps", "stops_pillow", "stops_tensorflow"),
+    *("extra_bands", "gps", "stops_pillow", "stops_tensorflow"),
 )
 
 
@@ -66,10 +69,21 @@ def run(job: Job) -> RecheckResult:
     flags = _read_audit(job.layout.images_table, images)
     limits = dict(job.settings.thresholds)
     source = Audit(images, limits, job.settings.image_size, flags, audited.normal_flags, audited.splits)
-    repaired = _as_converted(source, Selection(job), job.result("select", SelectResult))
+    selection, selected = Selection(job), job.result("select", SelectResult)
+    repaired = _as_converted(source, selection, selected, copies_in_references(job, len(images)))
+    found, remaining = findings(source), findings(repaired)
+    shown = {finding.id for finding in remaining}
+    remaining += [each for each in uncured(found, source, repaired, selection, selected) if each.id not in shown]
+    # The reader keeps an image that two lists name out of train, so nothing is left of this.
+    judged = {"listed_twice"}
+    if any(split.kept and not split.images for split in selected.splits.values()):
+        judged.add("validation_is_train")
+    if annotations := annotations_in_copy(job):
+        judged.update(annotations.judged)
+        remaining += annotations.remaining
     return RecheckResult(
-        judged=sorted({finding.id for finding in findings(source)}),
-        remaining=findings(repaired),
+        judged=sorted({*judged, *(finding.id for finding in found)}),
+        remaining=remaining,
         flags_left={name: Left(int(repaired.flags[name].sum())) for name, flag in FLAGS.items() if not flag.predicate},
     )
 
@@ -87,12 +101,12 @@ def _read_audit(table: Path, images: Images) -> dict[str, np.ndarray]:
     return {name: np.bincount(rows[codes == code], minlength=len(images)) > 0 for code, name in enumerate(FLAGS)}
 
 
-def _as_converted(source: Audit, selection: Selection, selected: SelectResult) -> Audit:
+def _as_converted(source: Audit, selection: Selection, selected: SelectResult, is_in_reference: np.ndarray) -> Audit:
     stored = {name: selection.stored_order(number) for number, name in enumerate(selected.splits)}
     # The conversion has its own finding for a split that it emptied.
     splits = {selected.train_split: stored[selected.train_split]} | {n: rows for n, rows in stored.items() if len(rows)}
     images = _KeptImages(source.images, splits)
-    columns, rows = images.columns, images.rows
+    images.classes, columns, rows = selected.classes, images.columns, images.rows
     columns |= {name: selection[name][rows] for name in ("label", "width", "height", "bytes")}
     for name in _GROUPS:
         sizes = np.bincount(columns[name] - NO_GROUP)
@@ -102,6 +116,7 @@ def _as_converted(source: Audit, selection: Selection, selected: SelectResult) -
     keeps_its_form = ~(selection["repaired"] | selection["resized"])[rows]
     for name in _ENDED_BY_ENCODING:
         (flags if name in flags else columns)[name] &= keeps_its_form
+    flags["in_reference"] = is_in_reference[rows] & (columns["split"] == 0)
     flags["gps"] &= ~selection["stripped"][rows]
     figures = audit_splits(images, flags, source.image_size)
     return Audit(images, source.limits, source.image_size, flags, source.normal, figures)

@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainready._engine.run import Run
+from trainready._flags import UNLISTED
 from trainready._stages.audit.tables import has_flag
+from trainready._stages.convert.result import SelectResult
 from trainready._stages.convert.tables import Selection
 from trainready._stages.recheck.result import Left
 from trainready._stages.semantic.result import WARN_SHARES
@@ -21,21 +23,26 @@ def suspects_left(run: Run) -> dict[str, Left]:
     audit = _read(run.layout.images_table, ["flags"])
     semantic = _read(run.layout.root / "semantic" / "images.parquet", ["flags", "copy_group"])
     selection = Selection(run)
+    splits = run.result("select", SelectResult).splits
     is_kept, split = selection["place"] >= 0, selection["split"]
+    source_split = np.repeat(np.arange(len(splits)), [each.images for each in splits.values()])
+    is_listed = np.array([name != UNLISTED for name in splits])[split]
     is_open = is_kept & ~selection["vouched"]
     group = semantic["copy_group"].fill_null(-1).to_numpy()
     # Keeping one of a pair is part of dropping the other, so a group is settled once all that stay are vouched for.
-    rows = np.flatnonzero(is_kept & (group >= 0) & np.isin(group, group[is_open]))
+    rows = np.flatnonzero(is_kept & is_listed & (group >= 0) & np.isin(group, group[is_open]))
     places = group[rows] * (split.max(initial=0) + 1) + split[rows]
     in_group, in_its_split = np.zeros((2, len(selection)), int)
     in_group[rows], in_its_split[rows] = _how_often(group[rows]), _how_often(places)
+    is_parted = (in_group > in_its_split) & np.isin(group, group[is_kept & (split != source_split)])
     left = {
         "suspect_label": has_flag(semantic["flags"], "suspect_label") & is_open & ~selection["relabelled"],
         "outlier": has_flag(semantic["flags"], "outlier") & is_open,
         "likely_leak": has_flag(semantic["flags"], "likely_leak")
         & ~has_flag(audit["flags"], "leak")
         & (in_group > in_its_split),
-        "likely_copy": in_its_split > 1,
+        # Putting two copies in different splits does not cure them.
+        "likely_copy": (in_its_split > 1) | has_flag(semantic["flags"], "likely_copy") & is_parted,
         "likely_in_reference": has_flag(semantic["flags"], "in_reference")
         & ~has_flag(audit["flags"], "in_reference")
         & is_open,

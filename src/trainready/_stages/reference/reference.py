@@ -1,4 +1,4 @@
-"""The `reference` stage: the audit's search for copies, between train and the `reference` datasets."""
+"""The `reference` stage: the audit's search for copies, between the dataset and the `reference` datasets."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,7 +30,8 @@ _MATCHES_SCHEMA = pa.schema(
 
 def run(job: Job) -> ReferenceResult:
     references, train = load_references(job), job.dataset.train_split
-    ours = [job.side_file("scan", ".parquet", part.name) for part in job.plan.parts if part.split == train]
+    ours = [job.side_file("scan", ".parquet", part.name) for part in job.plan.parts]
+    in_train = _rows_in([path for path, part in zip(ours, job.plan.parts, strict=True) if part.split == train])
     scans = [ours, *(_scans_of(job, reference) for reference in references)]
     ends = np.cumsum([_rows_in(paths) for paths in scans])
     sketches, hashes, is_sound = Sketches(ends[-1], job.scratch), np.empty(ends[-1], "V16"), np.empty(ends[-1], bool)
@@ -42,11 +43,13 @@ def run(job: Job) -> ReferenceResult:
     with worker_pool(job.threads) as pool:
         group = find_copies(sketches, hashes, is_sound, dict(job.settings.thresholds)["near_duplicate"], pool).group
 
+    np.save(job.output(".npy"), np.isin(group[: ends[0]], group[ends[0] :]) & (group[: ends[0]] != NO_GROUP))
+
     findings: list[Finding] = []
     tables, overlaps, examples = [], [], []
     for reference, paths, start, end in zip(references, scans[1:], ends, ends[1:], strict=False):
         groups, firsts = np.unique(group[start:end], return_index=True)
-        matched = np.flatnonzero(np.isin(group[: ends[0]], groups[groups != NO_GROUP]))
+        matched = np.flatnonzero(np.isin(group[:in_train], groups[groups != NO_GROUP]))
         copies, source = firsts[np.searchsorted(groups, group[matched])], reference.dataset.source
         ids = _ids(ours, matched)
         tables.append(pa.table([matched, ids, pa.repeat(source, len(ids)), _ids(paths, copies)], _MATCHES_SCHEMA))

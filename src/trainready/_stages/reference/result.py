@@ -1,6 +1,9 @@
 """What the `reference` stage stores."""
 
+from typing import Any
+
 from trainready._engine.records import Record, StageResult
+from trainready._engine.run import Run
 from trainready._stages.semantic.result import Shown
 
 
@@ -20,3 +23,10 @@ class ReferenceResult(StageResult):
     references: list[Overlap]
     examples: list[list[Shown]]
     """A train image, and its copy."""
+
+
+def copies_in_references(run: Run, images: int) -> Any:
+    """Whether each of the source's images has a copy in a reference. Any of them may end in train, by an edit."""
+    import numpy as np
+
+    return np.load(run.side_file("reference", ".npy")) if run.is_on("reference") else np.zeros(images, bool)

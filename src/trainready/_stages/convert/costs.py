@@ -1,0 +1,103 @@
+"""Stops the conversion where its drops would cost too much, and works out the ways out."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trainready._findings import Choice, Finding
+from trainready._settings import Settings
+from trainready._settings.assignments import as_assignment
+from trainready._stages.convert.fates import BY_CLASS_MAP, BY_EDIT, TRAIN, Fates
+from trainready._text.phrases import counted, listed
+
+_LEAKS = ("leak", "likely_leak", "in_reference")
+_MOST_LEAKED = 0.25
+_NAMED = 20
+
+
+class Classes(NamedTuple):
+    """Those of the images, or those of the objects."""
+
+    names: Sequence[str]
+    source_names: Sequence[str]
+    """Before `class_map`."""
+    count: Callable[[np.ndarray], np.ndarray]
+    """How often each class occurs in the chosen images."""
+
+
+class _Cost(NamedTuple):
+    train: int
+    """The images that train has before any flag takes one."""
+    leaked: dict[str, int]
+    """By flag, for those that `drop` does not name. Empty unless they are too many."""
+    emptied: list[str]
+    causes: list[str]
+    """The flags that take the images of those classes."""
+    leaves_something: bool
+    """Whether train keeps an image, and a class of each kind."""
+
+
+def costly_drops(
+    fates: Fates, kinds: Sequence[Classes], settings: Settings, decide: Callable[[Collection[str]], Fates]
+) -> list[Finding]:
+    """`decide` gives the fates that another value of `keep` leads to, so that no way out ends in another stop."""
+    cost = _cost(fates, kinds, settings.drop)
+    if not (cost.leaked or cost.emptied):
+        return []
+    train, choices = fates.splits[TRAIN], []
+    if cost.leaves_something and (removal := _removal(cost.emptied, kinds, settings.class_map or {})) is not None:
+        meanings = [f"you can do without {listed(cost.emptied, 3)}, in every split"] * bool(cost.emptied)
+        meanings += [f"{train} may lose the images that leak"] * bool(cost.leaked)
+        words = [as_assignment("class_map", removal)] * bool(cost.emptied)
+        words += [as_assignment("drop", [*settings.drop, *cost.leaked])] * bool(cost.leaked)
+        choices.append(Choice(", and ".join(meanings), tuple(words)))
+    kept, left = list[str](), cost
+    # An image that one flag lets stay may have another.
+    while more := left.causes or list(left.leaked):
+        kept += more
+        left = _cost(decide([*settings.keep, *kept]), kinds, settings.drop)
+    flattered = ", though that flatters the scores" * any(flag in _LEAKS for flag in kept)
+    meaning = f"{train} is to keep its images with {listed(f'`{flag}`' for flag in kept)}{flattered}"
+    choices.append(Choice(meaning, (as_assignment("keep", [*settings.keep, *kept]),)))
+
+    leaked = sum(cost.leaked.values())
+    leaks = f"Curing the leaks would take {leaked:,} of the {counted(cost.train, 'image')} in {train}, over a quarter."
+    remedy = "The report shows those images. An edits file can also settle them one by one, in any split."
+    if not cost.emptied:
+        return [Finding("too_many_leaks", "fail", leaked, leaks, remedy, choices=tuple(choices), stops=True)]
+    message = (
+        f"Dropping the images with {listed(f'`{flag}`' for flag in cost.causes)} would leave {train} with none of "
+        f"{counted(len(cost.emptied), 'class', 'classes')}: {listed(cost.emptied)}.{f' {leaks}' * bool(leaked)}"
+    )
+    examples = tuple(cost.emptied[:_NAMED])
+    return [Finding("class_emptied", "fail", len(cost.emptied), message, remedy, examples, tuple(choices), stops=True)]
+
+
+def _cost(fates: Fates, kinds: Sequence[Classes], drop: Collection[str]) -> _Cost:
+    before = ((fates.split == TRAIN) | fates.is_held_out) & fates.is_sound & ~fates.dropped_for(BY_EDIT, BY_CLASS_MAP)
+    after = before & fates.is_kept
+    leaked = {flag: count for flag in _LEAKS if flag not in drop and (count := int(fates.dropped_for(flag).sum()))}
+    emptied, causes, leaves_something = [], {}, bool(after.any())
+    for kind in kinds:
+        is_emptied = (kind.count(before) > 0) & (kind.count(after) == 0)
+        if is_emptied.any():
+            emptied += [kind.names[label] for label in np.flatnonzero(is_emptied)]
+            causes |= {
+                flag: None for flag in fates.reasons if kind.count(before & fates.dropped_for(flag))[is_emptied].any()
+            }
+            leaves_something &= bool(kind.count(after).any())
+    are_too_many = sum(leaked.values()) > _MOST_LEAKED * before.sum()
+    return _Cost(
+        int(before.sum()), leaked if are_too_many else {}, list(dict.fromkeys(emptied)), list(causes), leaves_something
+    )
+
+
+def _removal(
+    names: Collection[str], kinds: Sequence[Classes], class_map: Mapping[str, str | None]
+) -> dict[str, str | None] | None:
+    """`class_map` with these classes removed too; None if it can't name one, as where an edit added it."""
+    now = {name.strip(): class_map.get(name.strip(), name) for kind in kinds for name in kind.source_names}
+    if not set(now.values()).issuperset(names):
+        return None
+    return {**class_map, **{source: None for source, name in now.items() if name in names}}
