@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> int:
     for split in result.splits:
         if values := list(_values(result, split)):
             print_table(f"Values in {split.name}", ("", ""), values)
-    print_findings(result.findings)
+    print_findings(result.findings, arguments)
     return 0
 
 

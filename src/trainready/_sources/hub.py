@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 from trainready._errors import DataError
 from trainready._findings import Finding
+from trainready._settings.assignments import quoted
 from trainready._settings.source import SourceSettings
 from trainready._sources.card import Card, parse_card
 from trainready._sources.containers.file_names import ARROW, BARE_SHARD, TAR, TFRECORD, ZIP, is_numbered
@@ -223,7 +224,9 @@ class _Repository:
         listing = list_files(str(self.snapshot(commit)))
         if absent is None:
             message = f"The Hub can't be reached, so it is not known whether the cache holds all of {self.name}."
-            remedy = f"Run once with a network. If the copy is whole, you can also set data={listing.root}."
+            remedy = (
+                f"Run once with a network. If the copy is whole, you can also set {quoted('data', str(listing.root))}."
+            )
             listing.notes.append(Finding("unread_files", "warn", 1, message, remedy))
         return listing
 

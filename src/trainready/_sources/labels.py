@@ -160,14 +160,14 @@ def _doubt_unique(labels: Labels) -> list[Finding]:
     valid, derivation = labels.ids[labels.ids >= 0], labels.dataset.derivation
     if len(labels.classes) < FEW_ROWS or (used := len(np.unique(valid))) < max(FEW_ROWS, 0.9 * len(valid)):
         return []
-    if not derivation or not derivation.label_setting:
+    if not derivation or not derivation.label_reading:
         return []
     why = (
         f"Nearly every label is unique: {counted(len(valid), 'image')} have {counted(used, 'class', 'classes')}, "
         f"such as {labels.classes[valid[0]][:80]!r}. They may be captions or ids."
     )
-    classes = Proposal(True, Strength.GUESS, "", derivation.label or "", "", derivation.label_setting, why)
-    none = Proposal(False, Strength.GUESS, "", "", "the images have no labels", "label_column=none")
+    classes = Proposal(True, Strength.GUESS, derivation.label_reading, derivation.label or "", evidence=why)
+    none = Proposal(False, Strength.GUESS, "none", "", "the images have no labels")
     return resolve(Question[bool]("labels", "each image's label comes from"), [classes, none], {}).notes
 
 
@@ -177,10 +177,11 @@ def _minus_one(labels: Labels, values: set[Value]) -> Answer[bool] | None:
     if others not in ({"1"}, {"0", "1"}) or (train == UNLABELLED).mean() < 0.05:
         return None
     strengths = (Strength.CONVENTION, Strength.POSSIBLE) if others == {"1"} else (Strength.GUESS, Strength.GUESS)
-    why = f"{counted(int((train == UNLABELLED).sum()), 'train image')} have it, beside {listed(sorted(others))}."
+    images = counted(int((train == UNLABELLED).sum()), "train image")
+    why = f"{images} have -1, the usual missing_label, beside {listed(sorted(others))}."
     proposals = [
         Proposal(False, strengths[1], "unlabelled", "", "the label -1 means no label"),
-        Proposal(True, strengths[0], "class", "", "the label -1 is a class", "missing_label=none", why),
+        Proposal(True, strengths[0], "class", "", "the label -1 is a class", evidence=why),
     ]
     return resolve(Question[bool]("minus_one", ""), proposals, labels.dataset.read_as)
 
@@ -278,9 +279,8 @@ def _merge_class_lists(dataset: Dataset, texts: list[str]) -> tuple[list[str], l
     example = {file.class_list: file for file in reversed(dataset.files)}
     for index, names in enumerate(dataset.class_lists[1:], 1):
         has_repeats = len(set(names)) < len(names) or len(known) < len(first)
-        if has_repeats or (
-            known.isdisjoint(names) and (example[index].split == example[0].split or len(names) == len(first))
-        ):
+        is_unrelated = known.isdisjoint(names) and not dataset.is_joined
+        if has_repeats or (is_unrelated and (example[index].split == example[0].split or len(names) == len(first))):
             raise DataError(
                 f"{example[0].name} names its classes {listed(first, 3)}, but {example[index].name} names them "
                 f"{listed(names, 3)}, and they can't be matched by name. Export the files with one list of classes, "
@@ -291,8 +291,8 @@ def _merge_class_lists(dataset: Dataset, texts: list[str]) -> tuple[list[str], l
         for name in dict.fromkeys([*(n for names in dataset.class_lists for n in names), *texts])
         if name not in known
     ]
-    if len(dataset.class_lists) == 1 and not added:
-        return list(first), []
+    if dataset.is_joined or (len(dataset.class_lists) == 1 and not added):
+        return [*first, *added], []
     differing = listed((example[index].name for index in range(1, len(dataset.class_lists))), 3) or "some rows"
     message = (
         f"The classes of {differing} differ from those that {example[0].name} lists, so labels are matched by name."

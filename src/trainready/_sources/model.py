@@ -114,8 +114,8 @@ class Derivation:
     split: str
     label: str | None
     has_class_folders: bool = False
-    label_setting: str | None = None
-    """The `KEY=VALUE` that would state where the labels came from; None if the user has."""
+    label_reading: str | None = None
+    """What `read_as` calls these labels; None if the user has stated them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +137,8 @@ class Dataset:
     missing_label: str | None = "-1"
     """The stored value, as text, that means no label."""
     read_as: dict[str, str] = field(default_factory=dict)
+    is_joined: bool = False
+    """Whether it is several datasets, which need have no class in common."""
 
     @property
     def splits(self) -> list[str]:

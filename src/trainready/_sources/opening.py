@@ -1,15 +1,18 @@
 """Opens whatever `data` names as a `Dataset`, by offering its files to each opener in turn."""
 
+import json
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 from trainready._errors import DataError
 from trainready._settings.source import SourceSettings
 from trainready._sources import hub
 from trainready._sources.accounting import account_for_rest, apply_exclude
+from trainready._sources.joined import Member, join_datasets
 from trainready._sources.listing import Listing, extension, list_files, split_glob
 from trainready._sources.model import Dataset, Location
 from trainready._sources.openers.archives import open_archives
@@ -34,15 +37,48 @@ OPENERS: dict[str, Callable[[Listing, Location, SourceSettings], Found | None]] 
 }
 """By the name of their reader. Each gives None where the files are of another format."""
 
+Data = str | Path | Sequence[str | Path]
+
+_NAMING_SETTINGS = (
+    *("read_as", "subset", "splits", "split_column", "layout", "label_table", "annotation_files", "exclude"),
+    *("image_column", "label_column"),
+)
 _HINTS = {
     **dict.fromkeys((".gz", ".7z", ".rar"), "Unpack the archives first: only zip and tar are read as they are."),
     ".snapshot": "A tf.data snapshot is not read. Point data at the parquet in clean/, if trainready wrote it.",
 }
 
 
-def open_dataset(data: str | Path, settings: SourceSettings | None = None, may_download: bool = True) -> Dataset:
+def open_dataset(data: Data, settings: SourceSettings | None = None, may_download: bool = True) -> Dataset:
     """Find the files, splits and columns, reading only indexes, tables and a few images."""
-    settings = settings or SourceSettings()
+    settings, paths = settings or SourceSettings(), _paths(data)
+    if len(paths) == 1:
+        return _open(paths[0], settings, may_download).dataset
+    return join_datasets(source_name(data), _open_each(paths, settings, may_download), settings)
+
+
+def _open_each(paths: Sequence[str | Path], settings: SourceSettings, may_download: bool) -> list[Member]:
+    """A setting that names a column or a file need fit only one of the datasets."""
+    given = [key for key in _NAMING_SETTINGS if getattr(settings, key)]
+    unused, members, refusals = set(given), [], []
+    for path in paths:
+        for keys in (keys for count in range(len(given) + 1) for keys in combinations(given, count)):
+            try:
+                defaults = {key: SourceSettings.model_fields[key].default for key in keys}
+                members.append(_open(path, settings.model_copy(update=defaults), may_download))
+            except DataError as error:
+                refusals.append(error)
+                if len(keys) == len(given):
+                    raise
+            else:
+                unused &= set(keys)
+                break
+    if unused:
+        raise refusals[0]
+    return members
+
+
+def _open(data: str | Path, settings: SourceSettings, may_download: bool) -> Member:
     listing = _list_source(data, settings, may_download)
     image_root = os.path.abspath(settings.image_root) if settings.image_root else None
     if image_root and not os.path.isdir(image_root):
@@ -63,7 +99,8 @@ def open_dataset(data: str | Path, settings: SourceSettings | None = None, may_d
                 raise DataError(f"exclude: no file matches {listed(settings.exclude)}. Patterns are relative to data.")
             found.notes += listing.notes + account_for_rest(listing, found.unread, found.files.total_bytes, settings)
             missing = None if str(settings.missing_label).lower() == "none" else str(settings.missing_label)
-            return replace(_dataset(data, location, kind, found), missing_label=missing, read_as=dict(settings.read_as))
+            dataset = _dataset(data, location, kind, found)
+            return Member(replace(dataset, missing_label=missing, read_as=dict(settings.read_as)), found)
     raise DataError(_nothing_found(listing))
 
 
@@ -81,14 +118,20 @@ def resolve_split(dataset: Dataset, name: str) -> str:
     raise DataError(f"{dataset.source} has no split {name!r}. Its splits are {listed(dataset.splits, 20)}.")
 
 
-def source_name(data: str | Path) -> str:
-    """What identifies a dataset, wherever the run is launched from."""
-    text = os.path.expanduser(data)
+def source_name(data: Data) -> str:
+    """What identifies a dataset, wherever the run is launched from. Several are a JSON list."""
+    if len(paths := _paths(data)) > 1:
+        return json.dumps(list(map(source_name, paths)), ensure_ascii=False)
+    text = os.path.expanduser(paths[0])
     if hub.is_address(text):
         return text.rstrip("/")
     base, pattern = split_glob(text)
     # A Hub snapshot's files are links to blobs, whose names say nothing.
     return str(base.resolve() / (pattern or "") if os.path.isdir(base) else base.parent.resolve() / base.name)
+
+
+def _paths(data: Data) -> Sequence[str | Path]:
+    return [data] if isinstance(data, str | Path) else data
 
 
 def _list_source(data: str | Path, settings: SourceSettings, may_download: bool) -> Listing:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
 from trainready._pixels.rendering import Rendering
 from trainready._sources.file_table import STATE_COLUMNS, FileTable
@@ -64,7 +65,7 @@ def stamp(part: Part) -> str:
 def work_in(part: Part) -> Work:
     if part.files.are_images:
         sizes = part.files.numbers("size").clip(0)
-        return Work(len(sizes), int(sizes.sum()) + len(sizes) * _ROW_COST, int(sizes.max()))
+        return Work(len(sizes), int(_image_costs(part.files).sum()), int(sizes.max()))
     groups = [
         (rows, cost, size)
         for file in part.files
@@ -74,6 +75,11 @@ def work_in(part: Part) -> Work:
     ]
     counts, costs, group_sizes = zip(*groups, strict=True)
     return Work(sum(counts), sum(costs), max(group_sizes))
+
+
+def _image_costs(files: FileTable) -> NDArray[np.int64]:
+    """Objects take several times their stored size while a job works on them."""
+    return np.asarray(files.numbers("size").clip(0) + 8 * files.stored_bytes() + _ROW_COST)
 
 
 def _cost(file: SourceFile, rows: int, size: int) -> int:
@@ -91,7 +97,7 @@ def _group_files(files: FileTable, limit: float) -> Iterator[FileTable]:
 
     The edges depend on names, not on positions, so adding or removing a file changes only its own run.
     """
-    costs = files.numbers("size").clip(0) + _ROW_COST if files.are_images else [sum(_group_costs(f)) for f in files]
+    costs = _image_costs(files) if files.are_images else [sum(_group_costs(f)) for f in files]
     totals = np.concatenate([[0], np.cumsum(costs)])
 
     def key(position: int) -> bytes:

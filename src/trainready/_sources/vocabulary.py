@@ -97,7 +97,7 @@ SYSTEM_NAMES = re.compile(
 )
 _LITTER_EXTENSIONS = _words(
     ".md .rst .pdf .html .htm .bib .cff .doc .docx .rtf .tex .url .log .lock .py .pyc .ipynb .sh .bat .m .r .c .cpp .h "
-    ".js .css .toml .cfg .ini .crc .md5 .sha1 .sha256 .torrent .cache .dvc .readme .license .duckdb"
+    ".js .css .toml .cfg .ini .crc .md5 .sha1 .sha256 .torrent .cache .dvc .data .readme .license .duckdb"
 )
 _LITTER_NAME = re.compile(
     r"(.*[-_ .])?(read_?me|licen[cs]e|copying|copyright|citation|changelog|credits|authors|notice|attributions?)\b.*"

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainready._errors import DataError
-from trainready._findings import Finding, setting
+from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
 from trainready._sources.accounting import MOST_FIGURES, apply_exclude, ignored
 from trainready._sources.containers.archive_members import (
@@ -120,6 +120,9 @@ def open_archives(listing: Listing, location: Location, settings: SourceSettings
         )
     notes += unread(problems + damaged, "Download the damaged archives again: what they lost is not known.")
     _choose_prefixes(mounted, listing)
+    if len(listing.images) > MOST_FIGURES and not settings.layout and not settings.splits:
+        mounted, doubts = _beside_loose_images(mounted, settings)
+        notes += doubts
     view = _view(listing, location, mounted, {entry.name for entry in entries})
     apply_exclude(view, settings.exclude)
     if (found := open_loose_images(view, location, settings)) is None:
@@ -131,16 +134,14 @@ def open_archives(listing: Listing, location: Location, settings: SourceSettings
             "Parquet, Arrow and TFRecord files are not read inside an archive: unpack it first."
         )
     found.notes += notes + view.notes
-    if len(listing.images) > MOST_FIGURES and not settings.layout and not settings.splits:
-        found.notes += _doubt_merging(mounted, settings)
     # What is left to account for is now the members, and not their archives.
     listing.others, listing.hidden, listing.excluded = view.others, view.hidden, view.excluded
     found.files = _with_places(found.files, view)
     return found
 
 
-def _doubt_merging(mounted: list[_Mounted], settings: SourceSettings) -> list[Finding]:
-    """Beside loose images, an archive of images that names no split may as well be a backup, or another dataset."""
+def _beside_loose_images(mounted: list[_Mounted], settings: SourceSettings) -> tuple[list[_Mounted], list[Finding]]:
+    """An archive of images that names no split may as well be a backup, or another dataset."""
     names = [
         each.archive.name
         for each in mounted
@@ -149,10 +150,16 @@ def _doubt_merging(mounted: list[_Mounted], settings: SourceSettings) -> list[Fi
         )
     ]
     why, where = "No name gives their images a split.", listed(names, 3)
-    files = list(dict.fromkeys(each.archive.file for each in mounted if each.archive.name in names))
-    read = Proposal(True, Strength.GUESS, "read", "", f"the images in {where} belong with the loose ones", evidence=why)
-    left_out = Proposal(False, Strength.GUESS, "none", "", "they are left out", setting("exclude", files))
-    return resolve(Question[bool]("archives", ""), [read, left_out], settings.read_as).notes if names else []
+    rest = [each for each in mounted if each.archive.name not in names]
+    notes = tuple(ignored(names, "read_as leaves them out", "Nothing.", "info"))
+    proposals = [
+        Proposal(
+            mounted, Strength.GUESS, "read", "", f"the images in {where} belong with the loose ones", evidence=why
+        ),
+        Proposal(rest, Strength.GUESS, "none", "", "they are left out", notes=notes),
+    ]
+    answer = resolve(Question("archives", "", lambda first, second: "" if names else None), proposals, settings.read_as)
+    return answer.value, answer.notes
 
 
 def _is_archive(name: str) -> bool:

@@ -7,6 +7,7 @@ from trainready._settings.source import SourceSettings
 from trainready._sources.accounting import Unread
 from trainready._sources.file_table import FileTable
 from trainready._sources.model import Derivation
+from trainready._sources.rules.reading import Reading
 
 
 @dataclass
@@ -18,6 +19,8 @@ class Found:
     class_lists: tuple[tuple[str, ...], ...] = ()
     notes: list[Finding] = field(default_factory=list)
     subset: str | None = None
+    reading: Reading | None = None
+    """Set for loose images."""
 
 
 def asks_for_loose_images(settings: SourceSettings) -> bool:

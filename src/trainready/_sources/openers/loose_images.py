@@ -32,7 +32,8 @@ def open_loose_images(listing: Listing, location: Location, settings: SourceSett
     _check_settings(listing, settings)
     reading = read_layout(ImageTree(listing, listing.images), settings)
     class_lists = (reading.labels.class_names,) if reading.labels.class_names else ()
-    return Found(_file_table(reading), reading.derivation, reading.unread, class_lists, reading.notes, reading.subset)
+    files = _file_table(reading)
+    return Found(files, reading.derivation, reading.unread, class_lists, reading.notes, reading.subset, reading)
 
 
 def _file_table(reading: Reading) -> FileTable:

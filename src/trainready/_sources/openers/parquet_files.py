@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from trainready._errors import DataError
 from trainready._findings import Finding
+from trainready._settings.assignments import quoted
 from trainready._settings.source import SourceSettings
 from trainready._sources.accounting import MOST_FIGURES, Unread, ignored
 from trainready._sources.card import Card, class_names, read_card
@@ -46,7 +47,7 @@ class _Shards:
     files: list[SourceFile] = field(default_factory=list)
     class_lists: dict[tuple[str, ...], int] = field(default_factory=dict)
     notes: list[Finding] = field(default_factory=list)
-    label_setting: str | None = None
+    label_reading: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -64,7 +65,7 @@ def open_shards(listing: Listing, location: Location, settings: SourceSettings) 
     if listing.is_one_file and extension(listing.others.names[0]) in (".csv", ".tsv", ".json", ".jsonl"):
         name = listing.others.names[0]
         raise DataError(
-            f"{name} is a table, not parquet. Point data at the folder of the images, and set label_table={name}."
+            f"{name} is a table, not parquet. Point data at the folder of the images, and set {quoted('label_table', name)}."
         )
     card, selection, footers = _choose_files(listing, settings)
     features = card.features.get(selection.subset) or card.features.get(None) or {}
@@ -90,7 +91,7 @@ def open_shards(listing: Listing, location: Location, settings: SourceSettings) 
     accounted.update(name for name in listing.others.names if _is_unfinished(name))
     notes = selection.notes + shards.notes + splits.notes + _unread_images(listing, location, files)
     label = next((f"column {file.label_column}" for file in splits.value if file.label_column), None)
-    derivation = Derivation(splits.origin, label, label_setting=shards.label_setting)
+    derivation = Derivation(splits.origin, label, label_reading=shards.label_reading)
     return Found(files, derivation, Unread(accounted), tuple(shards.class_lists), notes, selection.subset)
 
 
@@ -152,7 +153,7 @@ def _describe_shards(
         families, settings.label_column or ("none" if is_unlabelled else None), settings.read_as
     )
     shards.notes += labels.notes + _differences(families)
-    shards.label_setting = None if _is_converted(filled[0]) else labels.setting
+    shards.label_reading = None if _is_converted(filled[0]) else labels.name
     family_of = {footer.entry.name: family for family in families for footer in family.footers}
     for footer in filled:
         if (family := family_of.get(footer.entry.name)) is None:

@@ -154,7 +154,7 @@ def _open(
     if all("url" in shard.schema.names for shard in shards):
         accounted |= recognition.shard_tables(names)  # Each sample repeats its row.
     label = next((f"column {file.label_column}" for file in files if file.label_column), None)
-    derivation = Derivation(splits.origin, label, label_setting=None if description.is_converted else labels.setting)
+    derivation = Derivation(splits.origin, label, label_reading=None if description.is_converted else labels.name)
     return Found(
         FileTable.of_files(files), derivation, Unread(accounted), class_lists, notes + splits.notes, selection.subset
     )

@@ -22,16 +22,11 @@ def list_from_yaml(file: Path) -> Listing:
     home = next((home.resolve() for home in homes if home.is_dir()), file.parent.resolve())
     entries = (home / entry for entries in configs[0].splits.values() for entry in entries)
     places = [Path(os.path.abspath(entry)) for entry in entries if entry.exists()]
+    is_all_outside = places and not any(place.is_relative_to(home) for place in places)
+    folders = [place if place.is_dir() else place.parent for place in places] + ([] if is_all_outside else [home])
     # The labels lie beside the last folder that is called `images`.
-    tops = [next((p.parent for p in (place, *place.parents) if p.name == "images"), place.parent) for place in places]
-    is_all_outside = tops and not any(place.is_relative_to(home) for place in places)
-    root = Path(
-        os.path.commonpath(
-            tops
-            if is_all_outside
-            else [home, *(t for t, p in zip(tops, places, strict=True) if not p.is_relative_to(home))]
-        )
-    )
+    above = (folder.parent for place in places for folder in (place, *place.parents) if folder.name == "images")
+    root = Path(os.path.commonpath([*folders, *(folder for folder in above if (folder / "labels").is_dir())]))
     listing = list_files(str(root))
     name = file.resolve().relative_to(root).as_posix() if file.resolve().is_relative_to(root) else file.name
     others = [entry for entry in listing.others if extension(entry.name) not in (".yaml", ".yml")]

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from trainready._errors import DataError
 from trainready._findings import Finding
+from trainready._settings.assignments import quoted
 from trainready._sources.arrow_types import is_binary, is_list, is_text
 from trainready._sources.listing import IMAGE_EXTENSIONS, extension
 from trainready._sources.model import ImageColumn, Location
@@ -75,7 +76,7 @@ def choose_image_column(
             if len(found) > 1 and not usual:
                 raise UnclearImageColumn(
                     f"{file} has {len(found)} columns of images: {listed(column.name for column in found)}. "
-                    f"Choose one, as in image_column={found[0].name}."
+                    f"Choose one, as in {quoted('image_column', found[0].name)}."
                 )
             chosen = (usual or found)[0]
             return chosen, [column.name for column in found if column != chosen and kind == "images"]

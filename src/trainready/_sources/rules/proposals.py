@@ -32,7 +32,7 @@ class Proposal(Generic[T]):
     meaning: str = ""
     """What the user says by choosing it, where `origin` does not make that plain."""
     setting: str = ""
-    """The `KEY=VALUE` that states it, where that is not `read_as`. Its rule then gives it the strength SET."""
+    """A `KEY=VALUE` that states it, besides `read_as`. Under that, its rule gives it the strength SET."""
     evidence: str = ""
     """A sentence on why it is uncertain, or worth offering."""
     files: tuple[str, ...] = ()

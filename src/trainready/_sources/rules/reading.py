@@ -77,6 +77,9 @@ class Reading:
     subset: str | None
     unread: Unread
     notes: list[Finding]
+    annotation_files: frozenset[str]
+    """The files that the objects and captions were read from, with their lists of classes."""
+    annotation_columns: frozenset[str]
 
 
 def read_layout(whole: ImageTree, settings: SourceSettings) -> Reading:
@@ -128,13 +131,15 @@ def read_layout(whole: ImageTree, settings: SourceSettings) -> Reading:
     unread = Unread(
         accounted=read | (set(whole.listing.others.names) - set(tree.listing.others.names)),
         failures=tables.failures,
-        lacks_labels=lacks_labels and not has_targets and labels.setting is not None,
-        lacks_splits=set(placed) <= {"train", None} and splits.setting is not None,
+        lacks_labels=lacks_labels and not has_targets and labels.name is not None,
+        lacks_splits=set(placed) <= {"train", None} and splits.name is not None,
     )
     notes += card.notes + tables.notes + splits.notes + unplaced_notes + labels.notes
     origin = labels.origin if is_labelled.any() else None
-    derivation = Derivation(splits.origin, origin, labels.value.are_folders, labels.setting)
-    return Reading(tree, placed, labels.value, columns, derivation, subset, unread, notes)
+    derivation = Derivation(splits.origin, origin, labels.value.are_folders, labels.name)
+    files = frozenset(name for each in used for name in each.files) | {config.file for config in configs}
+    names = frozenset(name for each in used for name in each.columns.column_names)
+    return Reading(tree, placed, labels.value, columns, derivation, subset, unread, notes, files, names)
 
 
 def _set_aside(

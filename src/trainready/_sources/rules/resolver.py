@@ -34,8 +34,8 @@ class Question(Generic[T]):
 class Answer(Generic[T]):
     value: T
     origin: str
-    setting: str | None
-    """What would state it; None if the user has."""
+    name: str | None
+    """What `read_as` calls it; None if the user has stated it."""
     files: frozenset[str]
     """Those of every proposal."""
     notes: list[Finding]
@@ -61,13 +61,16 @@ def resolve(question: Question[T], proposals: Iterable[Proposal[T]], stated: Map
             used.append(other)
     notes = [note for each in used for note in each.notes]
     is_stated = best.strength == Strength.SET
+    if rivals and is_stated:
+        keys = listed(dict.fromkeys("read_as" if e.name == wanted else e.setting or e.name for e in [best, *rivals]))
+        raise DataError(f"{keys} say different things of the {question.name}. Set only one of them.")
     if rivals:
         notes.append(_doubt(question, [best, *rivals], how))
     elif not is_stated and (offers := [each for each in rest if each.strength == Strength.POSSIBLE]):
         notes.append(_offer(question, [best, *offers]))
     origin = ", or else ".join(list(dict.fromkeys(each.origin for each in used))[:3])
     files = frozenset(name for each in given for name in each.files)
-    return Answer(value, origin, None if is_stated else _choice(question, best).settings[0], files, notes)
+    return Answer(value, origin, None if is_stated else best.name, files, notes)
 
 
 def refusal(message: str, choices: Iterable[Choice]) -> Stop:
@@ -75,9 +78,17 @@ def refusal(message: str, choices: Iterable[Choice]) -> Stop:
     return Stop([doubt(message, "Say which is right.", choices)])
 
 
-def _choice(question: Question[T], proposal: Proposal[T]) -> Choice:
-    meaning = proposal.meaning or f"{question.subject} {proposal.origin}"
-    return Choice(meaning, (proposal.setting or read_as(question.name, proposal.name),))
+def _choices(question: Question[T], proposals: list[Proposal[T]]) -> list[Choice]:
+    """All set one key. A results folder remembers its settings, so only then does a later choice replace an earlier."""
+    keys = {each.setting.partition("=")[0] for each in proposals}
+    has_own_key = len(keys) == 1 and "" not in keys
+    return [
+        Choice(
+            each.meaning or f"{question.subject} {each.origin}",
+            (each.setting if has_own_key else read_as(question.name, each.name),),
+        )
+        for each in proposals[:_MOST_CHOICES]
+    ]
 
 
 def _sentences(proposals: list[Proposal[T]], *more: str) -> str:
@@ -86,7 +97,7 @@ def _sentences(proposals: list[Proposal[T]], *more: str) -> str:
 
 
 def _doubt(question: Question[T], equals: list[Proposal[T]], how: str) -> Finding:
-    choices = [_choice(question, each) for each in equals[:_MOST_CHOICES]]
+    choices = _choices(question, equals)
     either = ", or ".join(choice.meaning for choice in choices[:3])
     message = f"The {question.name.replace('_', ' ')} can be read in {len(equals)} ways: {either}."
     files = list(dict.fromkeys(name for each in equals for name in each.files))
@@ -94,7 +105,7 @@ def _doubt(question: Question[T], equals: list[Proposal[T]], how: str) -> Findin
 
 
 def _offer(question: Question[T], proposals: list[Proposal[T]]) -> Finding:
-    choices = tuple(_choice(question, each) for each in proposals[:_MOST_CHOICES])
+    choices = tuple(_choices(question, proposals))
     message = f"As the data is read, {choices[0].meaning}. {_sentences(proposals)}".strip()
     remedy = "Nothing, unless you mean another reading."
     return Finding("other_readings", "info", len(proposals) - 1, message, remedy, choices=choices)

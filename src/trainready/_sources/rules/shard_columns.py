@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from trainready._findings import Finding
+from trainready._settings.assignments import quoted
 from trainready._settings.source import SourceSettings
 from trainready._sources.arrow_types import is_binary, is_text
 from trainready._sources.card import class_names
@@ -83,7 +84,7 @@ def record_images(shards: list[Shard], wanted: str | None) -> list[Finding]:
         if rivals := [n for n in rest if ranks[n] == ranks[first] and any({first, n} <= set(names) for names in sets)]:
             raise UnclearImageColumn(
                 f"{example} has several columns of images: {listed([first, *rivals])}. "
-                f"Choose one, as in image_column={first}."
+                f"Choose one, as in {quoted('image_column', first)}."
             )
         chosen = [first]
         for name in rest:

@@ -19,7 +19,11 @@ from trainready._text.phrases import listed
 
 
 def other_subsets(tree: ImageTree, settings: SourceSettings) -> Iterator[Leftover]:
-    if settings.layout or split_globs(settings) or settings.read_as.get("subsets") == "joined":
+    if (
+        settings.layout
+        or split_globs(settings)
+        or (settings.read_as.get("subsets") == "joined" and not settings.subset)
+    ):
         return
     card = read_card(tree.listing)
     declared = {name: found for name, globs in card.subsets.items() if (found := match_globs(tree.names, globs))}
@@ -29,7 +33,7 @@ def other_subsets(tree: ImageTree, settings: SourceSettings) -> Iterator[Leftove
     elif declared and any(split for splits in next(iter(declared.values())).values() for split in splits):
         return
     elif subsets := _in_folders(tree):
-        joined = Choice("these folders are classes, or belong together", (read_as("subsets", "joined"),))
+        joined = Choice("these folders are classes, or belong together", (read_as("subsets", "joined"), "subset="))
         chosen = choose_subset(subsets, settings.subset, ways_out=[joined])
         others = [name for name in subsets if name not in (chosen, ".") and not chosen.startswith(f"{name}/")]
         is_other = tree.under(*others) | ~tree.under("" if chosen == "." else chosen)

@@ -23,24 +23,15 @@ def by_yaml(evidence: Evidence) -> Iterator[Proposal[Splits]]:
         found = {key: [_locate(entry, config, known) for entry in entries] for key, entries in config.splits.items()}
         globs = {key: ["**" if path == "." else path for path in paths if path] for key, paths in found.items()}
         globs = {key: [*paths, *(glob.escape(path) for path in paths if "[" in path)] for key, paths in globs.items()}
-        if any(globs.values()):
-            proposal = replace(from_patterns(evidence, globs, config.file, config.file), files=(config.file,))
-            # A test set is often withheld. Where train's images can't be found, the rest may be anything.
-            if lost := [
-                entry
-                for entry, path in zip(config.splits.get("train", ()), found.get("train", ()), strict=True)
-                if not path
-            ]:
-                yield _with_lost(evidence, proposal, config, lost)
-            else:
-                yield proposal
-
-
-def _with_lost(evidence: Evidence, proposal: Proposal[Splits], config: YoloConfig, lost: list[str]) -> Proposal[Splits]:
-    if any(place.split == "train" for place in evidence.places.values()):
-        return proposal.with_value(replace(proposal.value, lists_train=False))
-    message = f"{config.file} gives {listed(lost, 3)} as train, and there is no such folder or list of these images."
-    return replace(proposal, notes=(*proposal.notes, doubt(message, "Correct the path.", (), [config.file])))
+        proposal = replace(from_patterns(evidence, globs, config.file, config.file), files=(config.file,))
+        # A test set is often withheld. Where train's images can't be found, the rest may be anything.
+        entries = zip(config.splits.get("train", ()), found.get("train", ()), strict=True)
+        lost = [entry for entry, path in entries if not path]
+        if lost and not any(place.split == "train" for place in evidence.places.values()):
+            message = f"{config.file} gives {listed(lost, 3)} as train, which is no folder or list of these images."
+            yield replace(proposal, notes=(*proposal.notes, doubt(message, "Correct the path.", (), [config.file])))
+        elif proposal.value.names:
+            yield proposal.with_value(replace(proposal.value, lists_train=not lost))
 
 
 def _locate(entry: str, config: YoloConfig, known: set[str]) -> str | None:
