@@ -1,7 +1,9 @@
 """The few protocol buffers of a snapshot. TensorFlow's own classes would cost its import: seconds, and 600 MB."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 # tensorflow/core/framework/types.proto
@@ -10,7 +12,25 @@ FLOAT32, UINT8, STRING, INT64 = 1, 4, 7, 9
 SNAPSHOT_VERSION = 2
 """TFRecord files with one TensorProto for each component of an element."""
 
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+# The fields that are used, with the numbers that TensorFlow's .proto files give them. A list marks a repeated one.
+_MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
+    "Dim": {"size": (1, "int64")},
+    "Shape": {"dim": (2, ["Dim"])},
+    "Tensor": {"dtype": (1, "int32"), "shape": (2, "Shape"), "content": (4, "bytes")},
+    "TensorSpec": {"shape": (2, "Shape"), "dtype": (3, "int32")},
+    "Entry": {"key": (1, "string"), "value": (2, "Structure")},
+    "Dict": {"fields": (1, ["Entry"])},
+    "Structure": {"tensor_spec": (33, "TensorSpec"), "dict": (53, "Dict")},
+    "Metadata": {
+        "run_id": (2, "string"),
+        "version": (4, "int64"),
+        "dtypes": (5, ["int32"]),
+        "rows": (6, "int64"),
+        "finalized": (1000, "bool"),
+    },
+    "Numbers": {"values": (1, ["uint64"])},
+    "Packed": {"values": (1, "bytes")},
+}
 
 
 class Spec(NamedTuple):
@@ -39,85 +59,72 @@ def string_tensor(value: bytes) -> bytes:
 
 def strings_tensor(values: Sequence[bytes]) -> bytes:
     """A TensorProto of a list of strings."""
-    content = b"".join([*(_varint(len(value)) for value in values), *values])
-    return tensor(Spec(STRING, (len(values),)), content)
+    return tensor(Spec(STRING, (len(values),)), b"".join([_varints(list(map(len, values))), *values]))
 
 
 def dict_spec(specs: Mapping[str, Any]) -> bytes:
     """dataset_spec.pb, a StructuredValue, for elements that are a dict of tensors (each a `Spec`) and of such dicts."""
 
-    def value(spec: Any) -> bytes:
+    def structure(spec: Any) -> dict[str, Any]:
         if isinstance(spec, Spec):
-            return _delimited(33, _delimited(2, _shape(spec.shape)) + _number(3, spec.dtype))
-        return dict_spec(spec)
+            return {"tensor_spec": _typed_shape(spec)}
+        return {"dict": {"fields": [{"key": name, "value": structure(spec[name])} for name in sorted(spec)]}}
 
-    entries = (_delimited(1, name.encode()) + _delimited(2, value(specs[name])) for name in sorted(specs))
-    return _delimited(53, b"".join(_delimited(1, entry) for entry in entries))
+    return _serialised(_classes().Structure(**structure(specs)))
 
 
 def metadata(run_id: str, dtypes: Sequence[int], rows: int) -> bytes:
     """snapshot.metadata, a SnapshotMetadataRecord. It has no creation time, so that equal data is equal bytes."""
-    packed_dtypes = b"".join(map(_varint, dtypes))
-    fields = _number(4, SNAPSHOT_VERSION) + _delimited(5, packed_dtypes) + _number(6, rows) + _number(1000, True)
-    return _delimited(2, run_id.encode()) + fields
+    return _serialised(_classes().Metadata(**Metadata(run_id, SNAPSHOT_VERSION, list(dtypes), rows, True)._asdict()))
 
 
 def parse_metadata(data: bytes) -> Metadata:
     """Raises ValueError for anything but a SnapshotMetadataRecord."""
-    numbers: dict[int, int] = {}
-    strings: dict[int, bytes] = {}
-    stream = iter(data)
-    try:
-        for first in stream:
-            field, kind = divmod(_read_varint(stream, first), 8)
-            if kind == _VARINT:
-                numbers[field] = _read_varint(stream, next(stream))
-            else:
-                size = _read_varint(stream, next(stream)) if kind == _DELIMITED else {_FIXED64: 8, _FIXED32: 4}[kind]
-                strings[field] = bytes([next(stream) for _ in range(size)])
-        packed = iter(strings.get(5, b""))
-        dtypes = [_read_varint(packed, first) for first in packed]
-        return Metadata(strings[2].decode(), numbers.get(4, 0), dtypes, numbers.get(6, 0), bool(numbers.get(1000)))
-    except (StopIteration, KeyError) as error:
-        raise ValueError("not a snapshot's metadata") from error
+    from google.protobuf.message import DecodeError
+
+    with suppress(DecodeError):
+        if (stored := _classes().Metadata.FromString(data)).run_id:
+            return Metadata(stored.run_id, stored.version, list(stored.dtypes), stored.rows, stored.finalized)
+    raise ValueError("not a snapshot's metadata")
 
 
 @lru_cache(maxsize=4096)
 def _string_head(length: int) -> bytes:
-    prefix = _varint(length)
+    prefix = _varints([length])
     return _tensor_head(Spec(STRING), len(prefix) + length) + prefix
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=256)
 def _tensor_head(spec: Spec, length: int) -> bytes:
-    return _number(1, spec.dtype) + _delimited(2, _shape(spec.shape)) + _varint(4 << 3 | _DELIMITED) + _varint(length)
+    """All that comes before the content, the last field. Building a message for each row takes four times as long."""
+    message = _serialised(_classes().Tensor(**_typed_shape(spec), content=bytes(length)))
+    return message[: len(message) - length]
 
 
-def _shape(dimensions: Sequence[int]) -> bytes:
-    return b"".join(_delimited(2, _number(1, size % 2**64)) for size in dimensions)
+def _typed_shape(spec: Spec) -> dict[str, Any]:
+    return {"dtype": spec.dtype, "shape": {"dim": [{"size": size} for size in spec.shape]}}
 
 
-def _number(field: int, value: int) -> bytes:
-    return _varint(field << 3 | _VARINT) + _varint(value)
+def _varints(numbers: list[int]) -> bytes:
+    """A tensor of strings starts with their lengths, encoded as a packed field's values are."""
+    return bytes(_classes().Packed.FromString(_serialised(_classes().Numbers(values=numbers))).values)
 
 
-def _delimited(field: int, value: bytes) -> bytes:
-    return _varint(field << 3 | _DELIMITED) + _varint(len(value)) + value
+def _serialised(message: Any) -> bytes:
+    return bytes(message.SerializeToString())
 
 
-def _varint(value: int) -> bytes:
-    encoded = bytearray()
-    while value > 0x7F:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    encoded.append(value)
-    return bytes(encoded)
+@cache
+def _classes() -> SimpleNamespace:
+    from google.protobuf import descriptor_pb2, message_factory
 
-
-def _read_varint(rest: Iterator[int], byte: int) -> int:
-    value, shift = byte & 0x7F, 7
-    while byte & 0x80:
-        byte = next(rest)
-        value |= (byte & 0x7F) << shift
-        shift += 7
-    return value
+    file = descriptor_pb2.FileDescriptorProto(name="snapshot.proto", syntax="proto3")
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for field, (number, declared) in fields.items():
+            kind, label = (declared[0], "REPEATED") if isinstance(declared, list) else (declared, "OPTIONAL")
+            typed = (
+                {"type": "TYPE_MESSAGE", "type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind.upper()}"}
+            )
+            message.field.add(name=field, number=number, label=f"LABEL_{label}", **typed)
+    return SimpleNamespace(**message_factory.GetMessages([file]))
