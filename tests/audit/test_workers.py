@@ -74,7 +74,7 @@ def test_an_image_that_there_is_no_memory_for_is_not_corrupt_and_is_marked_to_be
         raise MemoryError
 
     for fault in (starve, lambda: os.kill(os.getpid(), signal.SIGKILL)):
-        monkeypatch.setattr(measures, "decode", lambda *arguments, fault=fault: fault())
+        monkeypatch.setattr(measures, "decode", lambda *arguments, fault=fault, **options: fault())
         with closing(Workers(1, 10**6, 60)) as workers:
             columns = workers.examine([(IMAGES[0], None), (b"<html>", None)])
         assert (columns["status"], columns["short_of_memory"]) == (("too_large", "corrupt"), (True, False))

@@ -131,7 +131,11 @@ def test_describing_a_model_changes_nothing_and_counts_shared_weights_once():
     assert describe_model(model).layers[0].output_shape is None
 
 
-def test_the_names_read_from_source_are_torchvisions():
+def test_the_names_read_from_source_are_the_libraries_own():
+    import timm
+
+    assert set(timm.list_models()) <= set(registered_names("timm"))
+    assert all(map(timm.is_model, registered_names("timm")))
     assert registered_names("torchvision") == torchvision.models.list_models(torchvision.models)
 
 

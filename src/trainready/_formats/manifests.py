@@ -1,7 +1,8 @@
 """Manifests: the JSON files that say what converted data should hold, and the checks of files against them."""
 
 import json
-from pathlib import Path, PurePosixPath
+import os
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 import xxhash
@@ -43,14 +44,14 @@ class StoredFile(Entry):
     @field_validator("path")
     @classmethod
     def _stays_inside(cls, path: str) -> str:
-        if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+        if path.startswith("/") or ".." in path.split("/"):  # pathlib is slow for 100,000 files.
             raise ValueError("leaves the manifest's folder")
         return path
 
     def size_fault(self, folder: Path) -> str | None:
         """What the file's size shows to be wrong, as words that follow its name."""
         try:
-            size = (folder / self.path).stat().st_size
+            size = os.stat(f"{folder}/{self.path}").st_size
         except (FileNotFoundError, NotADirectoryError):
             return "is missing"
         if size == self.bytes:
@@ -63,7 +64,9 @@ class StoredFile(Entry):
         try:
             if fault := self.size_fault(folder):
                 return fault
-            return None if file_checksum(folder / self.path) == self.checksum else "has changed: its checksum differs"
+            return (
+                None if file_checksum(f"{folder}/{self.path}") == self.checksum else "has changed: its checksum differs"
+            )
         except OSError as error:
             return f"can't be read: {error.strerror}"
 
@@ -126,7 +129,7 @@ def checksum_text(checksum: xxhash.xxh3_128) -> str:
     return f"xxh128:{checksum.hexdigest()}"
 
 
-def file_checksum(path: Path) -> str:
+def file_checksum(path: Path | str) -> str:
     checksum = new_checksum()
     with open(path, "rb", buffering=0) as file:
         while block := file.read(_BLOCK):

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from trainready._errors import TrainreadyError
-from trainready._formats.manifests import AnnotationSummary, Manifest, Origin, Shard, StoredFile
+from trainready._formats.manifests import AnnotationSummary, Manifest, Origin, PixelSummary, Shard, StoredFile
 
 METADATA = "snapshot.metadata"
 SPEC = "dataset_spec.pb"
@@ -35,6 +35,7 @@ class SnapshotManifest(Manifest):
     unlabelled: int = 0
     source: list[Origin] = Field(default_factory=list)
     annotations: AnnotationSummary = None
+    pixels: PixelSummary = None
 
 
 class SplitsManifest(Manifest):

@@ -11,7 +11,7 @@ from trainready._engine.job import Job
 from trainready._pixels.judging import pixel_findings, pixel_summary
 from trainready._pixels.tally import merged
 from trainready._sources.labels import read_labels
-from trainready._stages.annotations.result import annotation_flags
+from trainready._stages.annotations.result import annotation_flags, upright_boxes
 from trainready._stages.audit.backgrounds import NO_BOXES
 from trainready._stages.audit.closeups import ImageReader, reader_of
 from trainready._stages.audit.duplicates import NO_GROUP, Copies, find_copies, first_equal
@@ -42,7 +42,7 @@ def run(job: Job) -> AuditResult:
             images.mark("in_reference", to_numpy(matches["position"]))
         progress.advance()
         limits, read = dict(job.settings.thresholds), reader_of(job.dataset, images.ids)
-        result, queues = audit_images(images, limits, job.settings.image_size, folder, pool, read)
+        result, queues = audit_images(images, limits, job.settings.image_size, folder, pool, read, upright_boxes(job))
         kinds = merged(kind for part in job.plan.parts for kind in job.result("scan", ScanResult, part.name).kinds)
         result.findings += pixel_findings(kinds, int(images["sound"].sum()), job.settings)
         result.pixels = pixel_summary(kinds, job.dataset.location.rendering)
