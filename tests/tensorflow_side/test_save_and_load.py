@@ -241,9 +241,23 @@ def test_tensorflows_own_sharding_gives_workers_disjoint_rows(numbers):
     assert sorted(shares[0] + shares[1]) == list(range(23))
 
 
-def test_workers_with_different_global_seeds_cover_every_row(numbers):
+def test_with_no_seed_the_order_follows_the_global_one_and_ranks_still_agree(numbers):
+    def order(global_seed, **options):
+        tf.random.set_seed(global_seed)
+        return values(load(numbers, shuffle=True, **options))
+
+    try:
+        assert order(0) == order(0) != order(2) == order(2)
+        assert order(1, seed=5) == order(2, seed=5)
+        assert sorted(order(1, rank=0, world_size=2) + order(2, rank=1, world_size=2)) == list(range(23))
+    finally:
+        tf.random.set_seed(None)
+
+
+def test_workers_with_different_global_seeds_cover_every_row(numbers, monkeypatch):
     from tensorflow.python.distribute.input_ops import auto_shard_dataset
 
+    monkeypatch.setenv("TF_CONFIG", "{}")
     shares = []
     try:
         for worker in range(2):

@@ -199,7 +199,7 @@ def test_augment_draws_anew_for_each_batch_epoch_and_rank_and_leaves_the_global_
         return between(), noisy(0).item()
 
     def noise():
-        ranks = [loader(data, augment=lambda x: noisy(0 * x), rank=rank, world_size=2) for rank in range(2)]
+        ranks = [loader(data, augment=lambda x: noisy(0 * x), seed=0, rank=rank, world_size=2) for rank in range(2)]
         return [images.max().item() for each in ranks * 2 for images, _ in each]
 
     drawn, after = seeded_noise(1, noise)
@@ -243,9 +243,9 @@ def test_a_forked_child_goes_on_with_an_open_pass(data, workers):
 
 
 def test_ranks_get_disjoint_images_with_the_augmentation_of_one_process(data):
-    images, labels = epoch(loader(data, **AUGMENTED))
+    images, labels = epoch(loader(data, seed=3, **AUGMENTED))
     for rank in range(3):
-        assert same(loader(data, rank=rank, world_size=3, **AUGMENTED), [(images[rank::3], labels[rank::3])])
+        assert same(loader(data, seed=3, rank=rank, world_size=3, **AUGMENTED), [(images[rank::3], labels[rank::3])])
 
 
 @pytest.mark.parametrize("taken", [0, 2, 6])

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from trainready._errors import whole_number
-from trainready._formats.snapshot.layout import rows_in_turn
+from trainready._formats.snapshot.layout import SnapshotManifest, rows_in_turn
 from trainready._text.phrases import counted, listed
 from trainready.tfdata import _scalarstop
 from trainready.tfdata._common import DatasetNotFoundError, ShardSelectionError, flat_specs
@@ -43,11 +43,12 @@ def load(
     rank: int | None = None,
     world_size: int | None = None,
     equal_shares: bool = False,
-    shuffle: bool = False,
-    seed: int = 0,
+    shuffle: bool | None = None,
+    seed: int | None = None,
     shuffle_buffer: int | None = None,
     image_size: int | None = None,
     batch_size: int | None = None,
+    with_unlabelled: bool | None = None,
 ) -> tf.data.Dataset:
     """Open a split of results/tfdata, or what `save`, `tf.data.Dataset.save` or ScalarStop wrote.
 
@@ -59,12 +60,15 @@ def load(
         rank: This worker's number, from 0. It gets rows `rank`, `rank + world_size` and so on of the chosen shards.
         world_size: The number of workers.
         equal_shares: Leave out a row where needed, so that every worker takes the same number of steps.
-        shuffle: Shuffle anew each epoch. The rows of a worker's share stay the same.
-        seed: Decides every epoch's order, whatever `tf.random.set_seed` was given.
+        shuffle: Shuffle anew each epoch. The rows of a worker's share stay the same. By default, only
+            batches of a converted dataset's train split are shuffled.
+        seed: Decides every epoch's order. By default it is the last that `tf.random.set_seed` was given.
         shuffle_buffer: Rows in the shuffle's buffer; as many as fit in about 512 MiB if unset.
         image_size: Give (uint8 HWC image, label) pairs: the centre square of each image, resized to this side.
         batch_size: Give batches, the last of which may be smaller, and prefetch them. Boxes, masks, tags and
             captions are then ragged.
+        with_unlabelled: Also give the rows that have no label, as -1, or whose annotations are unknown. By default
+            they are left out, with a warning, unless all rows are such.
 
     Raises:
         DatasetNotFoundError, SpecNotFoundError, ShardSelectionError, FormatVersionError, DamagedDatasetError.
@@ -83,19 +87,35 @@ def load(
         raise DatasetNotFoundError(_why_not_found(path, folder))
 
     shards = _select_shards(len(snapshot.files), shard_offset, shard_quantity, folder)
-    share = _share_of(shards, rank, world_size, snapshot.is_round_robin)
-    dataset, rows = _read(snapshot, share)
+    manifest = snapshot.manifest if isinstance(snapshot, ListedSnapshot) else None
+    is_annotated = bool(manifest and manifest.annotations and image_size is None)
+    labelled = None if with_unlabelled or not manifest else _labelled(snapshot, manifest, shards, is_annotated)
+    # Workers get shares of one size only if they divide the rows that are left.
+    share = _share_of(shards, rank, world_size, snapshot.is_round_robin and labelled is None)
+    dataset = _read(snapshot, share.shards) if labelled is None else labelled
+    stored = int(dataset.cardinality())
+    if labelled is not None and with_unlabelled is None:
+        left_out = counted(_selected_rows(snapshot, shards) - stored, "image")
+        warnings.warn(
+            f"{folder} has {left_out} with no label, which load leaves out. "
+            "with_unlabelled=True gives them, and with_unlabelled=False ends this warning.",
+            stacklevel=2,
+        )
+    if share.step > 1:
+        # `Dataset.shard` may fail where there are fewer rows than workers.
+        dataset = dataset.shard(share.step, share.first) if stored > share.first else dataset.take(0)
     if is_numbered:
         dataset = dataset.map(lambda _, element: element)
+    if shuffle is None:
+        shuffle = batch_size is not None and folder.name == "train" and bool(manifest and manifest.source)
     if shuffle:
         buffer = shuffle_buffer or int(_SHUFFLE_BYTES / (snapshot.row_bytes(share.shards) + _BYTES_OF_A_BUFFERED_ROW))
-        dataset = _shuffled(dataset, max(min(buffer, rows), 1), seed)
+        rows = rows_in_turn(stored, share.step, share.first)
+        dataset = _shuffled(dataset, max(min(buffer, rows), 1), _global_seed(world_size) if seed is None else seed)
     if equal_shares and world_size > 1:
-        dataset = dataset.take(_selected_rows(snapshot, shards) // world_size)
+        dataset = dataset.take((_selected_rows(snapshot, shards) if labelled is None else stored) // world_size)
     if image_size is not None:
         dataset = as_pairs(dataset, image_size)
-        _warn_of_unlabelled(snapshot)
-    is_annotated = isinstance(snapshot, ListedSnapshot) and snapshot.manifest.annotations and image_size is None
     if is_annotated and "mask" in dataset.element_spec:
         dataset = dataset.map(lambda row: row | {"mask": decode_mask(row["mask"])}, tf.data.AUTOTUNE)
     if batch_size is not None:
@@ -141,21 +161,40 @@ def _share_of(shards: range, rank: int, world_size: int, is_round_robin: bool) -
     return _Share(shards[rank % common :: common], rank // common, world_size // common)
 
 
-def _read(snapshot: Snapshot, share: _Share) -> tuple[tf.data.Dataset, int]:
-    """The share's rows in saved order, and their number."""
-    stored = snapshot.checked_rows(share.shards)
-    shards = [shard for shard in share.shards if shard < snapshot.rows or not snapshot.is_round_robin]
-    dataset = snapshot.read(shards).apply(tf.data.experimental.assert_cardinality(stored))
-    if share.step > 1:
-        # `Dataset.shard` may fail where there are fewer rows than workers.
-        dataset = dataset.shard(share.step, share.first) if stored > share.first else dataset.take(0)
-    return dataset, rows_in_turn(stored, share.step, share.first)
+def _labelled(
+    snapshot: Snapshot, manifest: SnapshotManifest, shards: range, is_annotated: bool
+) -> tf.data.Dataset | None:
+    """The rows that have a label, or annotations. None if all have, or none has, so that there is no loss to guard."""
+    key, least = ("annotated", 1) if is_annotated else ("label", 0)
+    if not (key in snapshot.element_spec if is_annotated else 0 < manifest.unlabelled < manifest.rows):
+        return None
+    dataset = _read(snapshot, shards).filter(lambda row: row[key] >= least)
+    if is_annotated or len(shards) < len(snapshot.files):
+        rows = int(dataset.reduce(0, lambda count, _: count + 1))
+    else:
+        rows = manifest.rows - manifest.unlabelled
+    if rows == _selected_rows(snapshot, shards) or (is_annotated and not rows):
+        return None
+    return dataset.apply(tf.data.experimental.assert_cardinality(rows))
 
 
-def _shuffled(dataset: tf.data.Dataset, buffer: int, seed: int | None) -> tf.data.Dataset:
-    """`Dataset.shuffle` without the global seed: workers that split one stream of rows must agree on its order."""
-    if seed is None:
-        return dataset.shuffle(buffer)
+def _read(snapshot: Snapshot, shards: range) -> tf.data.Dataset:
+    """The rows of these shards in saved order. It knows its length."""
+    rows = snapshot.checked_rows(shards)
+    filled = [shard for shard in shards if shard < snapshot.rows or not snapshot.is_round_robin]
+    return snapshot.read(filled).apply(tf.data.experimental.assert_cardinality(rows))
+
+
+def _global_seed(world_size: int) -> int:
+    """0 while none is set, and where a strategy's workers will split one stream of rows: theirs may differ."""
+    # A strategy names the devices by their jobs, whichever resolver told it of the cluster.
+    is_in_cluster = "TF_CONFIG" in os.environ or any("/job:" in each.name for each in tf.config.list_logical_devices())
+    seed = int(tf.compat.v1.random.get_seed(1)[0])
+    return 0 if seed == _DEFAULT_GLOBAL_SEED or (is_in_cluster and world_size == 1) else seed
+
+
+def _shuffled(dataset: tf.data.Dataset, buffer: int, seed: int) -> tf.data.Dataset:
+    """`Dataset.shuffle` by this seed alone. It would mix in the global one, in which workers may differ."""
     specs = flat_specs(dataset.element_spec)
     variant = tf.raw_ops.ShuffleDatasetV3(
         input_dataset=tf.data.experimental.to_variant(dataset),
@@ -175,16 +214,6 @@ def _selected_rows(snapshot: Snapshot, shards: range) -> int:
     if snapshot.is_round_robin:
         return sum(rows_in_turn(snapshot.rows, len(snapshot.files), shard) for shard in shards)
     return snapshot.rows if len(shards) == len(snapshot.files) else snapshot.checked_rows(shards)
-
-
-def _warn_of_unlabelled(snapshot: Snapshot) -> None:
-    if isinstance(snapshot, ListedSnapshot) and 0 < snapshot.manifest.unlabelled < snapshot.rows:
-        warnings.warn(
-            f"{snapshot.folder} has {counted(snapshot.manifest.unlabelled, 'image')} with the label -1, for none. "
-            "Train with SparseCategoricalCrossentropy(ignore_class=-1), or convert with "
-            "drop: [unlabelled, label_out_of_range].",
-            stacklevel=3,
-        )
 
 
 def _why_not_found(path: str | os.PathLike[str], folder: Path) -> str:

@@ -12,7 +12,8 @@ from torch.utils.data import Dataset, get_worker_info
 
 from trainready._settings.annotations import AnnotationSettings
 from trainready._settings.source import SourceSettings
-from trainready._sources.rows.index import RowIndex, open_rows
+from trainready._sources.rows.index import RowIndex, open_rows, stopping_with_keywords
+from trainready.torchdata._labels import served_positions, with_class_map
 
 # In a worker, glibc's heap fills with holes that are just too small for the next sample: two batches' worth within a
 # few thousand images. Handing them back now and then keeps the worker at the size that it started with.
@@ -21,7 +22,7 @@ _TRIM_EVERY = 128
 
 
 class ParquetImageDataset(Dataset[tuple[Any, Any]]):
-    """One split as `(image, label)` pairs, any of which costs one read. The label is -1 where there is none.
+    """One split as `(image, label)` pairs, any of which costs one read.
 
     Args:
         data: results/clean, or anything that the workflow accepts.
@@ -29,8 +30,12 @@ class ParquetImageDataset(Dataset[tuple[Any, Any]]):
         transform: Applied to each image, which is an upright RGB PIL image.
         skip: Positions in the split to leave out, such as those of unreadable images.
         annotations: Give `(image, target)` pairs, where `target` is a dict of the image's `label` and of whichever
-            of `boxes` with their `labels`, `mask`, `tags` and `captions` the data has. Boxes and masks are
-            torchvision's `tv_tensors`, and `transform` is called with both the image and the target.
+            of `boxes` with their `labels`, `masks`, `keypoints`, `obb`, `iscrowd`, `mask`, `tags` and `captions` the
+            data has. Boxes and masks are torchvision's `tv_tensors`, and `transform` is called with both the image
+            and the target. Images whose annotations are unknown, or in train are broken, are left out.
+        first_class: The id of the objects' first class. 1 keeps 0 for the background, as torchvision's detectors do.
+        with_unlabelled: Also give the images that have no label, as -1. By default they are left out, with a warning,
+            unless no image has one or `annotations` are asked for.
         **source: The workflow's settings for reading the data, such as `label_column` or `subset`.
     """
 
@@ -42,18 +47,28 @@ class ParquetImageDataset(Dataset[tuple[Any, Any]]):
         *,
         skip: Sequence[int] | np.ndarray = (),
         annotations: bool = False,
+        first_class: int = 1,
+        with_unlabelled: bool | None = None,
         **source: Any,
     ) -> None:
         of_annotations = {name: source.pop(name) for name in AnnotationSettings.model_fields if name in source}
-        self._rows = open_rows(data, split, skip, **source)
+        settings = AnnotationSettings(**of_annotations)
+        self._rows = with_class_map(open_rows(data, split, skip, **source), settings.class_map, annotations)
+        served = served_positions(
+            self._rows, annotations if annotations and with_unlabelled is None else with_unlabelled
+        )
+        if len(served) < len(self._rows):
+            self._rows = self._rows.subset(served)
         self._annotations = None
         if annotations:
             # torchvision takes seconds to import.
             from trainready.torchdata._annotations import RowAnnotations
 
-            self._annotations = RowAnnotations(
-                self._rows, SourceSettings(**source), AnnotationSettings(**of_annotations)
-            )
+            with stopping_with_keywords():
+                self._annotations = RowAnnotations(self._rows, SourceSettings(**source), settings, first_class)
+            if len(untrainable := self._annotations.untrainable):
+                self._rows = self._rows.subset(np.delete(np.arange(len(self._rows)), untrainable))
+                self._annotations.leave_out(untrainable)
         self.transform = transform
         self._reads = 0
 
@@ -91,7 +106,9 @@ class ParquetImageDataset(Dataset[tuple[Any, Any]]):
         if self._annotations is None:
             return image if self.transform is None else self.transform(image), label
         target = {"label": label, **self._annotations.target(position, self._rows.read(position))}
-        return (image, target) if self.transform is None else self.transform(image, target)
+        return (
+            (image, target) if self.transform is None else self._annotations.transformed(self.transform, image, target)
+        )
 
     def __repr__(self) -> str:
         return f"ParquetImageDataset({self._rows.source!r}, split={self._rows.split!r}): {len(self):,} images"

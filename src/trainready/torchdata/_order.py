@@ -15,20 +15,22 @@ from trainready._errors import SettingsError
 Weights = Literal["balanced"] | Sequence[float] | np.ndarray | torch.Tensor
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_ORDER, _CROPS, _SAMPLING, _OFFSET, _AUGMENT = range(5)
+_ORDER, _CROPS, _SAMPLING, _OFFSET, _AUGMENT, _SHARE = range(6)
 
 
-def checked_weights(weights: Weights, labels: np.ndarray) -> np.ndarray:
-    """A weight for each image, the largest of which is 1."""
+def checked_weights(weights: Weights, labels: np.ndarray, served: np.ndarray | None = None) -> np.ndarray:
+    """A weight for each of the images at `served`, the largest of which is 1. Numbers may also be for all `labels`."""
+    served = np.arange(len(labels)) if served is None else served
     if isinstance(weights, str) and weights == "balanced":
-        return _balanced(labels)
+        return _balanced(labels[served])
     try:
         values = np.array(weights.detach().cpu().double().numpy() if torch.is_tensor(weights) else weights, np.float64)
     except (TypeError, ValueError):
         raise SettingsError(f'weights is {weights!r:.60}. Give "balanced", or a number for each image.') from None
-    if values.shape != labels.shape:
+    values = values[served] if values.shape == labels.shape else values
+    if values.shape != served.shape:
         raise SettingsError(
-            f"weights has the shape {values.shape}, and the loader has {len(labels):,} images. Give a number for each "
+            f"weights has the shape {values.shape}, and the loader has {len(served):,} images. Give a number for each "
             "image that is not skipped; weights of classes become that with class_weights[loader.targets]."
         )
     if not (np.isfinite(values).all() and (values >= 0).all() and values.any()):
@@ -51,6 +53,15 @@ def epoch_order(images: int, seed: int, epoch: int, shuffle: bool, weights: np.n
     """The visits of all ranks together, of which there are as many as images."""
     visits = np.arange(images) if weights is None else _weighted_visits(weights, seed, epoch)
     return visits[np.argsort(_hashes(seed, epoch, _ORDER, visits))] if shuffle else visits
+
+
+def reshuffled_shares(order: np.ndarray, seed: int, epoch: int, world_size: int) -> np.ndarray:
+    """Each rank keeps the visits that it has in `order`, whatever `seed` is, and takes them in an order by `seed`."""
+    result = order.copy()
+    for rank in range(world_size):
+        share = order[rank::world_size]
+        result[rank::world_size] = share[np.argsort(_hashes(seed, epoch, _SHARE, share))]
+    return result
 
 
 def _weighted_visits(weights: np.ndarray, seed: int, epoch: int) -> np.ndarray:

@@ -3,8 +3,8 @@
 import copy
 import os
 import weakref
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -244,11 +244,17 @@ def open_rows(
     return rows.subset(np.delete(np.arange(len(rows)), skip))
 
 
-def _raise_stops(findings: Iterable[Finding]) -> None:
+@contextmanager
+def stopping_with_keywords() -> Iterator[None]:
     try:
-        raise_stops(findings)
+        yield
     except Stop as stop:
         raise LoaderStop(stop.findings) from None
+
+
+def _raise_stops(findings: Iterable[Finding]) -> None:
+    with stopping_with_keywords():
+        raise_stops(findings)
 
 
 def _close(descriptors: dict[str, int]) -> None:

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from trainready._engine.job import Job
+from trainready._flags import UNLISTED
 from trainready._models.summary import ModelCode, Tuning
 from trainready._settings.source import SourceSettings
+from trainready._sources.labels import read_labels
 from trainready._stages.batching.result import LoadersResult, ModelResult, OwnTransform
 from trainready._stages.convert.result import SelectResult
 from trainready._stages.convert.tables import Selection
@@ -80,9 +82,12 @@ def training_for(job: Job, timed: LoadersResult, model: ModelResult, gpus: int) 
     splits, train = selected.splits, selected.train_split
 
     def to_load(name: str) -> SplitToLoad:
-        return SplitToLoad(name, splits[name].kept) if is_converted else _from_source(job, selected, name)
+        split = SplitToLoad(name, splits[name].kept) if is_converted else _from_source(job, selected, name)
+        if not 0 < (unlabelled := splits[name].unlabelled) < split.images:
+            return split
+        return SplitToLoad(name, split.images - unlabelled, [*split.options, "with_unlabelled=False"])
 
-    scored = [name for name, split in splits.items() if name != train and split.kept > split.unlabelled]
+    scored = [name for name, split in splits.items() if name not in (train, UNLISTED) and split.kept > split.unlabelled]
     scored = [name for name in scored if is_converted or splits[name].kept > splits[name].moved_in]
     return Training(
         data=str(job.layout.clean) if is_converted else job.dataset.source,
@@ -118,6 +123,9 @@ def pytorch_text(training: Training, setting: LoaderSetting) -> str:
 def _from_source(job: Job, selected: SelectResult, name: str) -> SplitToLoad:
     source = {key: job.plan.settings[key] for key in SourceSettings.model_fields if key != "part_mb"}
     given = SourceSettings.model_validate(source).model_dump(exclude_defaults=True)
+    if class_map := job.plan.settings["class_map"]:
+        names = {name.strip() for name in read_labels(job.dataset).classes}
+        given["class_map"] = {old: new for old, new in class_map.items() if old in names}
     options, split = [f"{key}={value!r}" for key, value in given.items()], selected.splits[name]
     if not (split.dropped or split.moved_out):
         return SplitToLoad(name, split.images, options)
@@ -241,7 +249,7 @@ def _main(training: Training, is_standard: bool) -> list[str]:
     fused = ', fused=device.type == "cuda"' * tuning.fused_optimizer
     kind, options = ("AdamW", "lr=1e-3") if training.optimizer == "adamw" else ("SGD", "lr=0.01, momentum=0.9")
     wrapped = f"DistributedDataParallel(model{', find_unused_parameters=True' * training.has_unused_parameters})"
-    loss = "torch.nn.functional.cross_entropy(forward(trained, images), labels, ignore_index=-1)  # -1 is no label."
+    loss = "torch.nn.functional.cross_entropy(forward(trained, images), labels)"
     if not training.has_labels:
         loss = "forward(trained, images).square().mean()  # A stand-in, as the data has no labels: put yours here."
     return [

@@ -40,7 +40,7 @@ def run(job: Job) -> DeviceResult:
     batch_size, size = min(settings.batch_size, len(rows)), settings.image_size
     while size > 1 and batch_size * (settings.n_distractors + 1) * 3 * size**2 > room:
         size //= 2
-    loader = ImageLoader(rows, batch_size=batch_size, image_size=size, seed=settings.seed, num_workers=job_cores(job))
+    loader = ImageLoader(rows, "", batch_size, size, True, settings.seed, job_cores(job), with_unlabelled=True)
     images = _sample(loader, room, budget / 3).to(device)
 
     def measure(blank: DeviceTiming, seconds: float) -> DeviceTiming:

@@ -178,7 +178,7 @@ def _time(blank: LoaderTiming, loaders: Loaders, seconds: float) -> LoaderTiming
 def _check_against_pillow(loaders: Loaders, setting: LoaderSetting) -> None:
     few = setting.model_copy(update={"batch_size": _CHECKED_IMAGES})
     images, labels = next(iter(replace(loaders, transform="center_crop").make(few, shuffle=False)))
-    originals = ParquetImageDataset(loaders.rows)
+    originals = ParquetImageDataset(loaders.rows, with_unlabelled=True)
     check_pixels(images.movedim(1, -1).numpy(), labels.numpy(), [originals[row] for row in range(len(images))])
 
 

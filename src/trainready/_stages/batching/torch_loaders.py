@@ -24,7 +24,7 @@ from trainready.torchdata import ImageLoader, ParquetImageDataset
 
 @dataclass(frozen=True)
 class Loaders:
-    """The train split, and what training does to it."""
+    """The train split, and what training does to it. An image costs the same without a label, so all are loaded."""
 
     rows: RowIndex
     transform: str
@@ -52,7 +52,9 @@ class Loaders:
     def with_cache(self, folder: Path, most_images: int, threads: int) -> "Loaders":
         """The same for a sample from across the split, decoded into `folder`."""
         rows = self.sample(min(most_images, PRELOAD_BYTES // self.image_bytes)).rows
-        file = ImageLoader(rows, image_size=self.image_size, num_workers=threads, cache=folder).cache_file
+        file = ImageLoader(
+            rows, image_size=self.image_size, num_workers=threads, cache=folder, with_unlabelled=True
+        ).cache_file
         assert file is not None
         flush([file])
         return replace(self, rows=rows, cache=folder, cache_file=file)
@@ -60,7 +62,7 @@ class Loaders:
     def make(self, setting: LoaderSetting, shuffle: bool = True, device: torch.device | None = None) -> Any:
         if setting.loader == "dataloader":
             return DataLoader(
-                ParquetImageDataset(self.rows, transform=self._pillow_transform()),
+                ParquetImageDataset(self.rows, transform=self._pillow_transform(), with_unlabelled=True),
                 batch_size=setting.batch_size,
                 shuffle=shuffle,
                 num_workers=setting.num_workers,
@@ -83,6 +85,7 @@ class Loaders:
             flip=self.transform == "random_crop",
             fast_decode=self.transform == "random_crop",
             device=device,
+            with_unlabelled=True,
         )
 
     def subject(self, setting: LoaderSetting, device: torch.device | None = None) -> Subject:

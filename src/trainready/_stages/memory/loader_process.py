@@ -78,7 +78,7 @@ def _load(request: dict[str, Any], tell: Callable[..., None]) -> None:
     if is_standard := setting["loader"] == "dataloader":
         transform = transforms.Compose([transforms.Resize(size), transforms.CenterCrop(size), transforms.ToTensor()])
         loader = torch.utils.data.DataLoader(
-            ParquetImageDataset(rows, transform=transform),
+            ParquetImageDataset(rows, transform=transform, with_unlabelled=True),
             batch_size,
             shuffle=True,
             num_workers=workers,
@@ -90,7 +90,16 @@ def _load(request: dict[str, Any], tell: Callable[..., None]) -> None:
         import cv2  # noqa: F401  # Loaded with the first image otherwise, and then taken for a cost of each thread.
 
         loader = ImageLoader(
-            rows, "", batch_size, size, seed=seed, num_workers=workers, prefetch_factor=prefetch or 1, device=device
+            rows,
+            "",
+            batch_size,
+            size,
+            True,
+            seed,
+            workers,
+            prefetch_factor=prefetch or 1,
+            device=device,
+            with_unlabelled=True,
         )
     tell(idle=True)
     epoch = -(-len(rows) // batch_size)
