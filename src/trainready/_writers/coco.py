@@ -1,15 +1,17 @@
 """COCO, as pycocotools reads it: boxes, polygons, run-length masks, crowds and keypoints."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
 import numpy as np
 
 from trainready._annotations.objects import Objects
+from trainready._annotations.shapes import box_areas, decode_runs, measure_polygons
 from trainready._findings import Finding
-from trainready._writers.object_tree import ObjectTreeWriter, whole_parts, whole_points
+from trainready._sources.annotations.coco import category_entry, document_text, keypoint_fields
+from trainready._writers.object_tree import ObjectTreeWriter
 from trainready._writers.tree import Held, Loss, Survey
 from trainready._writers.tree_manifest import Tree, TreeManifest
 from trainready._writers.writer import Contents
@@ -35,40 +37,39 @@ class CocoWriter(ObjectTreeWriter):
     manifest = CocoManifest
     losses = {
         **ObjectTreeWriter.losses,
-        "oriented": Loss("info", "oriented box", "has no rotation: for {}, `bbox` is the hull of the corners."),
+        "obb": Loss("info", "object", "has no oriented boxes: for {}, `bbox` is the hull, and the corners a polygon."),
     }
 
-    def category_id(self, category: int) -> int:
+    @property
+    def category_ids(self) -> list[int]:
         """From 1 unless the source has its own, since detectors keep 0 for the background."""
         own = self.boxes.category_ids
-        return own[category] if own and len(set(own)) == len(own) else category + 1
+        return list(own if len(set(own)) == len(self.classes) else range(1, len(self.classes) + 1))
 
     def hold_objects(self, objects: Objects, sizes: np.ndarray, spans: list[range]) -> Iterator[Held]:
-        sides = objects.boxes[:, 2:] - objects.boxes[:, :2]
-        boxes = np.hstack([objects.boxes[:, :2], sides]).round(_DECIMALS).tolist()
-        ids = {category: self.category_id(category) for category in np.unique(objects.categories).tolist()}
+        corners, ids = objects.boxes, self.category_ids
+        boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(_DECIMALS).tolist()
+        categories, areas = objects.categories.tolist(), box_areas(corners).tolist()
         for size, span in zip(sizes.tolist(), spans, strict=True):
             lines, posed = [], {}
-            losses: list[str] = []
             for place in span:
-                category = int(objects.categories[place])
+                category = categories[place]
                 entry = {"category_id": ids[category], "bbox": boxes[place], "iscrowd": int(objects.is_crowd[place])}
-                entry |= _outline(objects, place, size, losses)
-                if (points := whole_points(objects.keypoints[place], 3)) is not None:
-                    posed[category] = max(len(points), posed.get(category, 0))
-                    entry |= _keypoints(points)
-                elif objects.keypoints[place] is not None:
-                    losses.append("broken_shape")
-                if attributes := _attributes(objects, place):
-                    entry["attributes"] = attributes
+                entry |= _outline(objects, place, size, areas[place]) | _attributes(objects, place)
+                if (points := objects.keypoints[place]) is not None:
+                    posed[category] = max(len(points) // 3, posed.get(category, 0))
+                    entry["keypoints"] = points.round(_DECIMALS).tolist()
                 lines.append(f"{_compact(entry)}\n")
-            yield Held("".join(lines), losses, keypoints=list(posed.items()))
+            losses = ["obb" for place in span if objects.obb[place] is not None]
+            yield Held("".join(lines), losses, size, list(posed.items()))
 
     def arrange(self, tree: Tree, survey: Survey, contents: Contents) -> tuple[dict[str, Any], list[Finding]]:
-        classes = self.classes
-        categories = [self._category(number, name, survey.keypoints.get(number)) for number, name in enumerate(classes)]
-        posed = {self.category_id(number): points for number, points in survey.keypoints.items()}
-        tree.add_folder("annotations")
+        ids, names = self.category_ids, self.boxes.keypoint_names
+        posed = {ids[category]: points for category, points in survey.keypoints.items()}
+        categories = []
+        for id, name in zip(ids, self.classes, strict=True):
+            keypoints = names if len(names) == posed.get(id) else tuple(map(str, range(posed.get(id, 0))))
+            categories.append(_compact(category_entry(id, name, keypoints, self.boxes.skeleton)))
         # pycocotools takes an annotation with the id 0 for no match.
         first_image, annotation_ids = 1, count(1)
 
@@ -81,86 +82,36 @@ class CocoWriter(ObjectTreeWriter):
         def annotations(split: str) -> Iterator[str]:
             for id, image in enumerate(survey.images(split), first_image):
                 for line in (image.held.text or "").splitlines():
-                    line = _with_keypoints(line, posed) if posed else line
+                    if posed and (points := posed.get((entry := json.loads(line))["category_id"])):
+                        line = _compact(entry | keypoint_fields(entry.get("keypoints", ()), points))
                     yield f'{{"id":{next(annotation_ids)},"image_id":{id},{line[1:]}'
 
+        tree.add_folder("annotations")
         for split in (split for split, rows in survey.rows.items() if rows):
             tree.add_folder(split)
-            lists = {
-                "categories": map(_compact, categories),
-                "images": images(split),
-                "annotations": annotations(split),
-            }
-            tree.write(f"annotations/instances_{split}.json", _document(lists))
+            lists = {"categories": iter(categories), "images": images(split), "annotations": annotations(split)}
+            tree.write(f"annotations/instances_{split}.json", document_text(lists))
             first_image += survey.rows[split]
-        return {"classes": classes, "category_ids": [category["id"] for category in categories]}, []
-
-    def _category(self, number: int, name: str, points: int | None) -> dict[str, Any]:
-        category: dict[str, Any] = {"id": self.category_id(number), "name": name}
-        if points:
-            is_named = len(self.boxes.keypoint_names) == points
-            category["keypoints"] = self.boxes.keypoint_names if is_named else list(map(str, range(points)))
-            category["skeleton"] = [[a + 1, b + 1] for a, b in self.boxes.skeleton if max(a, b) < points]
-        return category
+        return {"classes": self.classes, "category_ids": ids}, []
 
     def note(self) -> str:
         return "Every split lists the same categories."
 
 
-def _document(lists: dict[str, Iterable[str]]) -> Iterator[str]:
-    """pycocotools copies `info` to a model's results, and fails without it."""
-    yield '{"info":{"description":"Written by trainready"},"licenses":[]'
-    for key, entries in lists.items():
-        yield f',\n"{key}":['
-        for place, entry in enumerate(entries):
-            yield f"{',' * bool(place)}\n{entry}"
-        yield "]"
-    yield "}\n"
-
-
-def _outline(objects: Objects, place: int, size: list[int], losses: list[str]) -> dict[str, Any]:
+def _outline(objects: Objects, place: int, size: list[int], box_area: float) -> dict[str, Any]:
     """`segmentation` and `area`. The area is the mask's where there is one, as COCO's evaluation expects."""
-    parts, area = whole_parts(polygons := objects.polygons[place]), float(objects.areas[place])
-    if len(parts) < len(polygons or ()):
-        losses.append("broken_shape")
-    if (corners := whole_points(objects.obb[place], 2, 4)) is not None:
-        losses.append("oriented")
-        parts = parts or [corners]
-    outline: Any = [part.round(_DECIMALS).ravel().tolist() for part in parts]
-    if objects.rle[place]:
-        outline = {"size": size[::-1], "counts": objects.rle[place]}
+    runs, obb, area = objects.rle[place], objects.obb[place], float(objects.areas[place])
+    parts = objects.polygons[place] or ([] if obb is None else [obb])
     if not 0 < area < np.inf:
-        left, top, right, bottom = objects.boxes[place].tolist()
-        area = sum(map(_enclosed, parts)) or (right - left) * (bottom - top)
-        if objects.rle[place]:
-            from pycocotools import mask
-
-            area = float(mask.area(outline))
-    return {"area": round(area, _DECIMALS), "segmentation": outline}
-
-
-def _enclosed(points: np.ndarray) -> float:
-    x, y = points.T
-    return abs(float(x @ np.roll(y, 1) - y @ np.roll(x, 1))) / 2
-
-
-def _keypoints(points: np.ndarray) -> dict[str, Any]:
-    rows = [(x, y, int(seen)) if seen > 0 else (0, 0, 0) for x, y, seen in points.round(_DECIMALS).tolist()]
-    return {"keypoints": [number for row in rows for number in row], "num_keypoints": sum(row[2] > 0 for row in rows)}
-
-
-def _with_keypoints(line: str, posed: dict[int, int]) -> str:
-    """COCO's evaluation needs all of a category's keypoints in each of its objects, labelled or not."""
-    entry = json.loads(line)
-    if not (missing := 3 * posed.get(entry["category_id"], 0) - len(own := entry.get("keypoints", []))):
-        return line
-    return _compact({"num_keypoints": 0, **entry, "keypoints": own + [0] * missing})
+        area = decode_runs(runs, size).sum() if runs else measure_polygons(parts).areas.sum() if parts else box_area
+    polygons = [part.round(_DECIMALS).tolist() for part in parts]
+    outline = {"size": size[::-1], "counts": runs} if runs else polygons
+    return {"area": round(float(area), _DECIMALS), "segmentation": outline}
 
 
 def _attributes(objects: Objects, place: int) -> dict[str, Any]:
-    attributes = dict(objects.attributes[place] or {})
-    if objects.obb[place] is not None:
-        # CVAT would rotate the hull by it.
-        attributes.pop("rotation", None)
     marks = {"difficult": objects.is_difficult[place], "truncated": objects.is_truncated[place]}
-    return attributes | {mark: True for mark, is_set in marks.items() if is_set}
+    attributes = (objects.attributes[place] or {}) | {mark: True for mark, is_set in marks.items() if is_set}
+    # MMDetection and Detectron2 look for this one beside `iscrowd`.
+    own = {"ignore": attributes.pop("ignore")} if "ignore" in attributes else {}
+    return own | ({"attributes": attributes} if attributes else {})

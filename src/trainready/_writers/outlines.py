@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from trainready._annotations.shapes import decode_runs
+
 
 def joined(parts: list[np.ndarray]) -> np.ndarray:
     """One ring that fills as the parts do. Each is reached by a line there and back, which encloses nothing."""
@@ -16,15 +18,12 @@ def joined(parts: list[np.ndarray]) -> np.ndarray:
 
 
 def traced(counts: str, size: np.ndarray) -> list[np.ndarray]:
-    """The outlines of a run-length mask and of its holes; none if it is of another size than its image."""
-    # Both are slow to import, and most datasets have no such mask.
+    """The outlines of a run-length mask and of its holes."""
+    # It is slow to import, and most datasets have no such mask.
     import cv2
-    from pycocotools import mask as coco
 
-    try:
-        pixels = coco.decode({"counts": counts, "size": size[::-1].tolist()})
-    except ValueError:
-        return []
-    contours, _ = cv2.findContours(np.ascontiguousarray(pixels), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    contours, _ = cv2.findContours(
+        np.ascontiguousarray(decode_runs(counts, size)), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE
+    )
     # A speck or a straight line has fewer than three points, and a pixel's centre is at 0.5.
     return [np.resize(contour, (max(len(contour), 3), 2)) + 0.5 for contour in contours]

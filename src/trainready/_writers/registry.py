@@ -20,8 +20,6 @@ class Format:
     """Its `Writer`, as `module.Class` in this package."""
     settings: tuple[str, ...] = ()
     """The settings that its writer is given."""
-    interleaves: bool = False
-    """Whether each file takes rows from all over its split."""
     is_streamed: bool = False
     """Whether its reader can't shuffle the whole split, so that train is stored shuffled."""
     is_tree: bool = False
@@ -51,16 +49,7 @@ _TFDATA_SETTINGS = ("num_shards", "tensor_size", "compression")
 
 FORMATS = (
     Format("parquet", "clean", "assemble", "parquet.ParquetWriter"),
-    Format(
-        "tfdata",
-        "tfdata",
-        "pack",
-        "tfdata.SnapshotWriter",
-        _TFDATA_SETTINGS,
-        interleaves=True,
-        is_streamed=True,
-        decodes=True,
-    ),
+    Format("tfdata", "tfdata", "pack", "tfdata.SnapshotWriter", _TFDATA_SETTINGS, is_streamed=True, decodes=True),
     Format("webdataset", "webdataset", "archive", "webdataset.TarWriter", ("num_shards",), is_streamed=True),
     Format("folders", "folders", "publish_folders", "folders.FoldersWriter", is_tree=True),
     Format("yolo", "yolo", "publish_yolo", "yolo.YoloWriter", ("yolo_task",), is_tree=True),

@@ -18,6 +18,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from trainready._annotations.leaves import Leaf, leaves_of
 from trainready._findings import Choice, Finding, Severity
 from trainready._formats.manifests import checksum_text, new_checksum
 from trainready._text.phrases import counted, listed
@@ -73,7 +74,6 @@ class Survey:
         self.examples: dict[str, list[str]] = defaultdict(list)
         self.keypoints: dict[int, int] = {}
         """The most that an object has, for each class that has any."""
-        self.objects = 0
         self.rows = dict.fromkeys(shards, 0)
         """The images that each split holds."""
         self._renamed: dict[str, str] = {}
@@ -86,7 +86,6 @@ class Survey:
                     self.keypoints[category] = max(count, self.keypoints.get(category, 0))
                 if image.held.text is not None:
                     self.rows[split] += 1
-                    self.objects += image.held.text.count("\n")
                     folders[writer.name_scope(image)].append((posixpath.splitext(image.name)[0], image.id))
             for stems, ids in (zip(*named, strict=True) for named in folders.values()):
                 self._renamed |= {
@@ -140,8 +139,8 @@ class TreeWriter(Writer):
         """The images of a split that give the same answer need distinct stems."""
         return image.name.rpartition(".")[2].lower()
 
-    def columns_held(self) -> set[str]:
-        """Those of the source's other columns that the format has a place for."""
+    def leaves_held(self) -> set[Leaf]:
+        """Those of the source's other columns and their fields that the format has a place for."""
         return set()
 
     def row_bytes(self, images: np.ndarray, other: int) -> np.ndarray:
@@ -211,7 +210,10 @@ class TreeWriter(Writer):
             severity, noun, message, remedy, choices = self.losses[key]
             message = f"{self.name}/ {message.format(counted(count, noun))}"
             yield Finding(f"{self.name}_{key}", severity, count, message, remedy, tuple(survey.examples[key]), choices)
-        if columns := [name for name in self.other_columns if name not in self.columns_held()]:
+        held = self.leaves_held()
+        wholes = {leaf[0] for leaf in held}
+        lost = (each.leaf for each in leaves_of(self.other_columns) if each.leaf not in held)
+        if columns := list(dict.fromkeys(".".join(leaf) if leaf[0] in wholes else leaf[0] for leaf in lost)):
             message = f"{self.name}/ has no place for {counted(len(columns), 'column')}: {listed(columns)}."
             remedy = Loss._field_defaults["remedy"]
             yield Finding(f"{self.name}_columns", "info", len(columns), message, remedy, tuple(columns[:_EXAMPLES]))

@@ -123,7 +123,7 @@ class Writer(ABC):
         annotated = [schema.field(name) for name in self.annotations.names if self.annotations.kinds]
         self.schema = schema if self.carries_columns else pa.schema([*OWN_SCHEMA, *annotated])
         """Of the rows that `stored` is given."""
-        self.other_columns = schema.names[len(OWN_SCHEMA) :]
+        self.other_columns = pa.schema(list(schema)[len(OWN_SCHEMA) :])
         """All of the source's, whether it is given them or not."""
         self.threads = threads
         self.image_formats = image_formats
