@@ -47,3 +47,15 @@ def test_public_modules_define_nothing_public_outside_all():
         )
         defined = {node.name for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
         assert {name for name in defined if not name.startswith("_")} <= set(exported), path
+
+
+def test_the_packages_that_read_a_source_import_no_circle_and_the_readers_no_rule():
+    imports = {}
+    for path in (PACKAGE / "_sources").rglob("*.py"):
+        owner = path.relative_to(PACKAGE / "_sources").parts[0].removesuffix(".py")
+        found = re.findall(r"^from trainready\._sources(?:\.| import )(\w+)", path.read_text(), re.MULTILINE)
+        imports.setdefault(owner, set()).update(set(found) - {owner})
+    TopologicalSorter(imports).prepare()
+    assert all(
+        imports[name].isdisjoint({"rules", "openers"}) for name in ("parquet", "containers", "folders", "reader")
+    )

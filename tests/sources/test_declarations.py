@@ -39,9 +39,9 @@ def yolo(folder, files):
         {"configs/pets.yml": "path: ..\ntrain: images/2023\nval: images/2024\n"},
         {"data.yaml": "train: images\nval: images/2024\n"},
         {
-            "data.yaml": "train: [a.txt, b.txt]\nval: images/2024\n",
-            "a.txt": "./images/2023/a.jpg\n./images/2023/b.jpg\n",
-            "b.txt": "/home/me/pets/images/2023/c.jpg\n",
+            "data.yaml": "train: [old.txt, new.txt]\nval: images/2024\n",
+            "old.txt": "./images/2023/a.jpg\n./images/2023/b.jpg\n",
+            "new.txt": "/home/me/pets/images/2023/c.jpg\n",
         },
     ],
 )
@@ -139,9 +139,7 @@ TRAIN, TEST = ["ant/1.jpg", "bee/1.jpg"], ["ant/2.jpg", "bee/2.jpg"]
         {"train.yaml": json.dumps(TRAIN), "test.yaml": json.dumps(TEST)},
         {"train.txt": "\n".join(TRAIN + TEST), "lists/test_v2.txt": "\n".join(TEST)},
         {"x.csv": "file,is_test\nant/1.jpg,0.0\nbee/1.jpg,0.0\nant/2.jpg,1.0\nbee/2.jpg,1.0\n"},
-        {
-            "train.csv": "file,split\nant/1.jpg,train\nbee/1.jpg,train\nant/2.jpg,test\nbee/2.jpg,test\nbee/2.jpg,train\n"
-        },
+        {"train.csv": "file,split\n" + ",train\n".join([*TRAIN, TEST[0], ""]) + ",test\n".join([*TEST, ""])},
     ],
 )
 def test_lists_in_any_form_give_the_splits_and_evaluation_keeps_what_both_have(tmp_path, files):

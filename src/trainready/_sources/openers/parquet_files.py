@@ -64,9 +64,8 @@ def open_shards(listing: Listing, location: Location, settings: SourceSettings) 
         return None
     if listing.is_one_file and extension(listing.others.names[0]) in (".csv", ".tsv", ".json", ".jsonl"):
         name = listing.others.names[0]
-        raise DataError(
-            f"{name} is a table, not parquet. Point data at the folder of the images, and set {quoted('label_table', name)}."
-        )
+        word = quoted("label_table", name)
+        raise DataError(f"{name} is a table, not parquet. Point data at the folder of the images, and set {word}.")
     card, selection, footers = _choose_files(listing, settings)
     features = card.features.get(selection.subset) or card.features.get(None) or {}
     try:
