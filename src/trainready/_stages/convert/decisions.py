@@ -57,16 +57,18 @@ def decide(job: Job, images: pa.Table, edges: Sequence[int], classes: Sequence[s
         audited.targets = contents
     elif not classes:
         audited.targets = _other_columns(job, images, edges, is_copy)
-    strata = Strata(edited.classes, edited.label)
+    unedited_strata, strata = (Strata(each.classes, each.label) for each in (unedited, edited))
+    if settings.holdout and fixes.classes and not classes:
+        strata = unedited_strata = Strata(fixes.classes, fixes.rarest_classes())
     remembered = Cut(job.layout.state, settings.holdout, seed, images) if settings.holdout else None
 
     def outcome(keep: Collection[str]) -> tuple[Fates, np.ndarray, Cut | None]:
         before, fates, cut = deepcopy((unedited, edited, remembered), {id(images): images})
-        for each, labels in ((before, unedited.label), (fates, edited.label)):
+        for each, its_strata in ((before, unedited_strata), (fates, strata)):
             apply_drops(each, audited, settings.drop, keep)
             if cut:
                 # The cut is drawn before the edits, so that they move nothing in a new results folder either.
-                extend_cut(cut, each, audited, strata._replace(labels=labels))
+                extend_cut(cut, each, audited, its_strata)
         if cut:
             apply_cut(cut, fates, audited, keep)
         return fates, before.is_kept, cut

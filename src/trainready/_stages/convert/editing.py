@@ -132,7 +132,7 @@ class Editing:
 
 
 def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold().strip()
+    return unicodedata.normalize("NFKC", name).casefold().strip()
 
 
 def _find_images(images: pa.Table, names: set[str], root: str) -> dict[str, list[int]]:
