@@ -6,8 +6,8 @@ import json
 from container_builders import write_files
 from PIL import Image
 
-from trainready._settings.loading import load_settings
 from trainready._settings.assignments import parse_assignments
+from trainready._settings.loading import load_settings
 from trainready._sources.annotations.sheet import DECLARATION
 from trainready._sources.opening import open_dataset
 from trainready._sources.reader import carried_columns, read_batches, whole_split
@@ -33,7 +33,8 @@ def photos(folder, names):
 
 def voc(name="cat", named="", corners=(25, 25, 72, 40)):
     box = "".join(f"<{edge}>{at}</{edge}>" for edge, at in zip(("xmin", "ymin", "xmax", "ymax"), corners, strict=True))
-    return f"<annotation><filename>{named}</filename><object><name>{name}</name><bndbox>{box}</bndbox></object></annotation>"
+    listed = f"<object><name>{name}</name><bndbox>{box}</bndbox></object>"
+    return f"<annotation><filename>{named}</filename>{listed}</annotation>"
 
 
 def coco(objects, categories=("cat", "dog"), **more):

@@ -152,7 +152,7 @@ def test_a_missing_label_file_means_background_only_among_labelled_images(tmp_pa
     files = photos("train/images", "ab") | photos("train/images/empty", "c") | photos("test/images", "d")
     files |= {"train/labels/a.txt": f"0 {YOLO_BOX}", "val/labels/e.txt": ""} | photos("val/images", "e")
     read = Opened(tmp_path, files | {"data.yaml": "train: train/images\nval: val/images\nnames: [cat]"})
-    assert {name[-5]: classes for name, classes in read.classes.items()} == dict(a=["cat"], b=[], c=[], d=None, e=[])
+    assert [read.classes[name] for name in sorted(read.classes, key=lambda n: n[-5])] == [["cat"], [], [], None, []]
 
 
 def two_sets(**files):
@@ -224,7 +224,7 @@ def test_a_small_polygon_near_the_centre_is_no_pose(tmp_path):
 
 def test_only_a_datasets_yaml_is_a_config_or_a_doubt(tmp_path):
     files = {
-        "pets.yaml": "path: ../x\ntrain: [a, b.txt]\nval: c\ntest:\nnames: [no, '007']\nkpt_shape: [2, 3]\nflip_idx: [1, 0]",
+        "pets.yaml": "path: ../x\ntrain: [a, b.txt]\nval: c\ntest:\nnames: [no, '007']\nflip_idx: [1, 0]",
         "args.yaml": 'epochs: 3\nval: true\nnc: 2\ndata: "C:\\Users"',
         "model.yaml": "nc: 80\nbackbone: []",
         "broken.yml": 'names: [cat]\npath: "C:\\Users\\me"',
@@ -251,3 +251,13 @@ def test_streamed_json_is_what_the_standard_parser_reads_wherever_the_window_end
         assert streamed == {key: value for key, value in document.items() if isinstance(value, list)}
         with pytest.raises(ValueError, match=f"line {text.count(10) + 1} column"):
             list(json_stream.lists_in(io.BytesIO(text[:-1] + b"]")))
+
+
+def test_a_file_that_is_named_as_coco_and_is_no_json_is_a_doubt(tmp_path):
+    files = {"train/_annotations.coco.json": coco(cats("a")), "valid/_annotations.coco.json": ""}
+    (doubt,) = Opened(tmp_path, photos("train", "a") | photos("valid", "b") | files).doubts
+    assert doubt.examples == ("valid/_annotations.coco.json",)
+
+
+def test_lines_of_pixels_that_end_in_their_class_are_not_yolos(tmp_path):
+    assert not with_yolo(tmp_path, "24 24 72 40 1").declared

@@ -131,3 +131,25 @@ def test_a_models_predictions_are_no_annotations_and_no_doubt(tmp_path):
     files |= {f"{folder}/{n}.txt": "0 0.1 0.1 0.1 0.1 0.9" for n in "ab" for folder in ("predict/labels", "preds")}
     read = Opened(tmp_path, files | {"out.json": '[{"image_id": 0, "bbox": [1, 1, 2, 2], "score": 0.5}]'})
     assert read.boxes("images/a.png") == [BOX] and not read.warnings
+
+
+def test_folds_are_a_doubt_and_each_choice_reads_one(tmp_path):
+    files = photos("images", "abcdef")
+    for fold, held_out in enumerate(("ab", "cd", "ef")):
+        rest = [name for name in "abcdef" if name not in held_out]
+        files |= {f"fold{fold}_train.json": coco(cats(rest)), f"fold{fold}_val.json": coco(cats(held_out))}
+    chosen = Opened(tmp_path, files).after_each_choice()
+    held_out = ["".join(name[-5] for name, split in each.splits.items() if split != "train") for each in chosen]
+    assert sorted(held_out) == ["ab", "cd", "ef"]
+
+
+def test_of_two_exports_that_agree_the_one_that_names_the_splits_is_read(tmp_path):
+    files = photos("images", "abc") | {f"labels/{n}.txt": "0 0.25 0.375 0.75 0.375 0.75 0.625" for n in "abc"}
+    read = Opened(tmp_path, files | {"train.json": coco(cats("ab")), "val.json": coco(cats("c"))})
+    assert read.splits["images/c.png"] == "validation" and not read.warnings
+
+
+def test_the_file_of_a_split_that_was_not_downloaded_is_named_and_adds_no_class(tmp_path):
+    files = {"instances_val.json": coco(cats("ab")), "instances_train.json": coco(cats("xy"), ["bee"])}
+    read = Opened(tmp_path, photos("val", "ab") | files)
+    assert read.declared["classes"] == ["cat", "dog"] and not read.doubts and "x.png" in read.warnings

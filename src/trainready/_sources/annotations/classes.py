@@ -13,7 +13,9 @@ class Classes:
     """Ids run from 0 without gaps. Two classes that share a name in one list stay two: `mouse (1)` and `mouse (3)`."""
 
     def __init__(self, layers: Sequence[Layer]) -> None:
-        lists = {layer.number: layer.categories or _undeclared(layer) for layer in layers}
+        # The list of the most photos keeps its order.
+        fullest_first = sorted(layers, key=lambda layer: -len(layer.photos))
+        lists = {layer.number: layer.categories or _undeclared(layer) for layer in fullest_first}
         distinct = {id(listed): listed.values() for listed in lists.values()}.values()
         repeated = {name for listed in distinct for name, count in Counter(c.name for c in listed).items() if count > 1}
 

@@ -21,7 +21,10 @@ from trainready._sources.annotations.sheet import MALFORMED_BOX, Category, Objec
 
 ORIGIN = "COCO"
 _START = re.compile(r'^\W*"(info|licenses|images|annotations|categories|type)"|"(images|annotations)"\s*:\s*\[\s*\{')
-_PLAINLY_COCO = re.compile(r'"(file_name|image_id|coco_url|supercategory|iscrowd)"\s*:')
+_PLAINLY_COCO = re.compile(
+    r'(?=.*?"(images|categories)"\s*:\s*\[).*?"(file_name|image_id|supercategory)"\s*:', re.DOTALL
+)
+_NAMED_AS_COCO = re.compile(r"(^|/)((instances|person_keypoints)_[^/]*|[^/]*\.coco)\.json$")
 _RESULTS = re.compile(r'\s*\[\s*\{(?=.*?"image_id")(?=.*?"score")(?=.*?"(bbox|segmentation|keypoints)")', re.DOTALL)
 _SAMPLED_ANNOTATIONS = 2000
 _OWN_KEYS = frozenset(
@@ -45,14 +48,19 @@ class _OtherFormat(Exception):
 
 
 def read(collector: Collector) -> None:
-    heads = {name: (_RESULTS.match(h := collector.head(name)), _START.search(h)) for name in collector.files(".json")}
-    collector.set_aside([name for name, (is_results, _) in heads.items() if is_results], "a model's predictions")
-    names = [name for name, (is_results, start) in heads.items() if start and not is_results]
+    names, predictions = [], []
+    for name in collector.files(".json"):
+        head = collector.head(name).lstrip()
+        if _RESULTS.match(head):
+            predictions.append(name)
+        elif not head.startswith("[") and (_START.search(head) or _NAMED_AS_COCO.search(name)):
+            names.append(name)
+    collector.set_aside(predictions, "a model's predictions")
     # Instances come before the keypoints of some of them, which then only add to them.
     files = [
         file for name in sorted(names, key=lambda n: "instances" not in n) if (file := _read_file(collector, name))
     ]
-    _declare_classes(files)
+    _declare_classes([file for file in files if file.photos])
     for file in files:
         collector.keep(file.layer)
 
@@ -64,10 +72,10 @@ def _read_file(collector: Collector, name: str) -> "_File | None":
     except _OtherFormat:
         return None
     except PARSE_ERRORS as error:
-        if file.images or _PLAINLY_COCO.search(collector.head(name)):
+        if file.images or _NAMED_AS_COCO.search(name) or _PLAINLY_COCO.match(collector.head(name)):
             collector.refuse_file(ORIGIN, name, error)
         return None
-    return file if file.photos else None
+    return file
 
 
 class _File:
@@ -99,7 +107,7 @@ class _File:
                     self._read_images(items)
                 elif key == "categories":
                     self._read_categories(items)
-                elif self.photos:
+                elif "images" in keys or self.images:
                     self._read_annotations(items)
         return keys
 
@@ -124,6 +132,7 @@ class _File:
         for category in categories:
             if not isinstance(category, dict):
                 raise _OtherFormat
+            category["name"] = str(category.get("name", _key(category["id"])))
             first = self.categories.setdefault(_key(category["id"]), category)
             if first.get("name") != category.get("name"):
                 raise ValueError(
@@ -138,6 +147,8 @@ class _File:
         has_objects = any(each.get("bbox") or each.get("segmentation") for each in sample)
         if sample and not has_captions and not has_objects:
             raise _OtherFormat
+        if not self.photos:
+            return
         # A test split's answers are often withheld.
         if has_objects or not (sample or split_of(self.name) == "test"):
             self.layer.photos.update(self.photos.values())

@@ -79,10 +79,8 @@ class Collector:
         for page in pages:
             if (photo := photos.get(page.reference or "")) is not None:
                 self._enter(layer, photo, page)
-        if not photos:
-            return None
         self.keep(layer)
-        return layer
+        return layer if photos else None
 
     def photos_in_file(self, layer: Layer, name: str, references: Iterable[str]) -> dict[str, int]:
         """The photo of each reference that has one. The layer gets the others as orphans, and the file's split."""
@@ -91,7 +89,7 @@ class Collector:
         photos = {str(mention.reference): match.photo for mention, match in matches.items()}
         layer.orphans += [reference for reference in distinct if reference not in photos]
         if split := split_of(stem(name)):
-            layer.splits[split] = list(photos.values())
+            layer.splits |= {split: list(photos.values())} if photos else {}
         else:
             self._split_by_folder(layer, posixpath.dirname(name), photos.values())
         return photos
@@ -140,7 +138,8 @@ class Collector:
                     else:
                         unmatched[Mention(page.reference or "", name)] = page
                 except PARSE_ERRORS as error:
-                    damaged[name] = error, photos.get(name)
+                    if name in photos or self._entries[name].size:
+                        damaged[name] = error, photos.get(name)
                 layer.files.add(name)
             # The name inside is often left from before the files were renamed, so a file's own name comes first.
             for mention, (photo, _) in self.photos.match(each for each in unmatched if each.reference).items():

@@ -198,4 +198,5 @@ def _nearness(folder: str, place: _Place) -> Nearness:
 
 
 def _common(first: Sequence[str], second: Sequence[str]) -> int:
-    return len(posixpath.commonprefix([first, second]))
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((place for place, (one, other) in pairs if one != other), min(len(first), len(second)))

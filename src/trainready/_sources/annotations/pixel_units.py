@@ -69,7 +69,7 @@ def boxes_of(objects: pa.Table) -> NDArray[np.float64]:
 
 
 def with_boxes(objects: pa.Table, boxes: NDArray[np.float64]) -> pa.Table:
-    column = pa.ListArray.from_arrays(np.arange(0, boxes.size + 1, 4, np.int32), boxes.ravel())
+    column = pa.ListArray.from_arrays(np.arange(0, boxes.size + 1, 4, dtype=np.int32), boxes.ravel())
     return objects.set_column(objects.column_names.index("bbox"), "bbox", column)
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from trainready._sources.annotations.classes import Classes
 from trainready._sources.annotations.pixel_units import PixelUnits, boxes_of, with_boxes
+from trainready._sources.annotations.sets import splits_of
 from trainready._sources.annotations.sheet import BLOCK_PHOTOS, DECLARATION, OBJECT_FIELDS, Layer, objects_type
 from trainready._sources.annotations.spool import Spool
 
@@ -30,7 +31,7 @@ class Material(NamedTuple):
 class Reading:
     def __init__(self, layers: Sequence[Layer], material: Material) -> None:
         self.layers, self._material = layers, material
-        self.classes = Classes(layers)
+        self.classes, self.splits = Classes(layers), splits_of(layers)
         systems = {(layer.unit, layer.frame) for layer in layers if layer.object_count} or {("pixels", "stored")}
         self._is_mixed = len(systems) > 1
         self.unit, self.frame = ("pixels", "stored") if self._is_mixed else systems.pop()

@@ -1,17 +1,20 @@
 """Tells layers that add up from layers that are rival readings of the same photos."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainready._sources.annotations.readings import TOLERANCE, Material, Reading, corners_of, pair_off
 from trainready._sources.annotations.sheet import Layer
+from trainready._sources.vocabulary import SPLIT_WORDS
 
 _SAME_OBJECT_OVERLAP = 0.5
 _MOST_READINGS = 20
+_WORD = re.compile(r"[^\W\d_]+")
 
 Objects = NDArray[np.float64]
 """One photo's: the corners, and a number for the class."""
@@ -20,10 +23,21 @@ Objects = NDArray[np.float64]
 def readings_of(layers: Sequence[Layer], material: Material) -> list[Reading]:
     """Each holds as many layers as go together, and every layer is in one. The fullest comes first."""
     rivals = defaultdict(set)
+    families = defaultdict(set)
+    for layer in layers:
+        families[_family(layer)].add(layer)
     for first, second in _on_the_same_photos(layers):
-        if not (first.adds_up and first.origin == second.origin) or _contradict(first, second, material):
-            rivals[first].add(second)
-            rivals[second].add(first)
+        firsts, seconds = families[_family(first)], families[_family(second)]
+        # Folds: each is a train file and a validation file, and divides the same photos in its own way.
+        if firsts is not seconds and min(len(firsts), len(seconds)) > 1 and _are_two_splits(first, second):
+            pairs = list(product(firsts, seconds))
+        elif not (first.adds_up and first.origin == second.origin) or _contradict(first, second, material):
+            pairs = [(first, second)]
+        else:
+            pairs = []
+        for one, other in pairs:
+            rivals[one].add(other)
+            rivals[other].add(one)
     readings: list[Reading] = []
     used: set[Layer] = set()
     for seed in layers:
@@ -41,17 +55,31 @@ def readings_of(layers: Sequence[Layer], material: Material) -> list[Reading]:
 
 
 def agree(first: Reading, second: Reading) -> bool:
-    """Whether they have the same objects on the photos that both cover, and `second` has none besides."""
+    """Whether they have the same objects and splits on the photos that both cover, and `second` has none besides."""
+    if len(first.splits) > 1 and len(second.splits) > 1:
+        both = first.covered & second.covered
+        one, other = ({name: each[both[each]].tolist() for name, each in r.splits.items()} for r in (first, second))
+        if one != other:
+            return False
     only_second = np.flatnonzero(second.covered & ~first.covered)
     if any(np.isin(objects["photo"].to_numpy(), only_second).any() for objects in second.objects()):
         return False
     return all(len(a) == len(b) and not len(_unpaired(a, b, slack)[1]) for a, b, slack in _side_by_side(first, second))
 
 
+def _family(layer: Layer) -> str:
+    """The same for the files of one export's splits."""
+    return _WORD.sub(lambda word: "" if word[0].lower() in SPLIT_WORDS else word[0], layer.glob)
+
+
+def _are_two_splits(first: Layer, second: Layer) -> bool:
+    return bool(first.splits and second.splits) and first.splits.keys() != second.splits.keys()
+
+
 def _fullness(reading: Reading) -> tuple[int, ...]:
     shapes = sum(name in reading.fields for name in ("segmentation", "rle", "obb", "keypoints"))
     annotated = len({photo for layer in reading.layers for photo in layer.photos})
-    return annotated, reading.classes.are_named, shapes, int(reading.covered.sum())
+    return annotated, len(reading.splits) > 1, reading.classes.are_named, shapes, int(reading.covered.sum())
 
 
 def _on_the_same_photos(layers: Sequence[Layer]) -> Iterator[tuple[Layer, Layer]]:
@@ -72,10 +100,9 @@ def _contradict(first: Layer, second: Layer, material: Material) -> bool:
     """Whether two files are versions of one annotation, or speak of different images that are named alike."""
     if any(size != second.sizes.get(photo, size) for photo, size in first.sizes.items()):
         return True
-    are_two_splits = bool(first.splits and second.splits) and first.splits.keys() != second.splits.keys()
     for a, b, slack in _side_by_side(Reading([first], material), Reading([second], material)):
         a, b = _unpaired(a, b, slack)
-        if len(a) and len(b) and (are_two_splits or _hold_the_same_object(a, b, slack)):
+        if len(a) and len(b) and (_are_two_splits(first, second) or _hold_the_same_object(a, b, slack)):
             return True
     return False
 
@@ -116,5 +143,7 @@ def _side_by_side(first: Reading, second: Reading) -> Iterator[tuple[Objects, Ob
                     rows[slice(*each.searchsorted([photo, photo + 1]))] for rows, each in zip(keys, photos, strict=True)
                 )
                 # A photo that can't be opened has no size, and is in no copy.
-                if not (in_pixels and any(len(rows) and np.isnan(rows[:, :4]).all() for rows in (a, b))):
+                if len(a) != len(b) or not (
+                    in_pixels and any(len(rows) and np.isnan(rows[:, :4]).all() for rows in (a, b))
+                ):
                     yield a, b, slack

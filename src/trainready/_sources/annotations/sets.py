@@ -50,20 +50,24 @@ def set_of(
     covered: NDArray[np.bool_],
     globs: Iterable[str],
 ) -> AnnotationSet:
-    splits: dict[str, list[int]] = {}
-    for layer in layers:
-        for split, photos in layer.splits.items():
-            splits.setdefault(split, []).extend(photos)
     return AnnotationSet(
         kind,
         origin,
         {name for layer in layers for name in layer.files},
         columns,
         covered,
-        {split: np.unique(np.array(photos, np.int64)) for split, photos in splits.items()},
+        splits_of(layers),
         (setting("annotation_files", list(globs)),),
         _notes(list(dict.fromkeys(orphan for layer in layers for orphan in layer.orphans))),
     )
+
+
+def splits_of(layers: Sequence[Layer]) -> dict[str, NDArray[np.int64]]:
+    splits: dict[str, list[int]] = {}
+    for layer in layers:
+        for split, photos in layer.splits.items():
+            splits.setdefault(split, []).extend(photos)
+    return {split: np.unique(np.array(photos, np.int64)) for split, photos in splits.items() if photos}
 
 
 def size_columns(layers: Sequence[Layer], photo_count: int) -> dict[str, pa.Array]:

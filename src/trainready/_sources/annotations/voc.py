@@ -52,8 +52,8 @@ def _object(element: ElementTree.Element, box_format: str) -> Object:
     if degrees := shapes.numbers([attributes.pop("rotation", None)]):
         entry |= shapes.rotated(entry["bbox"], degrees[0])
     attributes |= {
-        key: text
+        key: value
         for key in ("pose", "occluded")
-        if (text := element.findtext(key)) not in (None, "", "0", "Unspecified")
+        if (value := element.findtext(key)) not in (None, "", "0", "Unspecified")
     }
     return entry | ({"attributes": json.dumps(attributes)} if attributes else {})

@@ -80,6 +80,7 @@ def read(collector: Collector) -> None:
 def _label_folders(collector: Collector) -> dict[str, list[str]]:
     names = [name for name in collector.files(".txt") if not is_class_list(name) or collector.photos.with_stem(name)]
     folders = collector.folders(names, _is_yolo)
+    folders = {folder: files for folder, files in folders.items() if not _end_in_classes(collector.sample(files))}
     if not collector.settings.annotation_files:
         for folder in [folder for folder, files in folders.items() if _are_predictions(collector, folder, files)]:
             collector.set_aside(folders.pop(folder), "a model's predictions")
@@ -98,12 +99,20 @@ def _label_folders(collector: Collector) -> dict[str, list[str]]:
 def _rows(heads: Sequence[str]) -> list[list[float]]:
     """The numbers after the class, of a few lines of each file."""
     lines = (shapes.numbers(line.split()) for head in heads for line in head.splitlines()[:10])
-    return [line[1:] for line in lines if line and len(line) >= 5]
+    return [line[1:] for line in lines if line and len(line) >= 5 and line[0].is_integer()]
 
 
 def _is_yolo(head: str) -> bool:
     """A class and then shares of the image's sides, or a class and a box in pixels."""
     return any(max(row[:4]) <= _MOST_SHARE or len(row) == 4 for row in _rows([head])[:1])
+
+
+def _end_in_classes(heads: Sequence[str]) -> bool:
+    """Whether lines of pixels have their class last, which is not YOLO's order."""
+    lines = [line for head in heads if (line := shapes.numbers(head.partition("\n")[0].split()))]
+    in_pixels = [line for line in lines if len(line) == 5 and max(line[1:]) > _MOST_SHARE]
+    firsts, lasts = [line[0] for line in in_pixels], [line[-1] for line in in_pixels]
+    return 2 * len(in_pixels) > len(lines) and (max(lasts) <= _MOST_SHARE or len(set(firsts)) > 2 * len(set(lasts)))
 
 
 def _are_predictions(collector: Collector, folder: str, files: Sequence[str]) -> bool:
@@ -197,7 +206,7 @@ def _triples(values: list[float], count: int, width: int) -> list[float]:
 def _declare_classes(collector: Collector, layers: Sequence[Layer], lists: Sequence[YoloConfig]) -> None:
     used = sorted({key for layer in layers for key in layer.codes if isinstance(key, int)})
     named = [each for each in lists if any(name != str(number) for number, name in enumerate(each.names))]
-    readings = defaultdict(list)
+    readings: dict[tuple[str | None, ...], list[str]] = defaultdict(list)
     for each in named:
         readings[tuple(each.names[number] if number < len(each.names) else None for number in used)].append(each.file)
     # A list that is too short for the labels is not theirs, if another is long enough.
