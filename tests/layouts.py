@@ -159,7 +159,7 @@ def overwritten_delta_table(folder):
     tree(folder, files=logs)
 
 
-@layout({"train": "0 1", "validation": "0"})
+@layout({"train": "0 1", "validation": "0"}, columns=["__key__"])
 def webdataset(folder):
     write_tar(folder / "train-000.tar", samples_of(IMAGES[:2]))
     write_tar(folder / "val-000.tar", samples_of(IMAGES[2:3]))

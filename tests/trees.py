@@ -79,6 +79,7 @@ def read(data, **settings):
     labels, places = read_labels(dataset), {}
     for split in dataset.splits:
         samples = [sample for batch in read_batches(whole_split(dataset, split)) for sample in batch.samples]
-        for sample, label in zip(samples, labels.of_split(split), strict=True):
+        ids = labels.lookup([sample.file for sample in samples], [sample.row for sample in samples])
+        for sample, label in zip(samples, ids, strict=True):
             places[sample.id.removesuffix("#0")] = (split, labels.classes[label] if label >= 0 else None)
     return Reading(places, labels.classes, [*dataset.notes, *labels.notes], dataset, data, settings)

@@ -1,4 +1,4 @@
-"""docs/architecture.md draws the real graph, and its recipe for a stage works."""
+"""docs/architecture.md draws the real graph, and its recipes work."""
 
 import json
 import os
@@ -6,8 +6,10 @@ import re
 import shutil
 
 from builders import write_dataset
+from trees import read, tree
 from workflow_runner import PROJECT, snakemake
 
+from trainready._sources.rules import reading
 from trainready._stages.semantic import weights
 
 PAGE = (PROJECT / "docs/architecture.md").read_text()
@@ -27,7 +29,9 @@ def test_the_graph_is_the_one_that_snakemake_draws(tmp_path):
 
 
 def test_the_recipe_adds_a_stage_that_its_target_runs(tmp_path):
-    module, declaration, rule = re.findall(r"```(?:py|text|snakemake)\n(.*?)```", PAGE, re.DOTALL)
+    module, declaration, rule = re.findall(
+        r"```(?:py|text|snakemake)\n(.*?)```", PAGE.partition("### A stage")[2], re.DOTALL
+    )
     project = tmp_path / "project"
     for name in ("workflow", "config", "profiles", "scripts", "envs", "src"):
         shutil.copytree(PROJECT / name, project / name)
@@ -42,3 +46,15 @@ def test_the_recipe_adds_a_stage_that_its_target_runs(tmp_path):
     snakemake(tmp_path, "audit", project=project, data="data", batch_size=8, env=env)
     findings = json.loads((tmp_path / "results/summary.json").read_text())["findings"]
     assert "There are 4 batches." in [finding["message"] for finding in findings]
+
+
+def test_the_recipe_adds_a_layout_rule_with_its_doubt_and_its_way_out(tmp_path, monkeypatch):
+    module = {}
+    exec(re.search(r"```py\n(.*?)```", PAGE.partition("### A layout rule")[2], re.DOTALL)[1], module)
+    monkeypatch.setattr(reading, "SPLIT_RULES", [*reading.SPLIT_RULES, module["by_held_out"]])
+    found = read(tree(tmp_path, "{a,b,c}.jpg", files={"HELD_OUT": "c.jpg\n"}))
+    assert (found.summary, found.findings) == ({"train": "- -", "test": "-"}, [])
+    assert found.dataset.derivation.split == "the file HELD_OUT"
+    assert read(tree(tmp_path, files={"train.txt": "b.jpg\nc.jpg\n", "test.txt": "a.jpg\n"})).doubts
+    settled = read(tmp_path, read_as={"splits": "HELD_OUT"})
+    assert (settled.places, settled.doubts) == (found.places, [])

@@ -30,6 +30,7 @@ from trainready._sources.parquet.footers import (
     read_footers,
     refuse,
 )
+from trainready._sources.parquet.offsets import may_have_nulls
 from trainready._sources.parquet.parquet_reader import pointed_paths
 from trainready._sources.paths import NotFollowed, resolve
 from trainready._sources.rules.image_column import NoImageColumn, find_image_column, note_other_images
@@ -276,6 +277,4 @@ def _differences(families: list[_Family]) -> list[Finding]:
 def _has_paths(footer: Footer, image: ImageColumn) -> bool:
     if image.storage == "path" or image.path_field is None:
         return image.storage == "path"
-    leaf = leaf_index(footer.metadata, image.name, image.data_field)
-    chunks = (footer.metadata.row_group(group).column(leaf) for group in range(footer.metadata.num_row_groups))
-    return any(not (s := chunk.statistics) or not s.has_null_count or s.null_count > 0 for chunk in chunks)
+    return may_have_nulls(footer.path, footer.metadata, leaf_index(footer.metadata, image.name, image.data_field))

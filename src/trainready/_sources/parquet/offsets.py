@@ -42,6 +42,27 @@ def locate_images(path: str, file: SourceFile) -> NDArray[Any] | None:
         return None
 
 
+def may_have_nulls(path: str | os.PathLike[str], metadata: pq.FileMetaData, leaf: int) -> bool:
+    """By the column's statistics or, where it has none, as in results/clean, by the start of each uncompressed page."""
+    column = metadata.schema.column(leaf)
+    full = column.max_definition_level
+
+    def has_nulls(descriptor: int, chunk: pq.ColumnChunkMetaData) -> bool:
+        if chunk.statistics and chunk.statistics.has_null_count:
+            return bool(chunk.statistics.null_count)
+        if chunk.compression != "UNCOMPRESSED" or column.max_repetition_level:
+            return True
+        pages = (page for page in read_pages(descriptor, chunk, full > 0) if not page.is_dictionary)
+        return any(set(_levels(Cursor(descriptor, page.start), page, full)) - {full} for page in pages)
+
+    try:
+        with open(path, "rb", buffering=0) as stream:
+            chunks = (metadata.row_group(group).column(leaf) for group in range(metadata.num_row_groups))
+            return any(has_nulls(stream.fileno(), chunk) for chunk in chunks)
+    except (UnknownPage, OSError):
+        return True
+
+
 def _points_elsewhere(parquet: pq.ParquetFile, image: ImageColumn, is_null: np.ndarray) -> bool:
     """Whether a row that has no bytes has a path."""
     if not is_null.any():
@@ -64,9 +85,8 @@ def _locate(descriptor: int, metadata: pq.FileMetaData, leaf: int) -> Iterator[t
             yield from _values(Cursor(descriptor, page.start), page, column.max_definition_level)
 
 
-def _values(cursor: Cursor, page: Page, max_level: int) -> Iterator[tuple[int, int]]:
-    if page.is_dictionary or page.encoding != PLAIN:
-        raise UnknownPage
+def _levels(cursor: Cursor, page: Page, max_level: int) -> list[int]:
+    """The definition level of each row of an uncompressed page. It leaves the cursor at the first value."""
     if page.level_bytes:
         cursor.position += page.level_bytes[0]
         level_bytes = page.level_bytes[1]
@@ -75,7 +95,13 @@ def _values(cursor: Cursor, page: Page, max_level: int) -> Iterator[tuple[int, i
     first_value = cursor.position + level_bytes
     levels = read_levels(cursor, page.count, max_level.bit_length()) if max_level else [0] * page.count
     cursor.position = first_value
-    for level in levels:
+    return levels
+
+
+def _values(cursor: Cursor, page: Page, max_level: int) -> Iterator[tuple[int, int]]:
+    if page.is_dictionary or page.encoding != PLAIN:
+        raise UnknownPage
+    for level in _levels(cursor, page, max_level):
         if level == max_level:
             size = int.from_bytes(cursor.take(4), "little")
             yield cursor.position, size

@@ -40,7 +40,12 @@ Positions = NDArray[np.int64]
 
 
 def from_lists(
-    evidence: Evidence, lists: Sequence[tuple[str, Positions]], name: str, origin: str, lists_train: bool = True
+    evidence: Evidence,
+    lists: Sequence[tuple[str, Positions]],
+    name: str,
+    origin: str,
+    files: Sequence[str] = (),
+    lists_train: bool = True,
 ) -> Proposal[Splits]:
     """From a source that lists the images of each split. One that is in two stays in the evaluation split."""
     tree, notes = evidence.tree, []
@@ -64,7 +69,7 @@ def from_lists(
         notes.append(Finding("listed_twice", "warn", len(names), message, remedy, tuple(names[:10])))
     splits[is_train & ~is_twice] = "train"
     value = Splits(splits, lists_train=lists_train and bool(is_train.any()))
-    return Proposal(value, Strength.DECLARED, name, origin, notes=tuple(notes))
+    return Proposal(value, Strength.DECLARED, name, origin, files=tuple(files), notes=tuple(notes))
 
 
 def from_patterns(evidence: Evidence, globs: Mapping[str, Sequence[str]], name: str, origin: str) -> Proposal[Splits]:
@@ -148,12 +153,12 @@ def by_lists(evidence: Evidence) -> Iterator[Proposal[Splits]]:
             origin = f"the list{'s' * (len(names) > 1)} {listed(names, 3)}"
             # A table of labels may lack a row. A bare list is there to say which images are train.
             proposal = from_lists(
-                evidence, lists, names[0], origin, not any(t.has_header and t.columns for t in members)
+                evidence, lists, names[0], origin, names, not any(t.has_header and t.columns for t in members)
             )
             # `train.csv` is often all the labelled images, which a column of it then divides.
             is_divided = any(is_split_name(name) for table in members for name in table.columns)
             strength = Strength.CONVENTION if is_divided else proposal.strength
-            proposals.append(replace(proposal, strength=strength, files=tuple(names)))
+            proposals.append(replace(proposal, strength=strength))
     return iter(sorted(proposals, key=lambda p: (-is_set(p.value.of_image).sum(), len(p.name), natural_key(p.name))))
 
 
