@@ -389,6 +389,11 @@ def test_a_table_of_image_labels_is_left_alone(table, tmp_path):
     assert not export.sets and not export.findings
 
 
+def test_a_bare_table_with_one_box_for_each_image_of_a_class_folder_is_left_alone(tmp_path):
+    files = {"train/cat/cat_boxes.txt": "a.jpg\t1\t2\t30\t40\n", "val/answers.txt": "b.jpg\tcat\t1\t2\t30\t40\n"}
+    assert not Export(tmp_path, files, ["train/cat/images/a.jpg", "val/images/b.jpg"]).sets
+
+
 def test_a_table_of_scores_is_a_models_and_label_column_keeps_a_table_for_the_images(tmp_path):
     table = "file,class,x1,y1,x2,y2{}\na.jpg,cat,20,10,80,50{}\n"
     export = Export(tmp_path, {"boxes.csv": table.format("", ""), "run.csv": table.format(",score", ",0.9")})

@@ -46,6 +46,7 @@ rule judge_embeddings:
         vectors=plan.every(results("stages/embed/{part}.npy")),
         references=plan.every(results("stages/embed_reference/{part}.npy")) if settings.reference else [],
         scans=plan.every(results("stages/scan/{part}.parquet")),
+        annotations=plan.every(results("stages/annotations/{part}.json")),
         audited=results("audit/images.parquet"),
         key=plan.key("semantic"),
     output:

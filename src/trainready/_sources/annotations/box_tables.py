@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 
 import pyarrow as pa
@@ -18,8 +18,9 @@ from trainready._sources.annotations.choices import literal
 from trainready._sources.annotations.collector import PARSE_ERRORS, Collector
 from trainready._sources.annotations.drawing import exports
 from trainready._sources.annotations.matching import split_of
-from trainready._sources.annotations.sheet import Category, Layer, Object, stem
+from trainready._sources.annotations.sheet import Category, Layer, Object
 from trainready._sources.annotations.text_tables import first_rows, read_columns, rows_of
+from trainready._sources.vocabulary import is_container, stem
 
 ORIGIN = "CSV"
 _ONLY_CLASS = "object"
@@ -33,6 +34,10 @@ _MOST_SHARE = 2
 
 
 def read(collector: Collector) -> None:
+    @cache
+    def folder_names() -> set[str]:
+        return {word for folder in set(map(posixpath.dirname, collector.photos.names)) for word in folder.split("/")}
+
     tables = {}
     for name in exports(collector, ".csv", ".tsv", ".txt"):
         rows = first_rows(collector, name)
@@ -40,7 +45,8 @@ def read(collector: Collector) -> None:
         if stem(name) == "metadata" or (rows and collector.settings.label_column in rows[0]):
             continue
         if columns := find_columns(rows, collector.photos.with_stem):
-            tables[name] = columns, _has_scores(columns, rows)
+            if columns.header or not _labels_whole_images(name, columns, rows, folder_names()):
+                tables[name] = columns, _has_scores(columns, rows)
         elif not rows and names_a_box(re.split("[,;\t]", collector.head(name).partition("\n")[0])):
             with _refusing(collector, name):
                 read_columns(collector, name)
@@ -59,6 +65,16 @@ def _refusing(collector: Collector, name: str) -> Iterator[None]:
         yield
     except PARSE_ERRORS as error:
         collector.refuse_file("box", name, error)
+
+
+def _labels_whole_images(name: str, columns: BoxColumns, rows: Sequence[Row], folder_names: set[str]) -> bool:
+    """As in Tiny ImageNet: one box for each image, of a class that has a folder of images, or lying in that folder."""
+    own_folder = posixpath.basename(posixpath.dirname(name))
+    if len({row[columns.image] for row in rows}) < len(rows):
+        return False
+    if columns.category is None:
+        return own_folder in folder_names - {""} and not split_of(own_folder) and not is_container(own_folder)
+    return 2 * sum(row[columns.category] in folder_names for row in rows) > len(rows)
 
 
 def _has_scores(columns: BoxColumns, rows: Sequence[Row]) -> bool:

@@ -12,7 +12,8 @@ from trainready._sources.annotations import drawing, shapes
 from trainready._sources.annotations.collector import Collector
 from trainready._sources.annotations.drawing import Drawing, Point, Shape
 from trainready._sources.annotations.matching import Mention, split_of
-from trainready._sources.annotations.sheet import MALFORMED_BOX, Category, Layer, Object, stem
+from trainready._sources.annotations.sheet import MALFORMED_BOX, Category, Layer, Object
+from trainready._sources.vocabulary import stem
 
 ORIGIN = "CVAT"
 _recognises = re.compile(r"<annotations[\s>].*?<(version|meta|image|track)[\s>]", re.DOTALL).search

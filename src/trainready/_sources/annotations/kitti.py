@@ -5,7 +5,8 @@ import re
 
 from trainready._sources.annotations import shapes
 from trainready._sources.annotations.collector import Collector
-from trainready._sources.annotations.sheet import Object, Page, stem
+from trainready._sources.annotations.sheet import Object, Page
+from trainready._sources.vocabulary import stem
 
 ORIGIN = "KITTI"
 _LINE = re.compile(r"([^\W\d_][^:,;]*?)((?:[ \t]+[-+]?[\d.]+(?:[eE][-+]?\d+)?){14,15})")

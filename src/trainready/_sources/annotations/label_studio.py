@@ -14,9 +14,10 @@ from trainready._findings import Finding
 from trainready._sources.annotations import drawing, shapes
 from trainready._sources.annotations.collector import Collector
 from trainready._sources.annotations.drawing import Drawing, Shape
-from trainready._sources.annotations.sheet import MALFORMED_BOX, Object, stem
+from trainready._sources.annotations.sheet import MALFORMED_BOX, Object
 from trainready._sources.annotations.text_tables import read_records
 from trainready._sources.listing import IMAGE_EXTENSIONS, extension
+from trainready._sources.vocabulary import stem
 from trainready._text.phrases import counted
 
 ORIGIN = "Label Studio"

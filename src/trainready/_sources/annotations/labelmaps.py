@@ -9,9 +9,9 @@ from trainready._findings import Finding, doubt
 from trainready._settings.source import SourceSettings
 from trainready._sources.annotations.choices import leaving_out
 from trainready._sources.annotations.collector import PARSE_ERRORS, cause
-from trainready._sources.annotations.sheet import stem
 from trainready._sources.annotations.text_tables import columns_in, rows_of
 from trainready._sources.listing import Listing, extension
+from trainready._sources.vocabulary import stem
 from trainready._text.phrases import MIB
 
 _NAMED = re.compile(r"label.?map|label.?colou?rs|class.?dict|classes|colou?r.?map|palette", re.IGNORECASE)

@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from trainready._sources.vocabulary import stem as stem
-
 DECLARATION = b"trainready"
 """The key in a column's metadata under which JSON declares its `format`, `frame` and `classes`."""
 UNKNOWN_CLASS = -1

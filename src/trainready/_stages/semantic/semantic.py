@@ -7,6 +7,7 @@ import numpy as np
 
 from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
+from trainready._stages.annotations.result import upright_boxes
 from trainready._stages.audit.closeups import reader_of
 from trainready._stages.audit.result import AuditResult
 from trainready._stages.reference.reference import pictures_in_references
@@ -42,7 +43,9 @@ def run(job: Job) -> SemanticResult:
         classes = job.result("audit", AuditResult).classes
         images = Embedded(job.layout.images_table, job.dataset.splits, classes, files, job.scratch)
         progress.advance()
-        found = find_suspicions(images, pool, reader_of(job.dataset, lambda rows: images.ids(rows).to_pylist()))
+        found = find_suspicions(
+            images, pool, reader_of(job.dataset, lambda rows: images.ids(rows).to_pylist()), upright_boxes(job)
+        )
         progress.advance()
         write_table(found, folder / "images.parquet")
         cases = make_cases(found, encoder)
