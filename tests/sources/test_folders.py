@@ -1,5 +1,6 @@
 """Splits, classes and masks from the folders of loose images."""
 
+import json
 import os
 import shutil
 
@@ -7,6 +8,7 @@ import pytest
 from trees import MASK, PHOTO, read, tree
 
 from trainready import DataError
+from trainready._sources.reader import carried_columns
 from trainready._stages.inspect.inspect import inspect_dataset
 
 BOTH = {"train": "ant bee", "test": "ant bee"}
@@ -253,3 +255,10 @@ def test_one_image_shows_how_the_data_was_read(tmp_path):
     tree(tmp_path, "train/{a,b}.jpg", files={"labels.csv": "id,breed\na,pug\nb,collie\n"})
     said = inspect_dataset(read(tmp_path).dataset).how_read
     assert said == "train/a.jpg is in train (its folder), with the label pug (column breed of labels.csv)."
+
+
+def test_a_labelmap_names_the_classes_of_the_masks(tmp_path):
+    files = {"masks/1.png": MASK, "_classes.csv": "Pixel Value, Class\n0, background\n1, road\n"}
+    reading = read(tree(tmp_path, "images/1.jpg", files=files))
+    declared = json.loads(carried_columns(reading.dataset).schema.field("mask").metadata[b"trainready"])
+    assert ([each["name"] for each in declared["mask_classes"]], reading.warnings) == (["background", "road"], [])

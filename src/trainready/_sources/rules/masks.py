@@ -1,5 +1,6 @@
 """The rule that tells masks from photos: each pairs with a photo by its name, and has few values."""
 
+import json
 import posixpath
 import re
 from collections import defaultdict
@@ -15,6 +16,7 @@ from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
 from trainready._sources import vocabulary
 from trainready._sources.accounting import ignored
+from trainready._sources.annotations.labelmaps import MaskClass
 from trainready._sources.annotations.sheet import DECLARATION
 from trainready._sources.file_table import MASK_FILE
 from trainready._sources.listing import Entry
@@ -69,13 +71,17 @@ def proposals(tree: ImageTree, settings: SourceSettings) -> Iterator[Proposal[Ma
     yield Proposal(Masks(np.zeros(len(tree), bool), {}), Strength.GUESS, "none", "", "all images are photos")
 
 
-def columns(masks: Masks, photos: ImageTree) -> dict[pa.Field, pa.Array]:
-    # Pillow, with which such masks are drawn and read, does not turn a photo upright.
-    return {
-        pa.field(column, MASK_FILE, metadata={DECLARATION: '{"frame": "stored"}'}): pa.array(cells, MASK_FILE)
-        for column, paired in masks.sets.items()
-        if any(cells := [mask and mask._asdict() for mask in map(paired.get, photos.names)])
-    }
+def columns(masks: Masks, photos: ImageTree, classes: Sequence[MaskClass]) -> dict[pa.Field, pa.Array]:
+    """`classes` are those of the first column."""
+    found: dict[pa.Field, pa.Array] = {}
+    for column, paired in masks.sets.items():
+        if any(cells := [mask and mask._asdict() for mask in map(paired.get, photos.names)]):
+            # Pillow, with which such masks are drawn and read, does not turn a photo upright.
+            declared = {"frame": "stored"} | ({"mask_classes": classes} if classes and not found else {})
+            found[pa.field(column, MASK_FILE, metadata={DECLARATION: json.dumps(declared)})] = pa.array(
+                cells, MASK_FILE
+            )
+    return found
 
 
 def _partners(tree: ImageTree, sets: Mapping[str, list[int]], are_named: bool) -> dict[str, list[int | None]]:

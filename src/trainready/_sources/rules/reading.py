@@ -9,6 +9,7 @@ import pyarrow as pa
 from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
 from trainready._sources.accounting import Unread, ignored
+from trainready._sources.annotations.labelmaps import LabelMap, read_labelmap
 from trainready._sources.annotations.registry import AnnotationSet, annotation_sets
 from trainready._sources.annotations.yolo_config import read_configs
 from trainready._sources.card import read_card
@@ -97,7 +98,8 @@ def read_layout(whole: ImageTree, settings: SourceSettings) -> Reading:
     notes += more + mask_sets.notes + objects.notes + [note for each in used for note in each.notes]
 
     read = {name for each in sets for name in each.files} | {name for note in unparsed for name in note.examples}
-    read |= {config.file for config in configs}
+    labelmap = read_labelmap(tree.listing, settings) if mask_sets.value.sets else LabelMap([], set(), [])
+    read |= {config.file for config in configs} | labelmap.files
     places, card = places_of(tree, leftovers.split_globs(settings)), read_card(tree.listing)
     tables = read_tables(tree, tree.by_folder(places[folder].split for folder in tree.folders), read, settings)
     evidence = Evidence(tree, settings, places, card, configs, subset, mask_sets.value, used, tables)
@@ -113,7 +115,7 @@ def read_layout(whole: ImageTree, settings: SourceSettings) -> Reading:
     )
     labels = resolve(question_of_labels, (each for rule in LABEL_RULES for each in rule(evidence)), stated)
 
-    columns = masks.columns(evidence.masks, tree)
+    columns = masks.columns(evidence.masks, tree, labelmap.classes)
     for each in used:
         columns |= zip(each.columns.schema, each.columns.columns, strict=True)
     columns |= [labels.value.tags] if labels.value.tags else []
@@ -134,7 +136,7 @@ def read_layout(whole: ImageTree, settings: SourceSettings) -> Reading:
         lacks_labels=lacks_labels and not has_targets and labels.name is not None,
         lacks_splits=set(placed) <= {"train", None} and splits.name is not None,
     )
-    notes += card.notes + tables.notes + splits.notes + unplaced_notes + labels.notes
+    notes += labelmap.doubts + card.notes + tables.notes + splits.notes + unplaced_notes + labels.notes
     origin = labels.origin if is_labelled.any() else None
     derivation = Derivation(splits.origin, origin, labels.value.are_folders, labels.name)
     files = frozenset(name for each in used for name in each.files) | {config.file for config in configs}
