@@ -14,7 +14,6 @@ import xxhash
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from trainready._sources.annotations.stored_objects import POINTER
 from trainready._sources.model import SourceFile
 
 STATE_COLUMNS = ("name", "size", "mtime_ns", "readable")
@@ -24,6 +23,8 @@ CARRIED = "carried"
 """A struct of the columns that tables and annotations give to each image."""
 MASK_FILE = pa.struct([("name", pa.string()), ("size", pa.int64()), ("mtime_ns", pa.int64()), ("readable", pa.bool_())])
 """A carried column of this type names a mask's file, which is read with its image."""
+POINTER = pa.struct([("stored_row", pa.int32()), ("stored_bytes", pa.int64())])
+"""A carried column of this type points to objects in the cache. A cell is null where they are unknown."""
 
 _OWN_FIELDS = ("name", "split", "size", "mtime_ns")
 _BATCH_ROWS = 8192

@@ -22,6 +22,7 @@ from trainready._settings.source import SourceSettings
 from trainready._sources.annotations import stored_objects
 from trainready._sources.annotations.sets import AnnotationSet
 from trainready._sources.cache import CacheError, digest, ensure_file
+from trainready._sources.file_table import POINTER
 from trainready._sources.listing import Entry, Listing
 
 Parsed = tuple[list[AnnotationSet], list[Finding]]
@@ -60,7 +61,7 @@ class SetCache:
             with zipfile.ZipFile(self._path) as kept:
                 header = json.loads(kept.read("header"))
                 sets = [_set_from(plain, kept.read(str(number))) for number, plain in enumerate(header["sets"])]
-            pointing = [field for each in sets for field in each.columns.schema if field.type == stored_objects.POINTER]
+            pointing = [field for each in sets for field in each.columns.schema if field.type == POINTER]
             paths = [self._path, *map(stored_objects.path_of, pointing)]
         except (OSError, KeyError, ValueError, zipfile.BadZipFile):
             return None

@@ -19,10 +19,9 @@ import pyarrow.parquet as pq
 from trainready._errors import DataError
 from trainready._sources.annotations.sheet import BLOCK_PHOTOS, objects_type
 from trainready._sources.cache import ensure_file
+from trainready._sources.file_table import POINTER
 from trainready._system.files import CACHE_VARIABLE, cache_folder
 
-POINTER = pa.struct([("stored_row", pa.int32()), ("stored_bytes", pa.int64())])
-"""The type of a column that is kept so. A cell is null where the photo's objects are unknown."""
 _STORED = b"stored"
 """The key in the column's metadata under which JSON says which file holds it."""
 

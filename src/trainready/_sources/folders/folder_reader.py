@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainready._sources.annotations.stored_objects import POINTER, StoredObjects, as_read
+from trainready._sources.annotations.stored_objects import StoredObjects, as_read
 from trainready._sources.arrow_types import distinct_values
-from trainready._sources.file_table import CARRIED, LABEL, MASK_FILE, STATE_COLUMNS, FileTable
+from trainready._sources.file_table import CARRIED, LABEL, MASK_FILE, POINTER, STATE_COLUMNS, FileTable
 from trainready._sources.interface import Batch, Carried, Reader, Rows, StoredLabels, Survey, in_batches
 from trainready._sources.model import Dataset, Location, Part, Sample, SourceFile
 from trainready._sources.paths import read_image_file
