@@ -237,9 +237,11 @@ def test_blood_cells_has_its_boxes_and_nine_bad_ones(shared, tmp_path):
 def test_the_two_shark_exports_agree(shared, tmp_path):
     frames = []
     for name in ("sharks-yolo", "sharks-coco"):
-        results = convert(shared / "data" / name, tmp_path / name).layout.root
+        results = convert(shared / "data" / name, tmp_path / name, keep="leak").layout.root
         splits = {split: stored(results, split) for split in ("train", "validation", "test")}
-        assert [sum(len(row["objects"]["bbox"]) for row in rows) for rows in splits.values()] == [44, 10, 6]
+        assert [split.boxes for split in annotations_of(Run(results)).splits.values()] == [44, 10, 6]
+        # One shark has a box as well as a polygon.
+        assert sum(len(row["objects"]["bbox"]) for rows in splits.values() for row in rows) == 59
         rows = [row for rows in splits.values() for row in rows]
         frames.append({row["id"].rpartition("/")[2].partition("_jpg")[0]: row for row in rows})
     assert len(frames[0]) == 10

@@ -191,14 +191,17 @@ def test_a_column_of_keypoints_that_are_no_triples_is_not_understood():
     ("box", "size", "expected", "fault"),
     [
         ([100.0, 80, 80, 40], (192, 128), [50, 40, 40, 20], faults.RESCALED),
-        ([50.0, 40, 40, 20], (48, 32), [50, 40, 40, 20], None),
+        ([50.0, 40, 40, 20], (48, 32), [50, 40, 40, 20], faults.WRONG_SIZE),
         (GOOD, (192, 128), GOOD, faults.OTHER_SIZE),
     ],
 )
 def test_boxes_tell_whether_they_go_by_a_declared_size_that_is_not_the_images(box, size, expected, fault):
     table = {"objects": [{"bbox": [box], "category": [0]}] * 2, "width": [size[0]] * 2, "height": [size[1]] * 2}
     revised = revise(table)
-    assert (cells(revised)[0]["bbox"], found(revised)) == ([expected], {fault} - {None})
+    assert (cells(revised)[0]["bbox"], found(revised)) == ([expected], {fault})
+    columns, photos = settled(pa.table(table), declared=COCO)
+    moved = move_annotations(pa.table(table), columns, photos, photos.sizes, "ab")
+    assert moved["width"].to_pylist() == [size[0] if fault.is_loss else 96] * 2
 
 
 def edges(boxes, **more):

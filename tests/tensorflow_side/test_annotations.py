@@ -43,6 +43,21 @@ def test_batches_have_ragged_boxes_and_decoded_masks(data, tmp_path, shape):
     assert len(list(tf.data.Dataset.load(str(folder)))) == 2
 
 
+def test_crowds_stand_apart_bad_boxes_are_gone_and_an_unknown_is_not_served(tmp_path):
+    objects = {
+        "bbox": [[30.0, 10, 40, 20], [0, 40, 90, 20], [9, 9, 0, 0]],
+        "category": [0, 1, 0],
+        "iscrowd": [0, 1, 0],
+        "keypoints": [[40.0, 20, 2, 8, 8, 2], [], []],
+    }
+    data = write_scenes(tmp_path / "data", SCENES, objects=[objects, None])
+    convert(data, tmp_path / "results", formats="tfdata", tensor_size=32, keep="unannotated")
+    [batch] = tfdata.load(tmp_path / "results/tfdata/train", batch_size=2)
+    assert batch["objects"]["bbox"].to_list() == [[[7, 5, 20, 10]]]
+    assert batch["objects"]["keypoints"].to_list() == [[[[12, 10, 2], [0, 0, 0]]]]
+    assert (batch["crowds"]["bbox"].to_list(), batch["crowds"]["category"].to_list()) == ([[[0, 20, 32, 10]]], [[1]])
+
+
 def test_plain_data_keeps_its_three_keys(tmp_path):
     convert(write_dataset(tmp_path / "data"), tmp_path / "results", formats="tfdata")
     assert tfdata.load(tmp_path / "results/tfdata/train").element_spec.keys() == {"id", "image", "label"}

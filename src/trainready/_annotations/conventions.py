@@ -210,7 +210,7 @@ class _BoxEvidence:
         found = {
             named if named in own else max(own, key=lambda n: (own[n], overall[n])) for own in self._points.values()
         }
-        return tuple(sorted((found | {named}) - {0}))
+        return tuple(sorted((found | {named}) - {0})) if self._boxes.keypoints else ()
 
 
 def _fit(boxes: Boxes, box_format: str, sizes: np.ndarray) -> np.ndarray:

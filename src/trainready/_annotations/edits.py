@@ -1,6 +1,5 @@
 """Edits of one box: what their cells mean, and what they do to an image's objects."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +7,11 @@ from PIL import Image
 
 from trainready._annotations import faults
 from trainready._annotations.class_map import REMOVED, MappedClasses
+from trainready._annotations.columns import BoxColumns
 from trainready._annotations.fixes import Revision
 from trainready._annotations.shapes import box_areas, box_overlaps, covers_image, decode_runs, encode_runs
 from trainready._text.phrases import counted, listed
 
-BOX_ACTIONS = ("remove_box", "relabel_box", "move_box", "add_box")
 _SLACK_PIXELS = 1.5
 
 
@@ -30,14 +29,14 @@ class Misfit(ValueError):
     """Why an edit can't be applied."""
 
 
-def class_of(edit: BoxEdit, mapped: MappedClasses, source_classes: Sequence[str]) -> int:
+def class_of(edit: BoxEdit, mapped: MappedClasses, columns: BoxColumns) -> int:
     """By its name in the copy or else in the source; in another letter case where that has one meaning."""
-    if not source_classes:
-        if edit.action == "relabel_box":
-            raise Misfit("the boxes have no classes")
+    if not columns.classes:
+        if edit.action == "relabel_box" or columns.category:
+            raise Misfit("the boxes have no list of classes")
         return 0
     for spelled in (str.strip, lambda name: name.strip().casefold()):
-        for names, ids in ((mapped.classes, range(len(mapped.classes))), (source_classes, mapped.ids.tolist())):
+        for names, ids in ((mapped.classes, range(len(mapped.classes))), (columns.classes, mapped.ids.tolist())):
             found = {new for name, new in zip(names, ids, strict=True) if spelled(name) == spelled(edit.value)}
             if len(found) > 1:
                 raise Misfit(f"several classes have the name {edit.value!r}")

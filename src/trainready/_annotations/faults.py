@@ -33,6 +33,7 @@ REPEATED = Fault(BOX, "drawn twice", "removed")
 BOX_FROM_OUTLINE = Fault(BOX, "broken, with a valid outline", "box taken from the outline")
 TINY = Fault(BOX, "smaller than 2 by 2 px")
 RESCALED = Fault(BOX, "drawn on the image at another size", "rescaled")
+WRONG_SIZE = Fault(BOX, "in a row that declares a wrong size", "declared size corrected")
 OTHER_SIZE = Fault(BOX, "declared for an image of another size", is_loss=True)
 
 EMPTY_POLYGON = Fault(POLYGON, "with a part that has no area", "part removed")

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from trainready._annotations.columns import AnnotationColumns
-from trainready._annotations.declaring import converted_columns
 from trainready._annotations.leaves import Leaf, leaves_of, values_at, with_values
 from trainready._annotations.masks import (
     MaskForm,
@@ -40,8 +39,6 @@ from trainready._pixels.decode import UnreadableImage
 from trainready._settings.assignments import as_assignment
 from trainready._sources.signatures import image_format
 
-__all__ = ["converted_columns", "move_annotations", "upright_row"]
-
 
 def move_annotations(
     table: pa.Table,
@@ -62,14 +59,15 @@ def move_annotations(
     told = frames_told(photos, declared, first_mask_sizes(table, columns))
     is_wrong, turns = has_other_size(photos, declared), turns_to_undo(photos, told, columns)
     # Without boxes that go by it, another size is that of something else, such as the original photo.
-    new_sizes = np.where((is_changed & ~is_wrong)[:, None], sizes, declared)
+    new_sizes = np.where((is_changed & ~is_wrong & (declared > 0).all(axis=1))[:, None], sizes, declared)
     if columns.boxes:
         placed = place_objects(table, columns, photos, told)
         table = Revised(placed, requests or Requests(), ids).table()
         table = move_objects(table, placed.columns, Moves(np.ones(len(table), int), photos.sizes, sizes))
         # A size that nothing settles stays as wrong, for the audit of the copy to find.
         scaled = swapped(declared, turns > 4) * sizes / photos.sizes
-        new_sizes = np.where(placed.has_other_size[:, None], scaled, np.where(declared > 0, sizes, declared))
+        new_sizes = np.where(placed.has_other_size[:, None], scaled, new_sizes)
+        new_sizes = np.where((placed.is_rescaled | placed.is_size_wrong)[:, None], sizes, new_sizes)
     table = _move_masks(table, columns, photos, turns, sizes)
     for side, leaf in enumerate(columns.size or ()):
         was = values_at(table, leaf).numbers()

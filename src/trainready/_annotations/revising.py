@@ -39,7 +39,7 @@ class Requests(Entry):
             by_image[edit.id].append(edit)
             if edit.is_new_class and columns.classes:
                 with suppress(Misfit):
-                    class_of(edit, requests.classes(columns), columns.classes)
+                    class_of(edit, requests.classes(columns), columns)
                     continue
                 requests = requests.model_copy(update={"new_classes": (*requests.new_classes, edit.value)})
         return requests.model_copy(update={"edits": {image: tuple(own) for image, own in by_image.items()}})
@@ -77,6 +77,7 @@ class Revised(Revision):
         fix_objects(self)
         rows = self.source.rows
         self.note(faults.RESCALED, placed.is_rescaled[rows])
+        self.note(faults.WRONG_SIZE, placed.is_size_wrong[rows])
         self.note(faults.OTHER_SIZE, placed.has_other_size[rows])
         if not columns.flip_order:
             self.note(faults.UNKNOWN_SIDES, placed.is_mirrored[rows] & is_given(self.objects.keypoints))
@@ -98,7 +99,7 @@ class Revised(Revision):
         for row, edit in additions:
             try:
                 new_box(edit, placed.sizes[row])
-                class_of(edit, self._mapped, placed.columns.classes)
+                class_of(edit, self._mapped, placed.columns)
                 if placed.columns.depth > 1 or (placed.columns.depth == 0 and (has_box[row] or added[row])):
                     raise Misfit(f"the column {placed.columns.name} has no room for another box")
                 added[row] += 1
@@ -129,7 +130,7 @@ class Revised(Revision):
         elif edit.action == "move_box":
             move_object(self, index, new_box(edit, size))
         else:
-            self.objects.categories[index] = class_of(edit, self._mapped, self.columns.classes)
+            self.objects.categories[index] = class_of(edit, self._mapped, self.columns)
             self.note(faults.ADDED if edit.action == "add_box" else faults.RELABELLED, index)
             if edit.action == "add_box":
                 self.set_box(index, new_box(edit, size))

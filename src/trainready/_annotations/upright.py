@@ -29,6 +29,8 @@ class Placed(NamedTuple):
     sizes: np.ndarray
     is_mirrored: np.ndarray
     is_rescaled: np.ndarray
+    is_size_wrong: np.ndarray
+    """The row declares another size than its image has, and the objects go by the image."""
     has_other_size: np.ndarray
     """The row declares another size than its image has, and nothing tells which one the objects go by."""
 
@@ -74,11 +76,13 @@ def place_objects(table: pa.Table, columns: AnnotationColumns, photos: Photos, t
     turns, declared = turns_to_undo(photos, told, columns), declared_sizes(table, columns)
     frames = swapped(photos.sizes, turns > 4)
     differs = has_other_size(photos, declared) & (not boxes.formats[0].endswith("_relative"))
-    differs &= columns.boxes_go_by != "image"
+    is_wrong = differs & (columns.boxes_go_by == "image")
     is_rescaled = differs & have_same_aspect(declared, frames) & (columns.boxes_go_by == "declared size")
     moves = Moves(turns, np.where(is_rescaled[:, None], declared.astype(int), frames), photos.sizes)
     table, boxes = move_objects(table, boxes, moves), boxes.model_copy(update={"formats": (boxes.converted_format,)})
-    return Placed(table, boxes, photos.sizes, moves.is_mirrored, is_rescaled, differs & ~is_rescaled)
+    return Placed(
+        table, boxes, photos.sizes, moves.is_mirrored, is_rescaled, is_wrong, differs & ~is_rescaled & ~is_wrong
+    )
 
 
 def move_objects(table: pa.Table, columns: BoxColumns, moves: Moves) -> pa.Table:

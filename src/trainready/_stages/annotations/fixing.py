@@ -192,8 +192,7 @@ def plan_fixes(job: Job, edits: Sequence[BoxEdit], image_classes: Sequence[str])
 
 
 def stored_requests(run: Run) -> Requests:
-    path = run.side_file("select", ".requests")
-    return Requests.model_validate_json(path.read_bytes()) if path.is_file() else Requests()
+    return Requests.model_validate_json(run.side_file("select", ".requests").read_bytes())
 
 
 def _said_by(objects: Objects) -> list[str]:

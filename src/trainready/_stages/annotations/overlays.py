@@ -29,7 +29,7 @@ _FAULTY = (255, 0, 0)
 
 
 def draw_overlays(
-    dataset: Dataset, columns: AnnotationColumns, ids: Iterable[str], side: int, _: object = None
+    dataset: Dataset, columns: AnnotationColumns, ids: Iterable[str], side: int
 ) -> Iterator[tuple[str, str, str]]:
     """The id, a JPEG in base64 of at most `side` pixels and a line of text, for each of these that can be drawn."""
     wanted, rows = set(ids), defaultdict(set)

@@ -62,7 +62,6 @@ class AnnotationsResult(StageResult):
     """The longer side at which nearly all boxes are LEAST_SIDE wide and high, or else as large as in the source."""
     small_boxes: dict[int, int] = {}
     """For some lengths of the longer side, how many boxes would be under LEAST_SIDE wide or high."""
-    image_size: int = 0
     imbalance: float = 10
     """The threshold that the classes were judged by."""
     mask_names: dict[int, str] = {}
