@@ -1,7 +1,8 @@
 # Every setting, at its default. --configfile and --config override this file.
 
 ## The run and the training job that it prepares.
-# A folder, a file, a glob or `hf://datasets/OWNER/NAME[@REVISION]`. With none, the demo runs.
+# A folder, a file, a glob, a YOLO `data.yaml` or `hf://datasets/OWNER/NAME[@REVISION]`; or a list of those, which are
+# joined by class name. With none, the demo runs.
 data: null
 # The folder that everything is written to.
 results: results

@@ -29,7 +29,7 @@ def plan_launch(data, results, remember=False, **settings):
 
     Every other setting is at its default or, with `remember`, as the results folder remembers it.
     """
-    given = {"data": data and str(data), "results": str(results), **settings}
+    given = {"data": data, "results": str(results), **settings}
     if not remember:
         given = dict.fromkeys(Settings.model_fields) | given
         given["thresholds"] = dict.fromkeys(Thresholds.model_fields) | (given["thresholds"] or {})

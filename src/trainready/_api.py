@@ -1,7 +1,7 @@
 """`trainready.run` and `trainready.open_results`. Every job imports the package, so all else is imported late."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,14 +68,14 @@ def open_results(results: str | os.PathLike[str] = "results") -> Results:
 
 
 def run(
-    data: str | os.PathLike[str] | None,
+    data: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None,
     target: str = "audit",
     results: str | os.PathLike[str] = "results",
     *,
     cores: int | None = None,
     **settings: Any,
 ) -> Results:
-    """Run the workflow on `data` (None is the demo) as far as `target`, and open its results.
+    """Run the workflow on `data` (a list is joined; None is the demo) as far as `target`, and open its results.
 
     `settings` are those of the config file; the folder keeps any that it remembers and that is not named. `cores`
     defaults to all. Progress goes to standard error. Raises SettingsError for a bad setting, Stop if a finding forbids

@@ -131,6 +131,15 @@ def test_another_dataset_that_takes_the_folder_over_inherits_nothing(launch, tmp
     assert launch("data=", "replace=true").settings == load_settings({"replace": True})
 
 
+@pytest.mark.parametrize("word", ["data=data,other", "data=[data, other]", 'data=["data", "other"]'])
+def test_several_datasets_are_remembered_in_their_order(launch, tmp_path, word):
+    (tmp_path / "project/other").mkdir()
+    launch(word)
+    assert launch().settings.data == (f"{tmp_path}/project/data", f"{tmp_path}/project/other")
+    (tmp_path / "project" / word[5:]).mkdir()
+    assert launch(word).settings.data == f"{tmp_path}/project/{word[5:]}"
+
+
 def test_the_recipe_holds_through_snakemake_and_the_command(tmp_path):
     write_dataset(tmp_path / "007")
     words = command("inspect", data="007", drop="dark")

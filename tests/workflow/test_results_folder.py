@@ -1,6 +1,7 @@
 """A results folder remembers its dataset, and nothing of the user's is ever lost."""
 
 import json
+import shlex
 
 import pytest
 from builders import jpegs, write_dataset, write_shard
@@ -10,6 +11,7 @@ from workflow_runner import contents, snakemake
 from trainready import TrainreadyError
 from trainready._engine import locks
 from trainready._engine.run import Run
+from trainready._settings.assignments import parse_assignments
 
 
 def test_another_dataset_is_refused_until_replace_and_then_nothing_of_the_old_is_left(tmp_path):
@@ -62,6 +64,26 @@ def test_a_results_path_that_cannot_work_is_refused(tmp_path, data, results, wor
     (tmp_path / "d/annotations/boxes.json").write_text("{}")
     with pytest.raises(TrainreadyError, match=words):
         plan_launch(tmp_path / data, tmp_path / results)
+
+
+def test_each_of_several_datasets_is_guarded_but_not_the_folder_that_holds_them(tmp_path):
+    data = [
+        write_shard(tmp_path / name / "train.parquet", jpegs(2, start)).parent for start, name in ((0, "a"), (2, "b"))
+    ]
+    for notes in ("b/notes/1.txt", "results/edits.csv"):
+        (tmp_path / notes).parent.mkdir()
+        (tmp_path / notes).touch()
+    for results in ("b", "b/notes"):
+        with pytest.raises(TrainreadyError, match="only ever read"):
+            plan_launch(data, tmp_path / results)
+    plan_launch(data, tmp_path)
+    launch = plan_launch(data, tmp_path / "results")
+    launch.begin()
+    launch.end()
+    with pytest.raises(TrainreadyError, match="replace=true") as refusal:
+        plan_launch(data[0], tmp_path / "results")
+    word = shlex.split(str(refusal.value).splitlines()[1])[-1]
+    assert parse_assignments([word]) == {"data": list(map(str, data))}
 
 
 def test_converted_data_is_not_converted_over_itself(tmp_path):

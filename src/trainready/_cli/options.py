@@ -1,11 +1,18 @@
 """Arguments that several commands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from typing import TYPE_CHECKING
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trainready._settings import Settings
     from trainready._sources.model import Dataset
+
+
+class _OneOrSeveral(Action):
+    """Stores one word as text, several as a list, and none as None."""
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None) -> None:
+        setattr(namespace, self.dest, values[0] if len(values) == 1 else values or None)
 
 
 def add_set_argument(parser: ArgumentParser) -> None:
@@ -14,8 +21,9 @@ def add_set_argument(parser: ArgumentParser) -> None:
     )
 
 
-def add_data_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a folder, a file, a quoted glob or hf://datasets/OWNER/NAME")
+def add_data_arguments(parser: ArgumentParser, nargs: str = "+") -> None:
+    text = "a folder, a file, a quoted glob or hf://datasets/OWNER/NAME; several are joined by class name"
+    parser.add_argument("data", nargs=nargs, action=_OneOrSeveral, metavar="DATA", help=text)
     add_set_argument(parser)
 
 

@@ -3,6 +3,7 @@
 Examples:
   trainready run                                   the demo
   trainready run ~/data/birds --target audit       only what is wrong with it
+  trainready run ~/data/birds ~/data/more-birds    two datasets as one
   trainready run hf://datasets/OWNER/NAME --set image_size=384 drop=dark
   trainready run --results results                 again, with the settings that the folder remembers
   trainready run ~/data/birds --slurm --set slurm_account=lab
@@ -17,21 +18,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import trainready
-from trainready._cli.options import add_set_argument, positive
+from trainready._cli.options import add_data_arguments, positive
 from trainready._engine.stage import TARGETS
 from trainready._errors import SettingsError
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "data", nargs="?", metavar="DATA", help="a folder, a file, a quoted glob or hf://datasets/OWNER/NAME"
-    )
+    add_data_arguments(parser, nargs="*")
     parser.add_argument(
         "--results", action="append", default=[], metavar="DIR", help="where to write (default: results)"
     )
     parser.add_argument("--cores", type=positive, metavar="N", help="cores to use on this machine (default: all)")
     parser.add_argument("--target", choices=list(TARGETS), default="all", help="how far to go (default: all)")
-    add_set_argument(parser)
     parser.add_argument("--slurm", action="store_true", help="submit the jobs to SLURM")
     parser.epilog = "Arguments after -- go to Snakemake."
 

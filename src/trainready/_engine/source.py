@@ -1,5 +1,6 @@
 """The dataset of a run: opened and divided at launch, and stored in the results folder for the jobs."""
 
+import json
 import os
 import shlex
 from dataclasses import dataclass, replace
@@ -57,23 +58,34 @@ class Source:
 
     def check_apart_from(self, layout: Layout, ours: list[Path]) -> None:
         """Refuse results that could overwrite the data, hide it, or be read back as it."""
-        data = Path(self.dataset.location.root).resolve()
-        source = Path(self.dataset.source)
-        # One file that holds its images may lie among others. A data.yaml stands for its folder.
-        is_one_file = source.is_file() and source.suffix.lower() not in (".yaml", ".yml")
-        overlaps = any(data.is_relative_to(folder.resolve()) for folder in ours)
-        if layout.root == data:
-            overlaps = not is_one_file
-        elif layout.root.is_relative_to(data):
-            inside = f"{layout.root.relative_to(data).as_posix()}/"
-            overlaps = any(name.startswith(inside) for (name,) in self.dataset.files.values("name"))
+        dataset, results = self.dataset, layout.root
+        root = Path(dataset.location.root).resolve()
+        # The root of several datasets may hold much else.
+        homes = _homes(json.loads(dataset.source)) if dataset.is_joined else {root: _is_one_file(dataset.source)}
+        overlaps = any(home.is_relative_to(folder.resolve()) for home in homes for folder in ours)
+        overlaps |= not homes.get(results, True)
+        if results != root and results.is_relative_to(root) and not any(h.is_relative_to(results) for h in homes):
+            inside = f"{results.relative_to(root).as_posix()}/"
+            overlaps |= any(name.startswith(inside) for (name,) in dataset.files.values("name"))
         if overlaps:
             raise SettingsError(
-                f"results: {layout.root} holds the data ({self.dataset.source}), which is only ever read. "
+                f"results: {results} holds the data ({dataset.source}), which is only ever read. "
                 "Give the results a folder of their own."
             )
-        if not is_one_file:
-            guard.check_unshared(layout, [str(data)])
+        guard.check_unshared(layout, [str(home) for home, is_one_file in homes.items() if not is_one_file])
+
+
+def _homes(names: list[str]) -> dict[Path, bool]:
+    """The folder of each dataset that is on disk, and whether the dataset is only one file in it."""
+    from trainready._sources.listing import split_glob
+
+    bases = {name: split_glob(name)[0] for name in names if os.path.isabs(name)}
+    return {base.parent if base.is_file() else base: _is_one_file(name) for name, base in bases.items()}
+
+
+def _is_one_file(name: str) -> bool:
+    """One that holds its images, and so may lie among any others. A data.yaml stands for its folder."""
+    return os.path.isfile(name) and not name.lower().endswith((".yaml", ".yml"))
 
 
 def open_source(settings: Settings, may_download: bool = True) -> Source | None:

@@ -56,7 +56,7 @@ def as_assignment(key: str, value: Any) -> str:
     is_shown = printable(text, keep="") == text
     if not isinstance(value, str):
         return f"{key}={text if is_shown else json.dumps(value)}"
-    if is_shown and not text.startswith(("'", '"', "[", "#", "---", " ")):
+    if is_shown and not (key == "data" and "," in text) and not text.startswith(("'", '"', "[", "#", "---", " ")):
         return f"{key}={text}"
     # Snakemake takes off the quotes, and fails on what YAML then reads as nothing, such as a comment.
     return f"{key}=" + re.sub(r'^"[# -]', lambda start: f'"\\u{ord(start[0][1]):04x}', json.dumps(value))
@@ -74,8 +74,16 @@ def _value(key: str, text: str) -> Any:
             return load_flow(plain)
         except yaml.YAMLError as error:
             raise SettingsError(f"{key}: {text!r} is not a mapping. Write {{name: value, name: value}}.") from error
-    is_list = key in _LISTS or (key == "data" and re.fullmatch(r"\[.*\]", text) and not os.path.lexists(text))
+    is_list = key in _LISTS or (key == "data" and plain == text and _names_several(text))
     return as_list(plain) if is_list and plain not in UNSET else plain
+
+
+def _names_several(data: str) -> bool:
+    """One path may hold commas and brackets too."""
+    if os.path.lexists(os.path.expanduser(data)):
+        return False
+    are_there = (path.startswith("hf://") or os.path.lexists(os.path.expanduser(path)) for path in as_list(data))
+    return bool(re.fullmatch(r"\[[^]]*\]|\[\".*\"\]", data)) or ("," in data and all(are_there))
 
 
 def _unquoted(text: str) -> str:

@@ -11,8 +11,9 @@ from trainready._settings.fields import Group, PathText, SetOf
 class RunSettings(Group):
     """The run and the training job that it prepares."""
 
-    data: PathText | None = None
-    """A folder, a file, a glob or `hf://datasets/OWNER/NAME[@REVISION]`. With none, the demo runs."""
+    data: PathText | tuple[PathText, ...] | None = None
+    """A folder, a file, a glob, a YOLO `data.yaml` or `hf://datasets/OWNER/NAME[@REVISION]`; or a list of those, which
+    are joined by class name. With none, the demo runs."""
     results: PathText = "results"
     """The folder that everything is written to."""
     replace: bool = False
@@ -35,7 +36,16 @@ class RunSettings(Group):
     @property
     def datasets(self) -> tuple[str, ...]:
         """What `data` names; nothing for the demo."""
-        return (self.data,) if self.data else ()
+        return (self.data,) if isinstance(self.data, str) else self.data or ()
+
+    @field_validator("data")
+    @classmethod
+    def _is_one_or_several(cls, data: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
+        if not isinstance(data, tuple):
+            return data
+        if not data or not all(data) or len(set(data)) < len(data):
+            raise ValueError("A list names one dataset or more, each of them once")
+        return data if len(data) > 1 else data[0]
 
     @field_validator("ignore")
     @classmethod
