@@ -29,7 +29,7 @@ def test_the_webdataset_package_reads_even_shards_with_their_labels_and_columns(
     other = {
         "taken": pa.array([datetime.datetime(2020, 1, day + 1) for day in range(20)], pa.timestamp("ns")),
         "price": [decimal.Decimal(row) / 4 for row in range(20)],
-        "extra": [{"raw": b"\xff", "boxes": [[row, 0.5]]} for row in range(20)],
+        "extra": [{"raw": b"\xff", "pairs": [[row, 0.5]]} for row in range(20)],
     }
     write_shard(tmp_path / "data/train.v2.parquet", images, other=other)
     folder = (
@@ -53,7 +53,7 @@ def test_the_webdataset_package_reads_even_shards_with_their_labels_and_columns(
         "label": 1,
         "taken": "2020-01-02 00:00:00.000000000",
         "price": "0.25",
-        "extra": {"raw": "/w==", "boxes": [[1, 0.5]]},
+        "extra": {"raw": "/w==", "pairs": [[1, 0.5]]},
     }
     assert main(["verify", str(folder)]) == 0
     os.truncate(folder / shards[1]["path"], 1024)

@@ -81,7 +81,8 @@ class Photo:
             runs = mask.encode(np.asfortranarray(self._stored_pixels(drawn["mask"])))
             entry["segmentation"] = runs | {"counts": runs["counts"].decode()}
         if "keypoints" in drawn:
-            points, visibility = np.hsplit(drawn["keypoints"], [2])
+            # Who annotates a mirror image takes its left for right.
+            points, visibility = np.hsplit(drawn["keypoints"][[0, 2, 1] if len(self.steps) % 2 else [0, 1, 2]], [2])
             entry["keypoints"] = (
                 np.hstack([self._stored_points(points) * (visibility > 0), visibility]).ravel().tolist()
             )
@@ -102,7 +103,7 @@ def write_photos(data, task, seed):
     for number, photo in enumerate(photos):
         (data / "train").mkdir(parents=True, exist_ok=True)
         (data / f"train/{number}.jpg").write_bytes(photo.data)
-    posed = {"keypoints": ["head", "middle", "tail"], "skeleton": [[1, 2]]} if task == "pose" else {}
+    posed = {"keypoints": ["nose", "left_eye", "right_eye"], "skeleton": [[1, 2]]} if task == "pose" else {}
     document = {
         "images": [photo.entry for photo in photos],
         "annotations": [{"id": id, **each} for id, each in enumerate(e for p in photos for e in p.annotations)],
