@@ -148,6 +148,15 @@ def test_a_cure_that_costs_too_much_stops_and_each_choice_gets_through(
         assert json.loads((results / "clean/manifest.json").read_bytes())["classes"] == [names[n] for n in classes]
 
 
+def test_a_table_with_a_row_for_each_of_an_images_labels_is_not_gutted(tmp_path):
+    write_shard(tmp_path / "data/train.parquet", [*IMAGES, *IMAGES[:12]], [0] * 13 + [1] * 13)
+    with pytest.raises(Stop, match="`label_conflict` would take 24 of the 26") as stop:
+        convert(tmp_path / "data", tmp_path / "results")
+    for choice, kept in zip(stop.value.findings[0].choices, (2, 26), strict=True):
+        convert(tmp_path / "data", tmp_path / "results", "select", **parse_assignments(choice.settings))
+        assert len(dropped(tmp_path / "results")) == 26 - kept
+
+
 def test_a_quarter_of_train_may_leak_and_a_named_flag_may_not_empty_a_class(tmp_path):
     write_shard(tmp_path / "data/train.parquet", [*IMAGES[:7], *photos(1, 40, (16, 16))], [0] * 7 + [1])
     write_shard(tmp_path / "data/test.parquet", IMAGES[1:3], [0, 0])

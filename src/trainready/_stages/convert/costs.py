@@ -12,7 +12,9 @@ from trainready._stages.convert.fates import BY_CLASS_MAP, BY_EDIT, TRAIN, Fates
 from trainready._text.phrases import counted, listed
 
 _LEAKS = ("leak", "likely_leak", "in_reference")
-_MOST_LEAKED = 0.25
+_MOST_LOST = 0.25
+# A few are mistakes, however small the dataset. Many suggest a row for each of an image's labels.
+_MANY_CONFLICTS = 20
 _NAMED = 20
 
 
@@ -29,8 +31,8 @@ class Classes(NamedTuple):
 class _Cost(NamedTuple):
     train: int
     """The images that train has before any flag takes one."""
-    leaked: dict[str, int]
-    """By flag, for those that `drop` does not name. Empty unless they are too many."""
+    excessive: dict[str, int]
+    """How many images go for each flag that takes too many, and that `drop` does not name."""
     emptied: list[str]
     causes: list[str]
     """The flags that take the images of those classes."""
@@ -43,41 +45,52 @@ def costly_drops(
 ) -> list[Finding]:
     """`decide` gives the fates that another value of `keep` leads to, so that no way out ends in another stop."""
     cost = _cost(fates, kinds, settings.drop)
-    if not (cost.leaked or cost.emptied):
+    if not (cost.excessive or cost.emptied):
         return []
     train, choices = fates.splits[TRAIN], []
     if cost.leaves_something and (removal := _removal(cost.emptied, kinds, settings.class_map or {})) is not None:
         meanings = [f"you can do without {listed(cost.emptied, 3)}, in every split"] * bool(cost.emptied)
-        meanings += [f"{train} may lose the images that leak"] * bool(cost.leaked)
+        meanings += [f"{train} may lose its images with {_flags(cost.excessive)}"] * bool(cost.excessive)
         words = [as_assignment("class_map", removal)] * bool(cost.emptied)
-        words += [as_assignment("drop", [*settings.drop, *cost.leaked])] * bool(cost.leaked)
+        words += [as_assignment("drop", [*settings.drop, *cost.excessive])] * bool(cost.excessive)
         choices.append(Choice(", and ".join(meanings), tuple(words)))
     kept, left = list[str](), cost
     # An image that one flag lets stay may have another.
-    while more := left.causes or list(left.leaked):
+    while more := left.causes or list(left.excessive):
         kept += more
         left = _cost(decide([*settings.keep, *kept]), kinds, settings.drop)
     flattered = ", though that flatters the scores" * any(flag in _LEAKS for flag in kept)
-    meaning = f"{train} is to keep its images with {listed(f'`{flag}`' for flag in kept)}{flattered}"
+    meaning = f"{train} is to keep its images with {_flags(kept)}{flattered}"
     choices.append(Choice(meaning, (as_assignment("keep", [*settings.keep, *kept]),)))
 
-    leaked = sum(cost.leaked.values())
-    leaks = f"Curing the leaks would take {leaked:,} of the {counted(cost.train, 'image')} in {train}, over a quarter."
+    lost, are_leaks = sum(cost.excessive.values()), not cost.excessive.keys().isdisjoint(_LEAKS)
+    excess = (
+        f"Dropping the images with {_flags(cost.excessive)} would take {lost:,} of the {cost.train:,} in {train}, "
+        "which is over a quarter."
+    )
     remedy = "The report shows those images. An edits file can also settle them one by one, in any split."
     if not cost.emptied:
-        return [Finding("too_many_leaks", "fail", leaked, leaks, remedy, choices=tuple(choices), stops=True)]
+        name = "too_many_leaks" if are_leaks else "too_many_conflicts"
+        return [Finding(name, "fail", lost, excess, remedy, choices=tuple(choices), stops=True)]
     message = (
-        f"Dropping the images with {listed(f'`{flag}`' for flag in cost.causes)} would leave {train} with none of "
-        f"{counted(len(cost.emptied), 'class', 'classes')}: {listed(cost.emptied)}.{f' {leaks}' * bool(leaked)}"
+        f"Dropping the images with {_flags(cost.causes)} would leave {train} with none of "
+        f"{counted(len(cost.emptied), 'class', 'classes')}: {listed(cost.emptied)}.{f' {excess}' * bool(lost)}"
     )
     examples = tuple(cost.emptied[:_NAMED])
     return [Finding("class_emptied", "fail", len(cost.emptied), message, remedy, examples, tuple(choices), stops=True)]
 
 
+def _flags(names: Collection[str]) -> str:
+    return listed(f"`{name}`" for name in names)
+
+
 def _cost(fates: Fates, kinds: Sequence[Classes], drop: Collection[str]) -> _Cost:
     before = ((fates.split == TRAIN) | fates.is_held_out) & fates.is_sound & ~fates.dropped_for(BY_EDIT, BY_CLASS_MAP)
     after = before & fates.is_kept
-    leaked = {flag: count for flag in _LEAKS if flag not in drop and (count := int(fates.dropped_for(flag).sum()))}
+    excessive, most = {}, _MOST_LOST * before.sum()
+    for flags, limit in ((_LEAKS, most), (("label_conflict",), max(most, _MANY_CONFLICTS))):
+        taken = {flag: count for flag in flags if flag not in drop and (count := int(fates.dropped_for(flag).sum()))}
+        excessive |= taken if sum(taken.values()) > limit else {}
     emptied, causes, leaves_something = [], {}, bool(after.any())
     for kind in kinds:
         is_emptied = (kind.count(before) > 0) & (kind.count(after) == 0)
@@ -87,10 +100,7 @@ def _cost(fates: Fates, kinds: Sequence[Classes], drop: Collection[str]) -> _Cos
                 flag: None for flag in fates.reasons if kind.count(before & fates.dropped_for(flag))[is_emptied].any()
             }
             leaves_something &= bool(kind.count(after).any())
-    are_too_many = sum(leaked.values()) > _MOST_LEAKED * before.sum()
-    return _Cost(
-        int(before.sum()), leaked if are_too_many else {}, list(dict.fromkeys(emptied)), list(causes), leaves_something
-    )
+    return _Cost(int(before.sum()), excessive, list(dict.fromkeys(emptied)), list(causes), leaves_something)
 
 
 def _removal(

@@ -83,6 +83,7 @@ class Editing:
         fates = self._fates
         if edit.action in BOX_ACTIONS:
             self.of_boxes.append(edit)
+            fates.has_edited_boxes[row] = True
         elif edit.action == "relabel":
             label = self._label(edit.value)
             if self._is_first(edit, row, "label", label):

@@ -49,7 +49,7 @@ class Fates:
         self.original = np.full(len(images), NONE)
         """For an image that is dropped as a copy, the one that it copies."""
         self.is_relabelled, self.is_label_given, self.is_exempt, self.is_placed = np.zeros((4, len(images)), bool)
-        self.is_held_out = np.zeros(len(images), bool)
+        self.is_held_out, self.has_edited_boxes = np.zeros((2, len(images)), bool)
 
     @property
     def is_kept(self) -> np.ndarray:

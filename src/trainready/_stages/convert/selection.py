@@ -80,6 +80,10 @@ def run(job: Job) -> SelectResult:
     write_csv(job.scratch / _DROPPED, ["id", "split", "reason", "detail"], _dropped_lines(fates))
     job.publish(job.scratch / _DROPPED, job.layout.root / _DROPPED)
     result.findings = list(findings(fates, result, settings.holdout, decided.strata, converts=job.is_on("repair")))
+    if settings.holdout and job.is_on("semantic") and "semantic" not in job.plan.needs["select"]:
+        message = "`holdout` kept copies together, but the semantic check, which finds shots of one scene, has not run."
+        remedy = "Run the `semantic` target, and convert again. Train then loses the shots that were held out too."
+        result.findings.append(Finding("holdout_unchecked", "info", 1, message, remedy))
     result.findings += fixes.publish(splits, fates.split, fates.is_kept)
     return result
 

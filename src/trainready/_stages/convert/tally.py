@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainready._findings import Finding
+from trainready._flags import UNLISTED
 from trainready._formats.manifests import Origin
 from trainready._sources.labels import UNLABELLED
 from trainready._stages.convert.drops import KEEPS_FIRST_OF
-from trainready._stages.convert.fates import BY_EDIT, NONE, TRAIN, Fates
+from trainready._stages.convert.fates import BY_CLASS_MAP, BY_EDIT, NONE, TRAIN, Fates
 from trainready._stages.convert.holdout import Strata
 from trainready._stages.convert.result import DroppedImage, SelectedSplit, SelectResult
 from trainready._text.phrases import counted, listed, printable
@@ -120,10 +121,14 @@ def _of_edits(fates: Fates, converts: bool) -> Iterator[Finding]:
         was_in, is_in = fates.source_split == split, fates.is_kept & (fates.split == split)
         changes = {
             "dropped": was_in & is_dropped,
+            "removed by `class_map`": was_in & fates.dropped_for(BY_CLASS_MAP),
             "relabelled": is_in & fates.is_relabelled,
+            "with other boxes": is_in & fates.has_edited_boxes,
             "moved in": is_in & is_moved,
             "moved out": was_in & is_moved,
         }
+        if fates.splits[split] == UNLISTED:
+            continue
         if counts := [f"{rows.sum():,} {verb}" for verb, rows in changes.items() if rows.any()]:
             sentences.append(f"Edits changed {fates.splits[split]}: {', '.join(counts)}.")
             is_named |= np.any(list(changes.values()), axis=0)
