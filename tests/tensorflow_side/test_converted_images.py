@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
-from builders import encode, picture, write_shard
+from builders import encode, jpegs, picture, write_shard
 from PIL import Image
 from stage_runner import run_stages
 
@@ -18,7 +18,8 @@ from trainready._writers.writer import OWN_SCHEMA
 from trainready.tfdata import load
 
 ROWS = 22
-LABELS = [row % 2 for row in range(ROWS - 1)] + [-1]
+LABELS = [row % 2 for row in range(ROWS)]
+SOME_LABELS = [-1, 0, -1, 1, 1, 0, 1]
 
 
 def tinted(row):
@@ -31,7 +32,9 @@ def tinted(row):
 def source(tmp_path_factory):
     formats = ["JPEG", "PNG", "TIFF", "GIF", "WEBP", "BMP"]
     images = [encode(tinted(row), formats[row % 6]) for row in range(ROWS)]
-    return write_shard(tmp_path_factory.mktemp("source") / "train.parquet", images, LABELS, ["red", "blue"]).parent
+    folder = tmp_path_factory.mktemp("source")
+    write_shard(folder / "validation.parquet", jpegs(7, start=100), SOME_LABELS, ["red", "blue"])
+    return write_shard(folder / "train.parquet", images, LABELS, ["red", "blue"]).parent
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +45,15 @@ def results(source, tmp_path_factory):
 def clean_rows(results):
     rows = pq.read_table(results / "clean/train").to_pylist()
     return [{"id": row["id"].encode(), "image": row["image"]["bytes"], "label": row["label"]} for row in rows]
+
+
+def stored_rows(results):
+    """clean/'s rows, in the order in which stock TensorFlow finds them in the shards."""
+    stock = tf.data.Dataset.load(
+        str(results / "tfdata/train"), reader_func=lambda shards: shards.interleave(lambda rows: rows, cycle_length=5)
+    )
+    rows = {row["id"]: row for row in clean_rows(results)}
+    return [rows[row["id"]] for row in stock.as_numpy_iterator()]
 
 
 def through_both_decoders(data):
@@ -56,11 +68,11 @@ def test_stock_tensorflow_opens_a_split_with_no_arguments(results):
 
 
 def test_our_shards_are_byte_for_byte_those_that_tensorflow_writes(results, tmp_path):
-    rows = clean_rows(results)
+    rows = stored_rows(results)
     columns = {name: np.array([row[name] for row in rows], int if name == "label" else object) for name in rows[0]}
 
     def shard_of(row):
-        return tf.strings.to_number(tf.strings.split(row["id"], "#")[1], tf.int64) % 5
+        return tf.argmax(row["id"] == columns["id"]) % 5
 
     tf.data.Dataset.from_tensor_slices(columns).save(str(tmp_path), shard_func=shard_of)
     ours, theirs = (sorted(root.glob("*/*.shard/*")) for root in (results / "tfdata/train", tmp_path))
@@ -70,24 +82,50 @@ def test_our_shards_are_byte_for_byte_those_that_tensorflow_writes(results, tmp_
 
 def test_results_under_a_bracket_load_whole_and_in_order(results, tmp_path):
     moved = shutil.copytree(results / "tfdata", tmp_path / "run[1]/tfdata")
-    assert list(load(moved / "train").as_numpy_iterator()) == clean_rows(results)
+    assert list(load(moved / "train").as_numpy_iterator()) == stored_rows(results) != clean_rows(results)
+
+
+def labels(batches):
+    return [int(label) for _, batch in batches for label in batch]
+
+
+def test_only_batches_of_train_are_shuffled_anew(results):
+    train = load(results / "tfdata/train", batch_size=ROWS)
+    first, second = (next(iter(train))["id"].numpy().tolist() for _ in range(2))
+    assert first != second and sorted(first) == sorted(second)
+    validation = load(results / "tfdata/validation", image_size=8, batch_size=4, with_unlabelled=True)
+    assert labels(validation) == labels(validation) == SOME_LABELS
+
+
+def test_a_label_of_minus_one_comes_only_when_asked_for_and_the_ranks_share_the_rest(results):
+    def batches(**options):
+        return load(results / "tfdata/validation", image_size=8, batch_size=1, **options)
+
+    with pytest.warns(UserWarning, match="2 images with no label"):
+        assert labels(whole := batches()) == [0, 1, 1, 0, 1] and len(whole) == 5
+    for options, expected in [
+        ({"rank": 0, "world_size": 2}, [0, 1, 1]),
+        ({"rank": 1, "world_size": 2}, [1, 0]),
+        ({"rank": 0, "world_size": 2, "equal_shares": True}, [0, 1]),
+        ({"shard_offset": 0, "shard_quantity": 2}, [0, 0, 1]),
+    ]:
+        share = batches(with_unlabelled=False, **options)
+        assert (labels(share), len(share)) == (expected, len(expected))
 
 
 def test_a_keras_model_learns_from_the_shards(results):
-    with pytest.warns(UserWarning, match="1 image with the label -1"):
-        dataset = load(results / "tfdata/train", shuffle=True, image_size=16, batch_size=8)
+    dataset = load(results / "tfdata/train", image_size=16, batch_size=8, seed=0)
     assert len(dataset) == 3
     tf.keras.utils.set_random_seed(0)
     layers = tf.keras.layers
     model = tf.keras.Sequential(
         [layers.Input((16, 16, 3)), layers.Rescaling(1 / 255), layers.GlobalAveragePooling2D(), layers.Dense(2)]
     )
-    loss = tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
+    loss = tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(tf.keras.optimizers.Adam(0.2), loss)
     assert model.fit(dataset, epochs=6, shuffle=False, verbose=0).history["loss"][-1] < 0.2
 
 
-@pytest.mark.filterwarnings("ignore:.*label -1")
 def test_compressed_tensors_are_the_pixels_that_decoding_gives(source, results, tmp_path):
     settings = {"tensor_size": 24, "compression": "gzip", "formats": "tfdata", "num_shards": 2}
     run = run_stages(source, shutil.copytree(results, tmp_path / "results"), "verify", **settings)
@@ -97,10 +135,10 @@ def test_compressed_tensors_are_the_pixels_that_decoding_gives(source, results, 
     assert stock.element_spec["image"] == tf.TensorSpec((24, 24, 3), tf.uint8)
     assert len(list(stock)) == ROWS
     stored, decoded = (
-        next(load(root / "tfdata/train", image_size=24, batch_size=ROWS).as_numpy_iterator())
+        next(load(root / "tfdata/train", image_size=24, batch_size=ROWS, shuffle=False).as_numpy_iterator())
         for root in (run.layout.root, results)
     )
-    assert stored[1].tolist() == decoded[1].tolist() == LABELS
+    assert stored[1].tolist() == decoded[1].tolist() == [row["label"] for row in stored_rows(results)]
     assert np.abs(stored[0].astype(int) - decoded[0]).mean() < 1.5
 
 
@@ -117,9 +155,9 @@ def real_images(shared, tmp_path_factory):
     files = [*sorted(shared.glob("data/pngsuite/png/*.png")), *sorted(shared.glob("data/exif/*.jpg"))]
     folder = tmp_path_factory.mktemp("real")
     write_shard(folder / "data/train.parquet", [f.read_bytes() for f in files], paths=[f.name for f in files])
-    run = run_stages(folder / "data", folder / "results", "pack")
+    run = run_stages(folder / "data", folder / "results", "pack", label_column="none", keep="exact_duplicate")
     stored = load(run.layout.tfdata / "train").as_numpy_iterator()
-    return {file.stem: row["image"] for file, row in zip(files, stored, strict=True)}
+    return {files[int(row["id"].split(b"#")[1])].stem: row["image"] for row in stored}
 
 
 def test_all_of_pngsuite_comes_out_right_through_pillow_and_tensorflow(shared, real_images):

@@ -121,6 +121,12 @@ def test_an_epoch_that_was_begun_under_the_earlier_defaults_ends_under_them(data
     assert (labels(resumed), labels(resumed)) == (labels(batches), LABELLED)
 
 
+def test_a_list_of_datasets_is_joined(tmp_path):
+    for name in "ab":
+        write_shard(tmp_path / name / "test.parquet", jpegs(2))
+    assert labels(loader([tmp_path / "a", tmp_path / "b"], "test")) == [0, 1, 0, 1]
+
+
 def test_class_map_renames_merges_and_removes(tmp_path):
     write_shard(tmp_path / "test.parquet", jpegs(4))
     options = {"class_map": {"ant": "bug", "bee": None, "dog": "bug"}}

@@ -11,11 +11,12 @@ import numpy as np
 from trainready._pixels import jpeg, pillow, png, tiff
 from trainready._pixels.header import Header, UnreadableImage
 from trainready._pixels.render import Contents, render
-from trainready._pixels.rendering import Rendering
+from trainready._pixels.rendering import ALONE, Rendering
 from trainready._pixels.tones import Pixels, Samples, as_rgb, upright
 from trainready._settings.source import SourceSettings
 
 __all__ = [
+    "ALONE",
     "MAX_PIXELS",
     "Decoded",
     "Header",
@@ -30,8 +31,6 @@ __all__ = [
 ]
 
 MAX_PIXELS: int = SourceSettings.model_fields["max_image_pixels"].default
-ALONE = Rendering()
-"""For an image of no dataset: its own range is the scale, and it is laid over white unless that hides it."""
 
 _NO_MEMORY = re.compile(r"insufficient memory|out of memory|memory allocation|failed to allocate|bad_alloc", re.I)
 # Loading a decoder's library, its tables, and the strips in which a large image is converted.

@@ -62,5 +62,5 @@ def scale_for(ends: Range, is_float: bool) -> Range:
             break
     step = 2.0 ** (math.floor(math.log2(high - low or abs(low))) - 3)
     step = step if is_float else max(step, 1.0)
-    start, end = math.floor(low / step) * step, math.ceil(high / step) * step
-    return start, max(end, start + step)
+    low, high = math.floor(low / step) * step, math.ceil(high / step) * step
+    return low, max(high, low + step)

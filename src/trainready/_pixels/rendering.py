@@ -19,3 +19,7 @@ class Rendering:
     """An image is laid over the first that does not hide it. With none, alpha is a band like any other."""
     bands: tuple[int, ...] | Literal["first"] = "first"
     """Of an image with further bands or pages: those that are kept, counted from 1 through all of its pages."""
+
+
+ALONE = Rendering()
+"""For an image of no dataset: its own range is the scale, and it is laid over white unless that hides it."""

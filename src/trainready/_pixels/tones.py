@@ -40,7 +40,7 @@ def to_8_bits(samples: np.ndarray, ends: Range) -> Pixels:
     low, high = ends
     pixels = np.empty(samples.shape, np.uint8)
     for strip in strips(samples):
-        values = samples[strip].astype(np.float32 if samples.itemsize <= 2 else np.float64)
+        values: np.ndarray = samples[strip].astype(np.float32 if samples.itemsize <= 2 else np.float64)
         np.fmin(np.fmax(values, low, out=values), high, out=values)
         values -= low
         values *= 255 / (high - low)

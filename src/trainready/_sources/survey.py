@@ -68,11 +68,11 @@ class Surveyed(NamedTuple):
 
 
 def survey(dataset: Dataset, settings: SourceSettings) -> Surveyed:
-    backgrounds = {None: tuple(BACKGROUNDS), "band": (), **{f"over_{name}": (name,) for name in BACKGROUNDS}}
+    backgrounds = tuple(name for name in BACKGROUNDS if settings.alpha in (None, f"over_{name}"))
     stated = Rendering(
         _as_range(settings.integer_range),
         _as_range(settings.float_range),
-        backgrounds[settings.alpha],
+        backgrounds,
         settings.bands or "first",
     )
     seen = _look(_spread(dataset, _GLANCE), stated, settings.max_image_pixels)

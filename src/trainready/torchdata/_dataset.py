@@ -2,7 +2,6 @@
 
 import ctypes
 import operator
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from torch.utils.data import Dataset, get_worker_info
 
 from trainready._settings.annotations import AnnotationSettings
 from trainready._settings.source import SourceSettings
-from trainready._sources.rows.index import RowIndex, open_rows, stopping_with_keywords
+from trainready._sources.rows.index import Source, open_rows, stopping_with_keywords
 from trainready.torchdata._labels import served_positions, with_class_map
 
 # In a worker, glibc's heap fills with holes that are just too small for the next sample: two batches' worth within a
@@ -41,7 +40,7 @@ class ParquetImageDataset(Dataset[tuple[Any, Any]]):
 
     def __init__(
         self,
-        data: str | os.PathLike[str] | RowIndex,
+        data: Source,
         split: str = "train",
         transform: Callable[..., Any] | None = None,
         *,

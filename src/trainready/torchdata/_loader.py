@@ -15,7 +15,7 @@ import xxhash
 from trainready._errors import SettingsError, whole_number
 from trainready._formats.manifests import Manifest
 from trainready._settings.annotations import AnnotationSettings
-from trainready._sources.rows.index import RowIndex, open_rows
+from trainready._sources.rows.index import RowIndex, Source, open_rows
 from trainready._system.device import choose_device
 from trainready.torchdata import _crops, _order, _ranks
 from trainready.torchdata._augment import DeviceTransform
@@ -78,7 +78,7 @@ class ImageLoader:
 
     def __init__(
         self,
-        data: str | os.PathLike[str] | RowIndex,
+        data: Source,
         split: str = "train",
         batch_size: int = 32,
         image_size: int = 224,

@@ -219,9 +219,10 @@ class RowIndex:
         )
 
 
-def open_rows(
-    data: str | os.PathLike[str] | RowIndex, split: str, skip: Sequence[int] | np.ndarray = (), **source: Any
-) -> RowIndex:
+Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | RowIndex
+
+
+def open_rows(data: Source, split: str, skip: Sequence[int] | np.ndarray = (), **source: Any) -> RowIndex:
     """`source` are settings such as `image_column`. `skip` are positions to leave out."""
     if unknown := source.keys() - SourceSettings.model_fields.keys():
         known = ", ".join(name for name in SourceSettings.model_fields if name != "part_mb")
@@ -230,7 +231,8 @@ def open_rows(
         rows = data
     else:
         settings = SourceSettings(**source)
-        dataset, doubts = survey(open_dataset(os.fspath(data), settings), settings)
+        paths = list(map(os.fspath, data if isinstance(data, Sequence) and not isinstance(data, str) else [data]))
+        dataset, doubts = survey(open_dataset(paths, settings), settings)
         _raise_stops([*dataset.notes, *doubts])
         rows = RowIndex(dataset, split, max_pixels=settings.max_image_pixels)
         _raise_stops(rows.label_notes)

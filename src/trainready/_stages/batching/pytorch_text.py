@@ -1,5 +1,6 @@
 """A whole PyTorch job with the recommended loader, as text to paste. `torch_loaders` builds the same for timing."""
 
+import json
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -57,7 +58,7 @@ class SplitToLoad:
 class Training:
     """What the text loads and trains, and how. Every value from the user goes through `repr`."""
 
-    data: str
+    data: str | list[str]
     train: SplitToLoad
     validation: SplitToLoad | None
     image_size: int
@@ -89,8 +90,9 @@ def training_for(job: Job, timed: LoadersResult, model: ModelResult, gpus: int) 
 
     scored = [name for name, split in splits.items() if name not in (train, UNLISTED) and split.kept > split.unlabelled]
     scored = [name for name in scored if is_converted or splits[name].kept > splits[name].moved_in]
+    source = json.loads(job.dataset.source) if job.dataset.is_joined else job.dataset.source
     return Training(
-        data=str(job.layout.clean) if is_converted else job.dataset.source,
+        data=str(job.layout.clean) if is_converted else source,
         train=to_load(train),
         validation=to_load("validation" if "validation" in scored else scored[0]) if scored else None,
         image_size=settings.image_size,
