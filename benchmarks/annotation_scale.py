@@ -50,7 +50,7 @@ def parse(folder, boxes=5_000_000):
 def audit(folder, boxes=5_000_000):
     """The whole audit, and a rerun with nothing to do."""
     command = Path(sys.executable).with_name("trainready")
-    _measure(folder, int(boxes), [command, "audit", folder / "data", "--results", folder / "results"])
+    _measure(folder, int(boxes), [command, "run", folder / "data", "--target", "audit"])
 
 
 def _measure(folder, boxes, command):
