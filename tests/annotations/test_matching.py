@@ -153,3 +153,11 @@ def test_the_file_of_a_split_that_was_not_downloaded_is_named_and_adds_no_class(
     files = {"instances_val.json": coco(cats("ab")), "instances_train.json": coco(cats("xy"), ["bee"])}
     read = Opened(tmp_path, photos("val", "ab") | files)
     assert read.declared["classes"] == ["cat", "dog"] and not read.doubts and "x.png" in read.warnings
+
+
+def test_a_label_file_that_fits_two_photos_leaves_them_unknown_and_no_other(tmp_path):
+    files = photos("images/a", "12") | photos("images/b", "13") | {f"labels/{n}.txt": f"0 {YOLO_BOX}" for n in "123"}
+    assert list(Opened(tmp_path / "tie", files).classes.values()) == [None, ["0"], None, ["0"]]
+    files = photos("train/images", "12") | photos("val/images", "1")
+    files |= {f"{name}.txt": f"0 {YOLO_BOX}" for name in ("train/labels/1", "val/labels/1", "val/labels/2")}
+    assert Opened(tmp_path / "orphan", files).classes["train/images/2.png"] == []

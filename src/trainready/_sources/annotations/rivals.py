@@ -79,7 +79,9 @@ def _are_two_splits(first: Layer, second: Layer) -> bool:
 def _fullness(reading: Reading) -> tuple[int, ...]:
     shapes = sum(name in reading.fields for name in ("segmentation", "rle", "obb", "keypoints"))
     annotated = len({photo for layer in reading.layers for photo in layer.photos})
-    return annotated, len(reading.splits) > 1, reading.classes.are_named, shapes, int(reading.covered.sum())
+    lists_its_classes = any(layer.categories for layer in reading.layers)
+    essentials = annotated, len(reading.splits) > 1, reading.classes.are_named, shapes
+    return *essentials, int(reading.covered.sum()), lists_its_classes, len(reading.fields)
 
 
 def _on_the_same_photos(layers: Sequence[Layer]) -> Iterator[tuple[Layer, Layer]]:

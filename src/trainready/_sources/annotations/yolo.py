@@ -22,7 +22,7 @@ from trainready._sources.annotations.yolo_classes import (
     without_role,
 )
 from trainready._sources.annotations.yolo_config import MOST_CLASSES, YoloConfig
-from trainready._sources.vocabulary import PREDICTION_WORDS, RUN_FOLDER, has_word
+from trainready._sources.vocabulary import PREDICTION_WORDS, RUN_FOLDER, has_word, stem
 from trainready._text.phrases import listed
 
 ORIGIN = "YOLO"
@@ -257,10 +257,11 @@ def _add_background(collector: Collector, layers: Mapping[str, Layer], lists: Ma
     # A label file that is damaged, or that fits two photos, leaves them unknown.
     unread = [name for finding in collector.findings if finding.stops for name in finding.examples]
     unread += [name for name in collector.files(".txt") if "label" in name.lower()]
-    unread += [f"{name}.txt" for each in layers.values() if each.photos for name in each.orphans]
     unknown = {photo for leaf in set(map(posixpath.basename, unread)) for photo in collector.photos.with_stem(leaf)}
+    orphans = {layer: set(layer.orphans) for layer in layers.values()}
     for photo, folder in enumerate(folders):
-        if photo not in labelled and photo not in unknown and (layer := by_home.get(homes[folder])):
+        layer = None if photo in labelled or photo in unknown else by_home.get(homes[folder])
+        if layer and stem(names[photo]) not in orphans[layer]:
             layer.background.add(photo)
 
 
