@@ -261,3 +261,11 @@ def test_a_file_that_is_named_as_coco_and_is_no_json_is_a_doubt(tmp_path):
 
 def test_lines_of_pixels_that_end_in_their_class_are_not_yolos(tmp_path):
     assert not with_yolo(tmp_path, "24 24 72 40 1").declared
+
+
+def test_a_yaml_with_only_paths_gives_the_splits_and_hides_no_class_list(tmp_path):
+    files = photos("images/x", "a") | photos("images/y", "b") | {"cfg/obj.names": "cat"}
+    files |= {"labels/x/a.txt": f"0 {YOLO_BOX}", "labels/y/b.txt": f"0 {YOLO_BOX}"}
+    read = Opened(tmp_path, files | {"d.yaml": "train: images/x\nval: images/y", "params.yaml": "train: 0.8\nval: 0.2"})
+    assert (list(read.splits.values()), read.declared["classes"]) == (["train", "validation"], ["cat"])
+    assert [config.file for config in read_configs(list_files(str(tmp_path)))[0]] == ["d.yaml"]

@@ -21,7 +21,8 @@ def is_class_list(name: str) -> bool:
 def lists_by_folder(collector: Collector, folders: Sequence[str]) -> dict[str, list[YoloConfig]]:
     """For each folder, the lists that have the best claim to it. YAML files come first."""
     # A damaged YAML file is reported by whoever reads the splits in it.
-    lists = [*read_configs(collector.listing)[0], *_text_lists(collector)]
+    configs = [each for each in read_configs(collector.listing)[0] if each.names or each.kpt_shape or each.task]
+    lists = [*configs, *_text_lists(collector)]
     by_home, by_entry = defaultdict(list), defaultdict(list)
     for each in lists:
         by_home[posixpath.dirname(each.file)].append(each)

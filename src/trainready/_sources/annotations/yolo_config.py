@@ -17,6 +17,7 @@ _MOST_BYTES = 16 * MIB
 _SPLITS = ("train", "val", "validation", "valid", "test")
 _NULLS = ("", "~", "null", "Null", "NULL", "None")
 _KEY = re.compile(rb"""^[\s{]*["']?(\w+)["']?\s*:""", re.MULTILINE)
+_NO_PATH = re.compile(r"\d*\.\d+|\d+%|true|false|yes|no", re.IGNORECASE)
 _TRAINING_KEYS = frozenset({"epochs", "lr0", "backbone"})
 """Of Ultralytics' args.yaml, hyp.yaml and models, which have `val` or `nc` too."""
 
@@ -36,7 +37,7 @@ class YoloConfig:
 
 
 def read_configs(listing: Listing) -> tuple[list[YoloConfig], list[Finding]]:
-    """The YAML files that have `names` or `nc`, and a doubt for each such file that can't be parsed."""
+    """The YAML files that have `names`, `nc` or the paths of splits, and a doubt for each damaged one."""
     configs, findings = [], []
     for entry in listing.others.with_extension({".yaml", ".yml"}):
         if not entry.readable or entry.size > _MOST_BYTES:
@@ -47,7 +48,7 @@ def read_configs(listing: Listing) -> tuple[list[YoloConfig], list[Finding]]:
         try:
             # Plain text throughout, so that a class called "no" or "007" keeps its name.
             document = load_yaml(content, yaml.BaseLoader)
-            if isinstance(document, dict) and _is_a_datasets(set(document)):
+            if isinstance(document, dict) and (_is_a_datasets(set(document)) or _has_only_paths(document)):
                 configs.append(_config(entry.name, document))
         except (yaml.YAMLError, ValueError) as error:
             is_named_so = posixpath.basename(entry.name).lower() in ("data.yaml", "dataset.yaml")
@@ -60,6 +61,13 @@ def read_configs(listing: Listing) -> tuple[list[YoloConfig], list[Finding]]:
 def _is_a_datasets(keys: set[str]) -> bool:
     is_training_run = not keys.isdisjoint(_TRAINING_KEYS) and not {"names", "train"} <= keys
     return not keys.isdisjoint({"names", "nc"}) and not is_training_run
+
+
+def _has_only_paths(document: dict[str, Any]) -> bool:
+    """A `train` that is a list may be a list of images, and one that is a number a share."""
+    train = document.get("train")
+    is_path = isinstance(train, str) and train not in _NULLS and not _NO_PATH.fullmatch(train)
+    return is_path and not document.keys().isdisjoint({*_SPLITS[1:], "path"}) and _TRAINING_KEYS.isdisjoint(document)
 
 
 def _cause(error: Exception) -> str:
