@@ -10,12 +10,16 @@ from builders import encode, picture
 from container_builders import write_files
 from PIL import Image
 from pycocotools import mask
+from stage_runner import run_stages
 
+from trainready import Stop
+from trainready._settings.assignments import parse_assignments
 from trainready._settings.source import SourceSettings
 from trainready._sources.annotations.labelmaps import read_labelmap
 from trainready._sources.annotations.registry import annotation_sets
 from trainready._sources.annotations.sheet import DECLARATION
 from trainready._sources.listing import list_files
+from trainready._stages.annotations.result import upright_boxes
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 WIDTH, HEIGHT = 200, 100
@@ -334,6 +338,7 @@ def test_dota_gives_oriented_boxes_below_its_header(tmp_path):
         "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name,image_width\ncat,20,10,60,40,a.jpg,200\n,,,,,b.jpg,9",
         "image_id,x_center,y_center,w,h,class\na,50,30,60,40,cat\nb,NA,NA,NA,NA,NA\n",
         "/data/a.jpg,20,10,80,50,cat\n/data/b.jpg,,,,,\n",
+        "a.jpg,20,10,80,50,cat,\nb.jpg,,,,,,\nlost.jpg,1,2,3,4,cat,\nlost.jpg,n/a,2,3,4,cat,\n",
         "a.jpg,20,10,80,50,cat,200,100\nb.jpg,,,,,,200,100\n",
         "image,label,boxes\na.jpg,cat,\"[{'ymin': 10, 'xmin': 20, 'ymax': 50, 'xmax': 80}]\"\nb.jpg,,[]\n",
     ],
@@ -411,6 +416,7 @@ def test_a_table_of_scores_is_a_models_and_label_column_keeps_a_table_for_the_im
         ("label_2/a.txt", f"{KITTI}\n{KITTI[:30]}", "line 2"),
         ("labelTxt/a.txt", "gsd:1\n1 2 3 4 5 6 7 8 ship 0\n1 2 3", "line 3"),
         ("boxes.csv", 'file,class,x1,y1,x2,y2\na.jpg,cat,1,2,3,4\nb.jpg,"cat,1,2,3,4\n', "quote"),
+        ("boxes.csv", "file;class;x1;y1;x2;y2\na.jpg;cat;1,5;2;1.200;4\n", "1.200"),
     ],
 )
 def test_a_damaged_file_is_a_doubt_with_its_cause(name, text, words, tmp_path):
@@ -469,3 +475,16 @@ def test_labelmaps_add_up_and_one_that_is_damaged_or_contradicts_another_is_a_do
     more = {"test/_classes.csv": "Pixel Value, Class\n1, dog\n", "labelmap.txt": "void:0,0,0::\ncat:1,"}
     damaged, contradicted = labelmap(tmp_path, more).doubts
     assert "line 2" in damaged.message and len(contradicted.choices) == 2
+
+
+def test_a_table_whose_convention_the_images_cannot_tell_stops_and_each_choice_gives_its_boxes(tmp_path):
+    files = {"a.jpg": PHOTO, "boxes.csv": b'image_id,bbox\na,"[40, 30, 60, 50]"\n'}
+    data = write_files(tmp_path / "data", files)
+    with pytest.raises(Stop) as stopped:
+        run_stages(data, tmp_path / "results", "select")
+    boxes = {}
+    for choice in stopped.value.findings[0].choices:
+        settings = parse_assignments(choice.settings)
+        [box] = upright_boxes(run_stages(data, tmp_path / "results", "annotations", **settings))
+        boxes[settings["box_format"]] = np.round(box["corners"] * [WIDTH, HEIGHT, WIDTH, HEIGHT]).tolist()
+    assert boxes == {"xywh": [40, 30, 100, 80], "xyxy": [40, 30, 60, 50], "cxcywh": [10, 5, 70, 55]}

@@ -1,5 +1,7 @@
 """Pictures that share only their background are no copies, and true copies among them still are."""
 
+from contextlib import closing
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -10,31 +12,41 @@ from stage_runner import run_stages
 
 from trainready._flags import FLAGS
 from trainready._pixels.rendering import Rendering
-from trainready._stages.audit.backgrounds import BOX, NO_BOXES
+from trainready._stages.audit.backgrounds import BOX, NO_BOXES, Backgrounds
 from trainready._stages.audit.duplicates import find_copies
 from trainready._stages.audit.measures import examine
 from trainready._stages.audit.neighbours import worker_pool
 from trainready._stages.audit.sketches import SKETCH, Sketches
+from trainready._stages.semantic.scenes import SceneSearch
+from trainready._stages.semantic.space import Space
 
 SIZE = (480, 360)
 SCENE = photo(0, SIZE)
 
 
-def groups(images, boxes=NO_BOXES, looks=True, decoded=None):
+def sketches_of(images):
     columns = examine([(data, None) for data in images], 10**8)
     records, store = np.zeros(len(images), SKETCH), Sketches(len(images))
     records["grey"], records["tint"] = columns["sketch"], columns["tint"]
     store.append(records)
+    return store, columns["pixel_hash"].view("V16")[:, 0]
 
+
+def reader(images, decoded):
     def read(rows):
-        if decoded is not None:
-            decoded.extend(rows.tolist())
+        decoded.extend(rows.tolist())
         yield [(row, images[row], Rendering()) for row in rows.tolist()]
 
-    hashes, threshold = columns["pixel_hash"].view("V16")[:, 0], FLAGS["near_duplicate"].threshold.default
+    return read
+
+
+def groups(images, boxes=NO_BOXES, looks=True, decoded=None):
+    read = reader(images, [] if decoded is None else decoded) if looks else None
+    threshold = FLAGS["near_duplicate"].threshold.default
     with worker_pool(2) as pool:
-        found = find_copies(store, hashes, np.ones(len(images), bool), threshold, pool, read if looks else None, boxes)
-    return found.group.tolist()
+        return find_copies(
+            *sketches_of(images), np.ones(len(images), bool), threshold, pool, read, boxes
+        ).group.tolist()
 
 
 def frame(thing, left=200, top=150):
@@ -102,3 +114,15 @@ def test_the_audit_calls_only_the_true_copy_among_a_fixed_cameras_frames_a_leak(
         (tmp_path / "data" / name).write_bytes(data)
     rows = pq.read_table(run_stages(tmp_path / "data", tmp_path / "results", "audit").layout.images_table).to_pylist()
     assert [row["file"] for row in rows if row["duplicate_group"] is not None] == ["train/1.jpg", "test/old.jpg"]
+
+
+def test_embeddings_that_are_close_do_not_make_a_fixed_cameras_frames_likely_copies():
+    images = [encode(frame(0)), encode(frame(1)), encode(frame(2)), encode(frame(2), quality=40)]
+    images += [encode(frame(thing)) for thing in range(3, 10)] + photos(50, start=1)
+    vectors, rows = np.random.default_rng(0).normal(size=(len(images), 64)), np.arange(len(images))
+    vectors[[1, 3]] = vectors[[0, 2]] + 0.01
+    space, store = Space(len(rows), lambda: [(rows, vectors)]), sketches_of(images)[0]
+    with worker_pool(2) as pool, closing(Backgrounds(store, rows, reader(images, []), NO_BOXES, pool)) as backgrounds:
+        unseen, seen = (SceneSearch(space, store, rows, pool, each).pairs() for each in (None, backgrounds))
+    assert (0, 1) in zip(unseen.first, unseen.second, strict=True)
+    assert list(zip(seen.first, seen.second, strict=True)) == [(2, 3)]

@@ -36,9 +36,11 @@ _ROLES = {
     "truncated": "truncated|istruncated",
     "difficult": "difficult",
 }
+_BARE_LAYOUTS: dict[int, list[tuple[int, int | None]]] = {5: [(1, None)], 6: [(1, 5), (2, 1)], 8: [(1, 5)]}
+"""By the number of columns: where the box may start, and where the class then is."""
 _NUMBER = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _KEYED_NUMBER = re.compile(rf"""["'](\w+)["']\s*:\s*({_NUMBER})""")
-_MOSTLY = 0.9
+_MOST, _NEARLY_ALL = 0.6, 0.9
 
 Row = Sequence[str]
 
@@ -122,18 +124,18 @@ def _text_box(keys: Sequence[str], rows: Sequence[Row]) -> tuple[tuple[str, ...]
 
 def _without_header(rows: Sequence[Row]) -> BoxColumns | None:
     """An image and four numbers, with the class after them as RetinaNet has it, or before them, or absent."""
-    width = len(rows[0])
-    if width not in (5, 6, 8) or not _mostly([extension(row[0]) in IMAGE_EXTENSIONS for row in rows]):
+    # Separators at the end of each line make empty columns.
+    width = max(at + 1 for row in rows for at, cell in enumerate(row) if cell)
+    if width not in _BARE_LAYOUTS or not _mostly([extension(row[0]) in IMAGE_EXTENSIONS for row in rows]):
         return None
-    layouts: list[tuple[int, int | None]] = [(1, None)] if width == 5 else [(1, 5), (2, 1)][: 1 + (width == 6)]
     fitting = []
-    for start, category in layouts:
+    for start, category in _BARE_LAYOUTS[width]:
         filled = [row for row in rows if any(row[start : start + 4])]
         boxes = [shapes.numbers(row[start : start + 4]) for row in filled]
         classes = {row[category] for row in filled} if category else set()
         numbered = shapes.numbers(classes)
         if _mostly(boxes) and all(number.is_integer() for number in numbered or ()):
-            are_corners = _mostly([box and box[0] < box[2] and box[1] < box[3] for box in boxes])
+            are_corners = _mostly([box[0] < box[2] and box[1] < box[3] for box in boxes if box], _NEARLY_ALL)
             fitting.append((numbered is not None, not are_corners, len(classes), start, category))
     if not fitting:
         return None
@@ -147,5 +149,5 @@ def _without_header(rows: Sequence[Row]) -> BoxColumns | None:
     return BoxColumns(0, tuple(range(start, start + 4)), formats, category, roles)
 
 
-def _mostly(values: Sequence[object]) -> bool:
-    return sum(map(bool, values)) >= _MOSTLY * len(values) > 0
+def _mostly(values: Sequence[object], share: float = _MOST) -> bool:
+    return sum(map(bool, values)) >= share * len(values) > 0

@@ -87,10 +87,9 @@ class _Table:
     def __init__(self, collector: Collector, name: str, columns: BoxColumns) -> None:
         self._collector, self._name, self._columns = collector, name, columns
         self._cells = read_columns(collector, name)
-        for at in (
-            columns.box if len(columns.box) == 4 and _has_thousands([self._cells[n] for n in columns.box]) else ()
-        ):
-            self._cells[at] = pc.replace_substring(self._cells[at], ",", "")
+        if len(columns.box) == 4 and _has_thousands([self._cells[at] for at in columns.box]):
+            for at in columns.box:
+                self._cells[at] = pc.replace_substring(self._cells[at], ",", "")
         used = {columns.image, *columns.box, columns.category, *columns.roles.values()}
         self._others = {at: title for at, title in enumerate(columns.header or ()) if at not in used and title}
 
@@ -102,7 +101,8 @@ class _Table:
         if "" in references and any(self._boxes(row) for row in self._rows() if not row[columns.image]):
             raise ValueError("a row has a box and names no image")
         photos = collector.photos_in_file(layer, self._name, filter(None, references.values()))
-        splits, boxless = defaultdict(set), []
+        splits: dict[str, set[int]] = defaultdict(set)
+        boxless = []
         for row in self._rows():
             if (photo := photos.get(references[row[columns.image]])) is None:
                 continue
@@ -183,7 +183,11 @@ def _has_thousands(columns: Sequence[pa.Array]) -> bool:
     """Whether every comma is followed by just three digits, as in 1,024. Decimals would vary in length."""
     cells = pa.concat_arrays(columns)
     with_commas = cells.filter(pc.match_substring(cells, ","))
-    return bool(pc.all(pc.match_substring_regex(with_commas, _THOUSANDS)).as_py()) and len(with_commas) < len(cells)
+    if pc.all(pc.match_substring_regex(with_commas, _THOUSANDS)).as_py() and len(with_commas) < len(cells):
+        return True
+    if len(with_commas) and len(with_points := cells.filter(pc.match_substring_regex(cells, r"^\d+\.\d{3}(,|$)"))):
+        raise ValueError(f"it has decimal commas, and the point in {with_points[0]} may mark thousands")
+    return False
 
 
 def _class_list(rows: Sequence[Row], used: set[str]) -> dict[Hashable, Category]:

@@ -139,7 +139,7 @@ def _geometry(element: Element, size: list[float] | None) -> Object | None:
             return shapes.polygon(_coordinates(element))
         case "ellipse":
             found = numbers("cx", "cy", "rx", "ry")
-            return drawing.ellipse(*found, degrees=degrees) if found else {"bbox": MALFORMED_BOX}
+            return drawing.ellipse(found, degrees) if found else {"bbox": MALFORMED_BOX}
         case "mask":
             return _mask(element, size)
     return None

@@ -39,8 +39,9 @@ class Shape(NamedTuple):
     attributes: Mapping[str, Any] = {}
 
 
-def ellipse(x: float, y: float, across: float, down: float, degrees: float = 0) -> Object:
+def ellipse(numbers: Sequence[float], degrees: float = 0) -> Object:
     """As a polygon, from its centre and its radii, rotated clockwise."""
+    x, y, across, down = numbers
     steps = np.linspace(0, 2 * np.pi, _ELLIPSE_POINTS, endpoint=False)
     points = (across * np.cos(steps) + 1j * down * np.sin(steps)) * np.exp(1j * math.radians(degrees)) + complex(x, y)
     return shapes.polygon(np.column_stack([points.real, points.imag]).ravel().round(3).tolist())

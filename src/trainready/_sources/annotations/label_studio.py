@@ -158,7 +158,7 @@ def _geometry(region: Region) -> Object | None:
         return shapes.polygon(_in_pixels(region, [number for point in region["points"] for number in point]))
     if "radiusX" in region:
         found = _in_pixels(region, [region[key] for key in ("x", "y", "radiusX", "radiusY")])
-        return drawing.ellipse(*found, degrees=degrees) if found else {"bbox": MALFORMED_BOX}
+        return drawing.ellipse(found, degrees) if found else {"bbox": MALFORMED_BOX}
     if "height" in region:
         bbox = shapes.box(_in_pixels(region, [region[key] for key in ("x", "y", "width", "height")]), "xywh")
         # A box rotates about its first corner.

@@ -86,7 +86,7 @@ def _geometry(kind: str, numbers: list[float], mask: str | None, size: list[floa
             return shapes.oriented(numbers)
         case "circle" if len(numbers) == 4:
             radius = math.dist(numbers[:2], numbers[2:])
-            return drawing.ellipse(numbers[0], numbers[1], radius, radius)
+            return drawing.ellipse([numbers[0], numbers[1], radius, radius])
         case "mask" if numbers and mask and size:
             return drawing.painted(_decoded(mask), int(numbers[0]), int(numbers[1]), size)
         case "circle" | "mask":

@@ -118,9 +118,9 @@ def _geometry(kind: str, numbers: list[float] | None, shape: Mapping[str, Any]) 
         case "rect":
             return {"bbox": numbers}
         case "circle":
-            return drawing.ellipse(numbers[0], numbers[1], numbers[2], numbers[2])
+            return drawing.ellipse([numbers[0], numbers[1], numbers[2], numbers[2]])
         case "ellipse":
-            return drawing.ellipse(*numbers, degrees=math.degrees(float(shape.get("theta") or 0)))
+            return drawing.ellipse(numbers, math.degrees(float(shape.get("theta") or 0)))
         case "polygon" | "polyline":
             xs, ys = shape["all_points_x"], shape["all_points_y"]
             points = (
