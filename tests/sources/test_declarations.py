@@ -92,6 +92,17 @@ def test_a_yaml_whose_train_is_nowhere_is_a_doubt(tmp_path, entries):
     assert "data.yaml gives a as train" in doubt.message
 
 
+def test_a_yaml_whose_validation_is_nowhere_is_a_doubt_only_beside_unlisted_images(tmp_path):
+    assert read(yolo(tmp_path, {"data.yaml": "train: images/2023\nval: b\n" + NAMES})).doubts
+    assert not read(yolo(tmp_path, {"data.yaml": "train: images\nval: b\n" + NAMES})).doubts
+
+
+def test_a_yaml_divides_class_folders_that_would_be_taken_for_subsets(tmp_path):
+    assert (
+        read(tree(tmp_path, "{x,y}/{ant,bee}/1.jpg", files={"data.yaml": "train: x\ntest: y\nnc: 2\n"})).summary == BOTH
+    )
+
+
 def card(*configs):
     return {"README.md": "---\n" + json.dumps({"configs": list(configs)}) + "\n---\n"}
 
@@ -161,6 +172,7 @@ def test_an_image_in_no_list_is_not_train(tmp_path, pool):
         ("splits.json", '{"train": ["ant/1.jpg"],\n"test": ["ant/2.jpg",]}', "line 2"),
         ("splits.yaml", "train: [ant/1.jpg]\ntest: [a\nb: c", "line 3"),
         ("metadata.jsonl", '{"file": "ant/1.jpg"}\n{"file": ant}\n', "line 2"),
+        ("data.csv", "file,part,note\nant/1.jpg,a,café\n".encode("latin-1"), "line 2 is not UTF-8"),
         ("test_list.mat", "x", ".mat files are not read"),
         ("patients.csv", "patient,set\np1,train\np2,test\n", "none of its columns names the images"),
     ],
@@ -232,6 +244,7 @@ LEFTOVERS = {
     "raw photos": {"raw/{1,2,3,4,5,6,7,8}.jpg": PHOTO},
     "raw photos by class": {"originals/{ant,bee}/{1,2,3}.jpg": PHOTO},
     "predictions": {"test_predictions.csv": "file,label\ntest/ant/1.jpg,bee\n", "predictions/1.jpg": PHOTO},
+    "scores": {"results.csv": "file,label,confidence\ntest/ant/1.jpg,bee,0.6\n"},
     "thumbnails": {".thumbs/1.jpg": PHOTO, "train/ant/.ipynb_checkpoints/1-checkpoint.jpg": PHOTO},
 }
 
@@ -246,6 +259,11 @@ def test_leftovers_are_no_data_and_no_warning(tmp_path, name):
 def test_leftovers_beside_detection_data_change_nothing(tmp_path, name):
     reading = read(yolo(tmp_path, {"data.yaml": "train: images/2023\nval: images/2024\n" + NAMES} | LEFTOVERS[name]))
     assert (sizes(reading), reading.classes, reading.warnings) == ({"train": 3, "validation": 2}, [], [])
+
+
+def test_a_folder_with_no_annotations_beside_annotated_splits_is_left_out(tmp_path):
+    tree(tmp_path, "{train,val}/images/a.jpg", "phone/b.jpg", files={"{train,val}/labels/a.txt": BOX})
+    assert sizes(read(tmp_path)) == {"train": 1, "validation": 1}
 
 
 def test_raw_photos_beside_masks_are_left_out(tmp_path):

@@ -79,3 +79,9 @@ def test_parquet_is_joined_by_name_and_copies_across_the_datasets_are_found(tmp_
 def test_datasets_that_cannot_be_joined_are_refused(tmp_path, other, message):
     with pytest.raises(DataError, match=message):
         read([tree(tmp_path / "a", "{ant,bee}/1.jpg"), other(tmp_path / "b")])
+
+
+@pytest.mark.parametrize("folders", ["{ant,bee}", "{train,test}/{ant,bee}"])
+def test_the_folders_of_one_dataset_are_not_joined_in_silence(tmp_path, folders):
+    [doubt] = read(sorted(tree(tmp_path, folders + "/1.jpg").iterdir())).doubts
+    assert doubt.choices[0].settings == (f"data={tmp_path}",)

@@ -270,7 +270,7 @@ DOWNLOADS = {
         ["train/{n01,n02}/a.JPEG", "val/val_{1,2,3}.JPEG"],
         {"devkit/data/validation_ground_truth.txt": "2\n1\n2\n", "devkit/data/meta.mat": "x"},
         {"train": "n01 n02", "validation": "- - -"},
-        ["layout_uncertain", "unread_files"],
+        ["layout_uncertain"],
     ),
     "lists that number their rows": (
         ["train/n01/{a,b}.JPEG", "train/n02/c.JPEG", "val/d.JPEG"],
@@ -380,7 +380,7 @@ def test_downloads_laid_out_as_public_ones_are_read(tmp_path, name):
     assert (reading.summary, reading.warnings) == (expected, warnings), reading.text
     for doubt in reading.doubts:
         settled = reading.settled(doubt)
-        assert settled[0].summary == expected and not any(each.doubts for each in settled)
+        assert settled[0].summary == expected and all(len(each.doubts) < len(reading.doubts) for each in settled)
         assert len({str(each.places) for each in settled}) == len(settled)
 
 

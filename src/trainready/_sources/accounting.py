@@ -39,7 +39,8 @@ class Failure(NamedTuple):
     cause: str
     is_damage: bool = False
     """Whether it can't be parsed. Otherwise it was, and fits no image."""
-    holds_splits: bool = False
+    is_needed: bool = False
+    """Whether its contents show that it holds splits or labels, whatever its name."""
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,12 @@ def _may_hold_answers(names: list[str], unread: Unread, settings: SourceSettings
         is_damaged = bool(failure and failure.is_damage)
         of_splits = split_in_name(stem(name)) or has_word(stem(name), vocabulary.SPLIT_FILE_WORDS)
         of_labels = has_word(stem(name), vocabulary.ANNOTATION_FILE_WORDS)
-        if (of_splits or (failure and failure.holds_splits)) and not are_splits_settled:
+        if (of_splits or (failure and failure.is_needed)) and not are_splits_settled:
             holds = "splits or labels" if is_damaged or unread.lacks_splits or unread.lacks_labels else ""
         else:
-            is_due = unread.lacks_labels and (of_labels or has_word(name, vocabulary.ANNOTATION_FILE_WORDS))
+            is_due = unread.lacks_labels and (
+                has_word(name, vocabulary.ANNOTATION_FILE_WORDS) or extension(name) in vocabulary.SPREADSHEETS
+            )
             holds = "labels" if (is_due or (of_labels and is_damaged)) and not are_labels_settled else ""
         groups[failure, holds].append(name)
     notes = []

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainready._errors import DataError
-from trainready._findings import Finding
+from trainready._findings import Choice, Finding, doubt, setting
 from trainready._settings.source import SourceSettings
 from trainready._sources.annotations.registry import annotation_sets
 from trainready._sources.arrow_types import conform, wider_type
@@ -23,7 +23,7 @@ from trainready._sources.listing import Entries, Listing
 from trainready._sources.model import Dataset, Derivation
 from trainready._sources.openers.found import Found
 from trainready._sources.reader import READERS, carried_columns
-from trainready._sources.splits import split_order
+from trainready._sources.splits import STANDARD, canonical, split_order
 from trainready._text.phrases import listed
 
 
@@ -55,6 +55,7 @@ def join_datasets(source: str, members: Sequence[Member], settings: SourceSettin
         for each, own in zip(datasets, labels, strict=True)
         for note in [*each.notes, *(own.notes if each.files.are_images else [])]
     ]
+    notes += _doubt_class_folders(datasets, root)
     origins = [each.derivation for each in datasets if each.derivation]
     derivation = Derivation(origins[0].split, origins[0].label, all(each.has_class_folders for each in origins))
     first = replace(datasets[0], source=source, subset=None, revision=None, derivation=derivation, is_joined=True)
@@ -106,6 +107,23 @@ def _check(datasets: Sequence[Dataset], prefixes: Sequence[str], labels: Sequenc
             f"data: {ids.dataset.source} only numbers its classes, so they can't be matched with those of "
             f"{names.dataset.source} ({listed(names.classes, 3)}). Give them names, as in a classes.txt."
         )
+
+
+def _doubt_class_folders(datasets: Sequence[Dataset], root: Path) -> list[Finding]:
+    """A shell turns `birds/*` into a list of the class folders, or of the splits."""
+    for each in datasets:
+        is_bare = each.files.are_images and not {LABEL, CARRIED} & set(each.files.table.column_names)
+        is_split = each.splits == ["train"] and canonical(Path(each.source).name) in STANDARD[1:]
+        if Path(each.source).parent != root or not each.derivation:
+            return []
+        if is_split or (is_bare and each.derivation.label_reading):
+            message = (
+                f"{each.source} is listed as a dataset, but looks like a {'split' if is_split else 'class'} of one."
+            )
+            whole = Choice(f"the dataset is {root}", (setting("data", str(root)),))
+            unlabelled = Choice("they are datasets with no labels", ("label_column=none",))
+            return [doubt(message, "Say which is right.", [whole] if is_split else [whole, unlabelled])]
+    return []
 
 
 def _join_rows(first: Dataset, datasets: Sequence[Dataset], prefixes: Sequence[str]) -> Dataset:

@@ -196,7 +196,11 @@ def _spellings(labels: Labels) -> Answer[list[list[int]]] | None:
     pairs = [" and ".join(repr(labels.classes[number]) for number in group) for group in groups]
     in_splits = [set(np.unique(labels.of_split(split)).tolist()) for split in labels.dataset.splits]
     # Within one split, two spellings may be meant.
-    do_meet = any(len(present.intersection(group)) > 1 for group in groups for present in in_splits)
+    do_meet = any(
+        len({labels.classes[number].strip() for number in present.intersection(group)}) > 1
+        for group in groups
+        for present in in_splits
+    )
     message = f"Classes that are spelled alike are read as one: {'; '.join(pairs[:3])}."
     note = Finding("classes_spelled_alike", "info", len(pairs), message, "Nothing.", tuple(pairs[:10]))
     strengths = (Strength.GUESS, Strength.GUESS) if do_meet else (Strength.CONVENTION, Strength.POSSIBLE)

@@ -46,6 +46,7 @@ NO_LABEL_WORDS = TEXT_WORDS | _words(
 )
 LABEL_FILE_WORDS = _words("label labels truth groundtruth gt solution targets imagelabels")
 ANNOTATION_FILE_WORDS = LABEL_FILE_WORDS | _words("annotation annotations annos metadata classes")
+SPREADSHEETS = _words(".xlsx .xls .xlsm .ods .mat")
 CLASS_LIST_WORDS = _words("classes classnames names map mapping categories synset synsets")
 NO_VALUE = frozenset({"", "NA", "N/A", "#N/A", "n/a", "<NA>", "nan", "NaN", "null", "NULL"})
 """What spreadsheets, R and pandas write in an empty cell. The case matters: `na` is a syllable."""
@@ -71,14 +72,15 @@ PHOTO_IN_STEM = re.compile(
 )
 
 # Leftovers: what a download holds besides its data.
-FIGURE_WORDS = _words(
-    "meta icon icons logo logos banner teaser cover thumbnail thumbnails thumbs docs preview previews assets figure "
-    "figures figs sample samples example examples overview readme montage visualization visualizations vis viz plot "
-    "plots chart charts graphs log logs results output outputs runs confusion curve curves loss accuracy history "
-    "distribution correlogram"
+PLOT_WORDS = _words("confusion curve curves loss accuracy acc roc history distribution correlogram gradcam")
+FIGURE_WORDS = PLOT_WORDS | _words(
+    "meta icon icons logo logos banner teaser cover thumbnail thumbnails thumbs docs preview previews assets fig "
+    "figure figures figs sample samples example examples overview readme montage visualization visualizations vis "
+    "viz plot plots chart charts graphs log logs results output outputs runs notebooks reports checkpoints"
 )
 ORIGINAL_WORDS = _words("raw original originals orig backup backups old unused rejected unprocessed trash")
 PREDICTION_WORDS = _words("pred preds predicted prediction predictions pseudo misclassified oof")
+SCORE_WORDS = PREDICTION_WORDS | _words("confidence conf probability prob logit logits correct")
 RUN_FOLDER = re.compile(
     r"(^|.*?/)(runs/(detect|segment|classify|pose|obb|train|val|predict|exp\d*)|wandb|mlruns|lightning_logs|work_dirs)"
     r"(?=/)"

@@ -79,16 +79,17 @@ def second_copies(tree: ImageTree, settings: SourceSettings) -> Iterator[Leftove
 
 
 def side_folders(tree: ImageTree, settings: SourceSettings) -> Iterator[Leftover]:
-    """Only beside splits or `images` are `icons` and `raw` no classes."""
+    """Only beside splits or `images` are `icons` and `raw` no classes. Plots of a training run are none anywhere."""
     for inside in _subfolders(tree).values():
         kinds = {folder: _kind(tree, folder) for folder in inside}
-        if all(kinds.values()) and "data" in kinds.values():
-            has_splits = any(split_in_name(posixpath.basename(folder)) for folder in inside)
-            for folder, kind in kinds.items():
-                if kind in ("data", "masks") or (not has_splits and any(map(split_in_name, _below(tree, folder)))):
-                    continue
-                if kind != "figures" or 2 * tree.under(folder).sum() < tree.under(*inside).sum():
-                    yield Leftover(tree.under(folder), f"{kind}, by their folder's name", folders=(folder,))
+        splits = {split_in_name(posixpath.basename(folder)) for folder in inside} - {None}
+        is_beside_data = len(splits) > 1 or (all(kinds.values()) and "data" in kinds.values())
+        for folder, kind in kinds.items():
+            if kind in (None, "data", "masks") or (not splits and any(map(split_in_name, _below(tree, folder)))):
+                continue
+            is_small = 2 * tree.under(folder).sum() < tree.under(*inside).sum()
+            if (is_beside_data and (is_small or kind != "figures")) or _holds_only_plots(tree, folder):
+                yield Leftover(tree.under(folder), f"{kind}, by their folder's name", folders=(folder,))
 
 
 def figures(tree: ImageTree, settings: SourceSettings) -> Iterator[Leftover]:
@@ -129,11 +130,11 @@ def _below(tree: ImageTree, folder: str) -> set[str]:
 
 def _holds_only_plots(tree: ImageTree, folder: str) -> bool:
     names = tree.named(tree.under(folder))
-    return len(names) <= 2 * sum(map(_is_plot, names))
+    return len(names) <= 2 * sum(_is_plot(name, vocabulary.PLOT_WORDS | {"results"}) for name in names)
 
 
-def _is_plot(name: str) -> bool:
-    return has_word(stem(name), vocabulary.FIGURE_WORDS) or bool(vocabulary.RUN_PLOT.fullmatch(stem(name)))
+def _is_plot(name: str, words: frozenset[str] = vocabulary.FIGURE_WORDS) -> bool:
+    return has_word(stem(name), words) or bool(vocabulary.RUN_PLOT.fullmatch(stem(name)))
 
 
 def _subfolders(tree: ImageTree) -> dict[str, list[str]]:

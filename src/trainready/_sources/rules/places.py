@@ -9,7 +9,7 @@ from typing import NamedTuple
 from trainready._sources.rules.shard_files import select_by_setting
 from trainready._sources.splits import STANDARD, canonical, name_splits, split_in_name, without_split
 from trainready._sources.tree import ImageTree
-from trainready._sources.vocabulary import UNLABELLED_WORDS, is_container, is_part, words_in
+from trainready._sources.vocabulary import UNLABELLED_WORDS, has_word, is_container, is_part, words_in
 
 Parts = tuple[str, ...]
 
@@ -39,9 +39,13 @@ def places_of(tree: ImageTree, globs: Mapping[str, Sequence[str]] | None = None)
     classes = {name for place in found.values() for name in place.below[:1]}
     homes = {place.above[:depth] for place in found.values() for depth in range(len(place.above) + 1)}
     has_train = any(place.split == "train" for place in found.values())
+    depths = {path: max(d for d in range(len(path) + 1) if path[:d] in homes) for path in paths.values()}
+    # As `birds` beside `birds_test`.
+    unnamed = {path[: depth + 1] for path, depth in depths.items() if path not in found and depth < len(path)}
+    is_lone = len(unnamed) == 1 and not has_word(next(iter(unnamed))[-1], UNLABELLED_WORDS)
     places = {}
     for folder, path in paths.items():
-        depth = max(depth for depth in range(len(path) + 1) if path[:depth] in homes)
+        depth = depths[path]
         if path in found:
             places[folder] = found[path]
         elif depth == len(path):
@@ -49,7 +53,9 @@ def places_of(tree: ImageTree, globs: Mapping[str, Sequence[str]] | None = None)
         elif not has_train and (path[depth] in classes or is_container(path[depth])):
             places[folder] = Place("train", path[:depth], path[depth:])
         else:
-            places[folder] = Place(canonical(path[depth]), path[:depth], path[depth + 1 :])
+            places[folder] = Place(
+                "train" if is_lone and not has_train else canonical(path[depth]), path[:depth], path[depth + 1 :]
+            )
     return places
 
 

@@ -134,7 +134,7 @@ def read_layout(whole: ImageTree, settings: SourceSettings) -> Reading:
         accounted=read | (set(whole.listing.others.names) - set(tree.listing.others.names)),
         failures=tables.failures,
         lacks_labels=lacks_labels and not has_targets and labels.name is not None,
-        lacks_splits=set(placed) <= {"train", None} and splits.name is not None,
+        lacks_splits=set(placed) <= {"train", None} and not splits.value.lists_train and splits.name is not None,
     )
     notes += labelmap.doubts + card.notes + tables.notes + splits.notes + unplaced_notes + labels.notes
     origin = labels.origin if is_labelled.any() else None

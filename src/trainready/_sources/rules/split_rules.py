@@ -27,13 +27,14 @@ from trainready._sources.splits import (
     canonical,
     match_globs,
     name_splits,
+    split_in_name,
     split_in_words,
     split_order,
     without_split,
 )
 from trainready._sources.tables.joining import Joined
 from trainready._sources.tree import Values, is_set
-from trainready._sources.vocabulary import extension, match_name, stem
+from trainready._sources.vocabulary import extension, is_container, match_name, stem
 from trainready._text.phrases import counted, listed
 
 Positions = NDArray[np.int64]
@@ -180,13 +181,19 @@ def by_folders(evidence: Evidence) -> Iterator[Proposal[Splits]]:
             return
     if splits.names:
         yield Proposal(splits, Strength.CONVENTION, "folders", "its folder")
-    elif odd := [f for f in tree.folders if canonical(posixpath.basename(f)) in STANDARD[1:]]:
-        # `train` is a vehicle, but a class called `test` is more likely a split.
-        named = {folder: canonical(posixpath.basename(folder)) for folder in odd}
-        places = {folder: evidence.places[folder]._replace(split=named[folder], below=()) for folder in odd}
-        splits = Splits(tree.by_folder(named.get(f, "train") for f in tree.folders), is_complete=True, places=places)
-        why = f"{listed(odd, 3)} lies among class folders, but is named as a split."
-        yield Proposal(splits, Strength.GUESS, "folders", "its folder", f"{listed(odd, 3)} is a split", evidence=why)
+    elif named := {f: split for f in tree.folders if (split := _evaluation_split(posixpath.basename(f)))}:
+        places = {folder: evidence.places[folder]._replace(split=named[folder], below=()) for folder in named}
+        splits = Splits(tree.by_folder(named.get(f, "train") for f in tree.folders), is_by_path=True, places=places)
+        # `train` is a vehicle and `test` may be a class, but `test_images` is neither.
+        is_clear = all(is_container(without_split(posixpath.basename(folder))) for folder in named)
+        why = f"{listed(named, 3)} lies among class folders, but is named as a split."
+        strength = Strength.CONVENTION if is_clear else Strength.GUESS
+        yield Proposal(splits, strength, "folders", "its folder", f"{listed(named, 3)} is a split", evidence=why)
+
+
+def _evaluation_split(name: str) -> str | None:
+    rest = without_split(name)
+    return split if (split := split_in_name(name)) in STANDARD[1:] and (not rest or is_container(rest)) else None
 
 
 def by_file_names(evidence: Evidence) -> Iterator[Proposal[Splits]]:
@@ -224,15 +231,21 @@ def place_the_rest(evidence: Evidence, splits: Splits, origin: str) -> tuple[Val
     if "train" not in splits.names and splits.names <= set(STANDARD):
         placed[is_left] = "train"
         return placed, []
+    notes = []
+    if objects := [each.covered for each in evidence.annotations if each.kind == "objects"]:
+        # Beside annotated splits, a folder of another name with no annotations is where the photos came from.
+        for split in sorted(splits.names - {*STANDARD, *placed[objects[0]]} if splits.is_by_path else ()):
+            notes += ignored(tree.named(placed == split), "they have no annotations, and no split", "Nothing.", "info")
+            placed[placed == split] = None
     if not is_left.any():
-        return placed, []
+        return placed, notes
     # What lies in the dataset's folders may have been left off its lists. Other folders are no part of it.
     used = [folder.split("/") for folder in tree.folders_of(~is_left)]
     depth = len(posixpath.commonprefix([path[:-1] for path in used])) + 1
     is_beside = is_left & tree.under(*{"/".join(path[:depth]) for path in used if path != [""]})
     is_beside |= is_left & tree.by_folder((not folder and [""] in used for folder in tree.folders), bool)
     placed[is_beside] = UNLISTED
-    notes = ignored(tree.named(is_left & ~is_beside), f"{origin} names nothing in their folders", "Nothing.", "info")
+    notes += ignored(tree.named(is_left & ~is_beside), f"{origin} names nothing in their folders", "Nothing.", "info")
     if names := tree.named(is_beside):
         message = f"No split is given for {counted(len(names), 'image')} by {origin}: {listed(names, 3)}."
         remedy = f"They are kept apart from train, as a split called {UNLISTED}. List them, if they are data."

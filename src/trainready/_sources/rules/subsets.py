@@ -2,12 +2,13 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from posixpath import splitext
 
 from trainready._errors import DataError
 from trainready._findings import Choice, read_as
 from trainready._settings.source import SourceSettings
+from trainready._sources.annotations.yolo_config import read_configs
 from trainready._sources.card import read_card
 from trainready._sources.rules.leftovers import Leftover, split_globs
 from trainready._sources.rules.places import Parts, have_same_names, is_filler, places_of
@@ -30,7 +31,7 @@ def other_subsets(tree: ImageTree, settings: SourceSettings) -> Iterator[Leftove
     if len(declared) > 1 or (settings.subset in declared):
         chosen = choose_subset(list(declared), settings.subset, card.default_subset)
         subsets, others, is_other = list(declared), [], ~tree.among(declared[chosen])
-    elif declared and any(split for splits in next(iter(declared.values())).values() for split in splits):
+    elif not settings.subset and _are_splits_declared(tree, declared):
         return
     elif subsets := _in_folders(tree):
         joined = Choice("these folders are classes, or belong together", (read_as("subsets", "joined"), "subset="))
@@ -43,6 +44,12 @@ def other_subsets(tree: ImageTree, settings: SourceSettings) -> Iterator[Leftove
         return
     remedy = f"Set subset to read another: {listed(name for name in subsets if name != chosen)}."
     yield Leftover(is_other, f"not in subset {chosen}", remedy, tuple(others), subset=chosen)
+
+
+def _are_splits_declared(tree: ImageTree, in_card: Mapping[str, Mapping[str, list[str]]]) -> bool:
+    """Folders that a card or a yaml gives to splits are no subsets, however alike they are."""
+    is_in_card = any(split for files in in_card.values() for splits in files.values() for split in splits)
+    return is_in_card or any(len(config.splits) > 1 for config in read_configs(tree.listing)[0])
 
 
 def _in_folders(tree: ImageTree) -> list[str]:

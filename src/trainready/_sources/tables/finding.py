@@ -5,13 +5,14 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import IO
 
 from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._settings.source import SourceSettings
 from trainready._sources import vocabulary
 from trainready._sources.accounting import Failure, ignored
-from trainready._sources.listing import Entry, Listing
+from trainready._sources.listing import IMAGE_EXTENSIONS, Entry, Listing
 from trainready._sources.paths import is_passing, unreadable_now
 from trainready._sources.splits import match_globs
 from trainready._sources.tables.joining import Joined, Joiner, as_text, join_through, split_of_table
@@ -116,7 +117,8 @@ def _join_all(tables: Tables, listing: Listing, entries: dict[str, Entry], joine
         try:
             _join(tables, listing, entries[name], joiner)
         except NotATable as reason:
-            tables.failures[name] = Failure(str(reason), reason.is_damage and name not in tables.unjoined)
+            is_damage = reason.is_damage and name not in tables.unjoined
+            tables.failures[name] = Failure(str(reason), is_damage, is_damage and _speaks_of_images(listing, name))
         except OSError as error:
             if is_passing(error) and entries[name].readable:
                 raise unreadable_now(name, error) from error
@@ -131,9 +133,23 @@ def _join_all(tables: Tables, listing: Listing, entries: dict[str, Entry], joine
         index.columns = index.columns if len(tables.joined) == count else {}
 
 
+def _speaks_of_images(listing: Listing, name: str) -> bool:
+    """Whether a table that can't be parsed begins with the names of images, or of columns of labels or splits."""
+    with _open(listing, name) as stream:
+        head = stream.read(4096).replace(b"\0", b"").decode("ascii", "ignore").lower()
+    columns = set(words_in(head.partition("\n")[0]))
+    return any(kind in head for kind in IMAGE_EXTENSIONS) or not columns.isdisjoint(
+        {*vocabulary.LABEL_COLUMNS, "split"}
+    )
+
+
+def _open(listing: Listing, name: str) -> IO[bytes]:
+    return open(name, "rb") if os.path.isabs(name) else listing.open(name)
+
+
 def _join(tables: Tables, listing: Listing, entry: Entry, joiner: Joiner) -> None:
     name, failure = entry.name, Failure("none of its columns names the images")
-    with open(name, "rb") if os.path.isabs(name) else listing.open(name) as stream:
+    with _open(listing, name) as stream:
         for sheet in read_sheets(stream, name, entry.size):
             if table := joiner.join(name, sheet):
                 tables.read.add(name)
@@ -143,7 +159,7 @@ def _join(tables: Tables, listing: Listing, entry: Entry, joiner: Joiner) -> Non
             if joiner.is_ambiguous:
                 failure = failure._replace(cause="several images have each of its names, so it needs their folders too")
             if any(holds_splits(text.slice(1)) for text in map(as_text, sheet.columns) if text is not None):
-                failure = failure._replace(holds_splits=True)
+                failure = failure._replace(is_needed=True)
             if len(sheet.columns[0]) <= _MOST_KEPT_ROWS:
                 tables.unjoined[name].append(sheet)
     tables.failures[name] = failure
@@ -178,7 +194,7 @@ def _holds_predictions(table: Joined) -> bool:
     """By its name; or by a column's, unless the file is named as labels or for a split alone."""
     words = set(words_in(stem(table.name)))
     is_data = not words.isdisjoint(vocabulary.ANNOTATION_FILE_WORDS) or words <= vocabulary.SPLIT_WORDS.keys()
-    has_column = any(has_word(column, vocabulary.PREDICTION_WORDS) for column in table.columns)
+    has_column = any(has_word(column, vocabulary.SCORE_WORDS) for column in table.columns)
     return not words.isdisjoint(vocabulary.PREDICTION_WORDS) or (
         has_column and not is_data and vocabulary.is_from_training(table.name)
     )

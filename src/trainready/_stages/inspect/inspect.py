@@ -12,7 +12,7 @@ from trainready._sources.card import class_names
 from trainready._sources.labels import UNLABELLED, Labels, read_labels
 from trainready._sources.listing import extension
 from trainready._sources.model import Dataset, Part, Sample
-from trainready._sources.opening import open_dataset, open_tables
+from trainready._sources.opening import Data, open_dataset, open_tables
 from trainready._sources.reader import READERS, carried_columns, read_samples, whole_split
 from trainready._sources.rules.image_column import UnclearImageColumn
 from trainready._sources.signatures import image_format
@@ -32,11 +32,13 @@ def run(job: Job) -> InspectResult:
     return result
 
 
-def inspect_any(data: str, settings: SourceSettings) -> InspectResult:
+def inspect_any(data: Data, settings: SourceSettings) -> InspectResult:
     """Describe a dataset, or parquet that is not one."""
     try:
         return inspect_dataset(open_dataset(data, settings))
     except UnclearImageColumn as reason:
+        if not isinstance(data, str):
+            raise
         result = _describe_files(open_tables(data, settings))
         result.image_storage = f"not found. {reason}"
         return result
