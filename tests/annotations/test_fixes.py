@@ -118,6 +118,17 @@ def test_class_map_and_edits_reach_the_copy_and_save_images_for_train(data, tmp_
         convert(data, results, box_format="xywh", class_map={"cow": None})
 
 
+def test_class_map_merges_and_removes_tags(tmp_path):
+    tags = [["sea", "sky"], ["lake", "sea"], ["sky"], None]
+    write_table(tmp_path / "data/train.parquet", {"image": photos(4), "tags": tags})
+    class_map = {"sea": "water", "lake": "water", "sky": None}
+    results = convert(tmp_path / "data", tmp_path / "results", class_map=class_map).layout.root
+    assert [row["tags"] for row in stored(results)] == [["water"], ["water"], [], None]
+    for folder, options in ((results / "clean", {}), (tmp_path / "data", {"class_map": class_map})):
+        served = ParquetImageDataset(folder, annotations=True, **options)
+        assert [target["tags"].tolist() for _, target in served] == [[0], [0], [], []]
+
+
 def test_masks_get_one_form_and_their_photos_size(tmp_path):
     masks = np.zeros((6, 64, 96, 3), np.uint8)
     masks[:, :20], masks[::2, 40:, :, 1] = 255, 255

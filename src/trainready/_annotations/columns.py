@@ -8,7 +8,6 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from trainready._annotations.leaves import Leaf, LeafType, is_number, leaf_words, leaves_of
-from trainready._annotations.masks import MaskForm
 from trainready._annotations.other_geometry import geometric_leaves, texts_to_watch
 from trainready._errors import SettingsError
 from trainready._formats.manifests import Entry
@@ -19,6 +18,8 @@ from trainready._text.phrases import listed
 
 Frame = Literal["stored", "upright"]
 """Which pixels of a photo with an EXIF turn the annotations refer to."""
+MaskForm = Literal["stored", "grey", "colour"]
+"""What a class is in all of a dataset's masks: the number that is stored, or the grey or the colour that is shown."""
 
 BOX_ORDERS = ("xywh", "xyxy", "cxcywh", "yxyx")
 DECLARED_FACTS = (
@@ -289,8 +290,9 @@ def _find_boxes(leaves: Sequence[LeafType], carried: Carried, box_format: str | 
     text = field(_CLASS_TEXT, is_words)
     category = next(filter(None, [*options, text]), None)
     category_id = field("category_id", pa.types.is_integer)
-    facts = {"source_format": declared.get("origin"), "flip_order": _flip_order(declared.get("keypoint_names") or ())}
-    facts |= {"depth": depth} | {key: declared[key] for key in DECLARED_FACTS if declared.get(key)}
+    facts: dict[str, Any] = {"source_format": declared.get("origin"), "depth": depth}
+    facts |= {"flip_order": _flip_order(declared.get("keypoint_names") or ())}
+    facts |= {key: declared[key] for key in DECLARED_FACTS if declared.get(key)}
     return BoxColumns(
         coordinates=tuple(each.leaf for each in coordinates),
         formats=formats,

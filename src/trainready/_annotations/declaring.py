@@ -23,10 +23,11 @@ def converted_columns(carried: Carried, columns: AnnotationColumns) -> Carried:
         facts |= {"format": boxes.converted_format, "is_fixed": True}
         facts["opaque"] = [leaf for leaf in columns.not_understood if leaf[0] not in columns.roles]
         declared[boxes.coordinates[0][0]] |= {key: value for key, value in facts.items() if value}
-        for name in {leaf[0] for leaf in (*boxes.leaves, *boxes.other_fields)}:
-            types[name] = loosened(types[name])
-            if name in features:
-                features[name] = _without_lengths(features[name])
+    shortened = [*boxes.leaves, *boxes.other_fields] if boxes else []
+    for name in {leaf[0] for leaf in [*shortened, columns.tag_classes and columns.tags] if leaf}:
+        types[name] = loosened(types[name])
+        if name in features:
+            features[name] = _without_lengths(features[name])
     for leaf, classes in ((boxes and boxes.category, boxes and boxes.classes), (columns.tags, columns.tag_classes)):
         if leaf and classes:
             declared[leaf[0]]["classes"] = classes

@@ -2,12 +2,13 @@
 
 import io
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
 from xxhash import xxh3_64_intdigest
 
+from trainready._annotations.columns import MaskForm
 from trainready._pixels.decode import UnreadableImage, read_header
 
 MOST_PIXELS = 178_956_970
@@ -24,9 +25,6 @@ _TURNS = {
 }
 _MOST_VALUES = 512
 _GREY = 0x010101
-
-MaskForm = Literal["stored", "grey", "colour"]
-"""What a class is in all of a dataset's masks: the number that is stored, or the grey or the colour that is shown."""
 
 
 class MaskFigures(NamedTuple):

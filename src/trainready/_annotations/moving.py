@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from trainready._annotations.columns import AnnotationColumns
+from trainready._annotations.class_map import REMOVED, map_classes
+from trainready._annotations.columns import AnnotationColumns, MaskForm
 from trainready._annotations.leaves import Leaf, leaves_of, values_at, with_values
 from trainready._annotations.masks import (
-    MaskForm,
     encode_mask,
     has_own_turn,
     in_form,
@@ -32,6 +32,7 @@ from trainready._annotations.photos import (
     turns_to_undo,
 )
 from trainready._annotations.revising import Requests, Revised
+from trainready._annotations.rewriting import with_mapped_tags
 from trainready._annotations.targets import Targets, read_targets
 from trainready._annotations.upright import Moves, move_objects, place_objects
 from trainready._findings import Choice, Finding, Stop
@@ -69,6 +70,7 @@ def move_annotations(
         new_sizes = np.where(placed.has_other_size[:, None], scaled, new_sizes)
         new_sizes = np.where((placed.is_rescaled | placed.is_size_wrong)[:, None], sizes, new_sizes)
     table = _move_masks(table, columns, photos, turns, sizes)
+    table = with_mapped_tags(table, columns, requests.class_map if requests else {})
     for side, leaf in enumerate(columns.size or ()):
         was = values_at(table, leaf).numbers()
         if (is_new := np.isfinite(was) & (new_sizes[:, side] != was)).any():
@@ -83,7 +85,11 @@ def upright_row(
     told = frames_told(photo, declared_sizes(row, columns), first_mask_sizes(row, columns))
     revised = Revised(place_objects(row, columns, photo, told), requests, [""]) if columns.boxes else None
     masked = _move_masks(row, columns, photo, turns_to_undo(photo, told, columns), photo.sizes)
-    return revised, read_targets(masked, columns)[0]
+    [targets] = read_targets(masked, columns)
+    if requests.class_map and columns.tag_classes:
+        tags = map_classes(columns.tag_classes, requests.class_map).apply(targets.tags)
+        targets = targets._replace(tags=np.array(list(dict.fromkeys(tags[tags != REMOVED].tolist())), np.int64))
+    return revised, targets
 
 
 def _move_masks(

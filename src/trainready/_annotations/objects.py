@@ -167,8 +167,8 @@ def _points(table: pa.Table, leaf: Leaf, columns: BoxColumns, boxes: Boxes, size
     ends = np.cumsum(lengths[lengths > 0])
     arrays = [values[start:end] for start, end in pairwise([0, *ends.tolist()])]
     firsts = np.searchsorted(ends, np.concatenate([[0], np.cumsum(counts)]), "right").tolist()
-    own = (arrays[start:end] or [None] for start, end in pairwise([*firsts, firsts[-1]]))
-    each = ((parts if parts[0] is not None and leaf == columns.polygons else parts[0]) for parts in own)
+    own = (arrays[start:end] for start, end in pairwise([*firsts, firsts[-1]]))
+    each = ((parts if leaf == columns.polygons else parts[0]) if parts else None for parts in own)
     # The last is None, for a box whose row has too few or too many.
     return np.fromiter(each, object, len(firsts))[places_beside(boxes.rows, items.rows, len(table))]
 

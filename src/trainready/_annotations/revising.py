@@ -23,7 +23,7 @@ from trainready._formats.manifests import Entry
 
 
 class Requests(Entry):
-    """What the user asks of the objects."""
+    """What the user asks of the annotations."""
 
     class_map: dict[str, str | None] = {}
     new_classes: tuple[str, ...] = ()
@@ -32,12 +32,12 @@ class Requests(Entry):
 
     @classmethod
     def of(
-        cls, columns: BoxColumns, class_map: Mapping[str, str | None] | None, edits: Iterable[BoxEdit] = ()
+        cls, columns: BoxColumns | None, class_map: Mapping[str, str | None] | None, edits: Iterable[BoxEdit] = ()
     ) -> "Requests":
         requests, by_image = cls(class_map=dict(class_map or {})), defaultdict(list)
         for edit in sorted(edits):
             by_image[edit.id].append(edit)
-            if edit.is_new_class and columns.classes:
+            if edit.is_new_class and columns and columns.classes:
                 with suppress(Misfit):
                     class_of(edit, requests.classes(columns), columns)
                     continue

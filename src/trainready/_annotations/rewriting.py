@@ -3,15 +3,24 @@
 Only what has changed is written, so every other value stays as the source has it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainready._annotations.boxes import MOST_RELATIVE, Boxes, from_corners, places_beside, read_boxes, write_boxes
-from trainready._annotations.columns import BoxColumns
+from trainready._annotations.boxes import (
+    MOST_RELATIVE,
+    Boxes,
+    class_ids,
+    from_corners,
+    places_beside,
+    read_boxes,
+    write_boxes,
+)
+from trainready._annotations.class_map import REMOVED, map_classes
+from trainready._annotations.columns import AnnotationColumns, BoxColumns
 from trainready._annotations.fixes import Revision
 from trainready._annotations.leaves import (
     Leaf,
@@ -108,10 +117,24 @@ def with_blank_objects(table: pa.Table, columns: BoxColumns, added: np.ndarray) 
     for name in dict.fromkeys(holder[0] for holder in holders):
         column = table[name].combine_chunks()
         column = column.cast(loosened(column.type))
-        cells = [grown(column[row].as_py(), column.type, (name,), row) for row in rows]
+        cells = [grown(column[row].as_py(), column.type, (name,), row) for row in rows.tolist()]
         column = _put(column, rows, pa.array(cells, column.type))
         table = table.set_column(table.schema.get_field_index(name), table.field(name).with_type(column.type), column)
     return table
+
+
+def with_mapped_tags(table: pa.Table, columns: AnnotationColumns, class_map: Mapping[str, str | None]) -> pa.Table:
+    """An image has a merged tag once."""
+    if not columns.tags or class_map.keys().isdisjoint(name.strip() for name in columns.tag_classes):
+        return table
+    mapped, found = map_classes(columns.tag_classes, class_map), values_at(table, columns.tags)
+    ids = mapped.apply(class_ids(found.values, columns.tag_classes))
+    values = ids if _holds_numbers(table, columns.tags) else np.array([*mapped.classes, None, None], object)[ids]
+    table = with_values(table, columns.tags, pa.array(values.tolist(), mask=ids < 0))
+    stays = np.zeros(len(ids), bool)
+    stays[np.unique(np.column_stack([found.rows, ids]), axis=0, return_index=True)[1]] = True
+    holder, _ = _path_to_list(table.schema, columns.tags, 1)
+    return with_values(table, holder, _filtered(values_at(table, holder, 0).values, stays & (ids != REMOVED)), 0)
 
 
 def _holds_numbers(table: pa.Table, leaf: Leaf) -> bool:
@@ -155,16 +178,26 @@ def _nested_as(shape: np.ndarray | list[np.ndarray] | None, stored: list[Any], s
 
 def _holders(schema: pa.Schema, columns: BoxColumns) -> list[Leaf]:
     """The paths of the lists that have an item for each object. Where a row has one box, those of its fields."""
-    holders = []
-    for leaf in (leaf for leaf in (*columns.leaves, *columns.other_fields) if leaf[0] in schema.names):
-        kind, length, lists = schema.field(leaf[0]).type, 1, 0
-        while lists < max(columns.depth, 1) and (is_list(kind) or length < len(leaf)):
-            if is_list(kind):
-                kind, lists = kind.value_type, lists + 1
-            else:
-                kind, length = kind.field(leaf[length]).type, length + 1
-        holders += [leaf[:length]] * (lists >= columns.depth)
-    return list(dict.fromkeys(holders))
+    leaves = (leaf for leaf in (*columns.leaves, *columns.other_fields) if leaf[0] in schema.names)
+    found = (_path_to_list(schema, leaf, max(columns.depth, 1)) for leaf in leaves)
+    return list(dict.fromkeys(path for path, lists in found if lists >= columns.depth))
+
+
+def _path_to_list(schema: pa.Schema, leaf: Leaf, depth: int) -> tuple[Leaf, int]:
+    """To the list at this depth above a leaf, or to the leaf if it has fewer; and how many lists that passes."""
+    kind, length, lists = schema.field(leaf[0]).type, 1, 0
+    while lists < depth and (is_list(kind) or length < len(leaf)):
+        if is_list(kind):
+            kind, lists = kind.value_type, lists + 1
+        else:
+            kind, length = kind.field(leaf[length]).type, length + 1
+    return leaf[:length], lists
+
+
+def _filtered(lists: pa.Array, stays: np.ndarray) -> pa.Array:
+    """`stays` has a mark for each item of all the lists."""
+    owners = np.repeat(np.arange(len(lists)), list_lengths(lists))
+    return with_items(lists, lists.flatten().filter(stays), np.bincount(owners[stays], minlength=len(lists)))
 
 
 def _without(table: pa.Table, columns: BoxColumns, boxes: Boxes, is_kept: np.ndarray) -> pa.Table:
@@ -180,8 +213,7 @@ def _without(table: pa.Table, columns: BoxColumns, boxes: Boxes, is_kept: np.nda
             gone = boxes.places[is_gone].ravel()
         stays = np.ones(len(items), bool)
         stays[gone[gone >= 0]] = False
-        lengths = np.bincount(np.repeat(np.arange(len(lengths)), lengths)[stays], minlength=len(lengths))
-        table = with_values(table, holder, with_items(found.values, items.filter(stays), lengths), above)
+        table = with_values(table, holder, _filtered(found.values, stays), above)
     return table
 
 

@@ -32,7 +32,7 @@ def measure_polygons(polygons: Sequence[np.ndarray]) -> PolygonFigures:
     lengths = np.fromiter(map(len, polygons), int, len(polygons))
     areas, hulls = np.full(len(lengths), np.nan), np.full((len(lengths), 4), np.nan)
     if len(whole := np.flatnonzero((lengths % 2 == 0) & (lengths > 0))):
-        points, counts = np.concatenate([polygons[each] for each in whole]).reshape(-1, 2), lengths[whole] // 2
+        points, counts = np.concatenate([polygons[each] for each in whole.tolist()]).reshape(-1, 2), lengths[whole] // 2
         points[~np.isfinite(points)] = np.nan
         starts = np.cumsum(counts) - counts
         x, y = (points - np.repeat(points[starts], counts, axis=0)).T

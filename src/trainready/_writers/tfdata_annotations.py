@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from trainready._annotations.columns import AnnotationColumns
-from trainready._annotations.masks import MaskForm, encode_mask, mask_values, open_mask
+from trainready._annotations.columns import AnnotationColumns, MaskForm
+from trainready._annotations.masks import encode_mask, mask_values, open_mask
 from trainready._annotations.objects import Objects, has_known_objects, is_annotated, keypoint_array, read_objects
 from trainready._annotations.photos import Photos
 from trainready._annotations.targets import read_targets

@@ -65,8 +65,8 @@ class RowAnnotations:
         self._columns = _settled(columns, [_cached(dataset, split, schema, columns) for split in splits])
         raise_stops(convention_in_doubt(self._columns, len(rows)))
         boxes = self._columns.boxes
-        check_class_map(settings.class_map, rows.classes, boxes.classes if boxes else ())
-        self._requests = Requests.of(boxes, settings.class_map) if boxes else Requests()
+        check_class_map(settings.class_map, rows.classes, boxes.classes if boxes else (), self._columns.tag_classes)
+        self._requests = Requests.of(boxes, settings.class_map)
         classes = self._requests.classes(boxes).classes if boxes else ()
         self.object_classes = [*[BACKGROUND] * (first_class if classes else 0), *classes]
         self._is_train = rows.split == dataset.train_split

@@ -129,6 +129,7 @@ def _box_spreads(result: AnnotationsResult) -> Iterator[Block]:
         bars = [
             Bar(f"{size:,} px", [count], f"{count:,} ({count / total:.1%})", strong=size == result.input_size)
             for size, count in result.small_boxes.items()
+            if count or size <= max(result.input_size, DETECTOR_SIZE)
         ]
         note = f"By the length to which a detector scales the longer side. Use {result.input_size:,} px or more."
         yield Bars(title=f"Boxes under {LEAST_SIDE} px wide or high, by input size", bars=bars, note=note)
@@ -158,8 +159,8 @@ def _places(split: str, counts: Sequence[int]) -> Plot:
     return Plot(
         title=f"Where the boxes lie in {split}",
         alt=f"The centres of the boxes in {split}, on a grid over the image",
-        x=Axis("", 0, PLACES, ((0, "left"), (PLACES / 2, "centre"), (PLACES, "right"))),
-        y=Axis("", 0, PLACES, ((0, "bottom"), (PLACES / 2, "middle"), (PLACES, "top"))),
+        x=Axis("From the left", 0, PLACES, ((0, "0%"), (PLACES / 2, "50%"), (PLACES, "100%"))),
+        y=Axis("From the top", 0, PLACES, ((0, "100%"), (PLACES / 2, "50%"), (PLACES, "0%"))),
         dots=dots,
         note="A dot's area is the number of boxes whose centre lies there.",
     )

@@ -28,7 +28,7 @@ def class_findings(
     """`boxes` has each split's count of each class."""
     names = np.array(classes, object)
     in_train = np.array(boxes.get(train) or [0] * len(classes))
-    in_all = np.sum([counts for counts in boxes.values() if counts] or [in_train], axis=0)
+    in_all = np.sum([counts for counts in boxes.values() if counts] or [in_train.tolist()], axis=0)
 
     def finding(name: str, severity: Severity, chosen: np.ndarray, says: str, remedy: str) -> Iterator[Finding]:
         if found := names[chosen].tolist():
@@ -58,7 +58,7 @@ def class_findings(
         largest, smallest = in_train.argmax(), np.flatnonzero(is_minor)[in_train[is_minor].argmin()]
         most, fewest = in_train[largest], in_train[smallest]
         message = f"In {train}, the largest class has {most / fewest:,.0f} times the boxes of the smallest: "
-        message += f"{classes[largest]} has {most:,} and {classes[smallest]} has {fewest:,}."
+        message += f"{names[largest]} has {most:,} and {names[smallest]} has {fewest:,}."
         remedy = "Sample the images that hold rare classes more often, and report precision for each class."
         yield Finding("box_class_imbalance", "warn", int(is_minor.sum()), message, remedy, tuple(names[is_minor][:10]))
 

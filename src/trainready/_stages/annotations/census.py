@@ -39,7 +39,7 @@ class Census:
         self._between_samples = max(rows // _SHOWN, 1)
         self.splits: dict[str, AnnotatedSplit] = defaultdict(AnnotatedSplit)
         self.flags, self.input_sizes = FlagTally(), InputSizes()
-        self.has_mask = np.zeros(rows, bool)
+        self.with_mask = [np.empty(0, int)]
         self.overlays: dict[str, list[Overlay]] = defaultdict(list)
         self.mask_shares = np.zeros(10, int)
         self.frames: Counter[int] = Counter()
@@ -57,7 +57,7 @@ class Census:
         told = run.rows.frames(columns)
         run = run._replace(masks=[[m for m in masks if m["column"] in self._mask_classes] for masks in run.masks])
         has_any = np.array([bool(masks) for masks in run.masks])
-        self.has_mask[run.first :][: len(table)] = has_any
+        self.with_mask.append(run.first + np.flatnonzero(has_any))
         is_known = has_any | (not (columns.boxes or columns.masks))
         if columns.boxes:
             is_known |= has_known_objects(table, columns.boxes)

@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow.parquet as pq
 from xxhash import xxh3_64_intdigest
 
-from trainready._annotations.class_map import check_class_map
+from trainready._annotations.class_map import check_class_map, map_classes
 from trainready._annotations.columns import AnnotationColumns, find_columns
 from trainready._annotations.declaring import converted_columns
 from trainready._annotations.edits import BoxEdit
@@ -38,7 +39,8 @@ class PlannedFixes:
 
     def __init__(self, job: Job, edits: Sequence[BoxEdit], image_classes: Sequence[str]) -> None:
         self._job, self._audited = job, annotations_of(job)
-        settings, carried, count = job.settings, carried_columns(job.dataset), sum(part.rows for part in job.plan.parts)
+        settings, carried = job.settings, carried_columns(job.dataset)
+        count = pq.read_metadata(job.layout.images_table).num_rows
         self.columns = (
             AnnotationColumns(**self._audited.columns)
             if self._audited
@@ -46,8 +48,8 @@ class PlannedFixes:
         )
         """As the source has them."""
         boxes = self.columns.boxes
-        check_class_map(settings.class_map, image_classes, boxes.classes if boxes else ())
-        self._requests = Requests.of(boxes, settings.class_map, edits) if boxes else Requests()
+        check_class_map(settings.class_map, image_classes, boxes.classes if boxes else (), self.columns.tag_classes)
+        self._requests = Requests.of(boxes, settings.class_map, edits)
         converted = boxes and self._requests.converted(boxes)
         self.classes = list(converted.classes) if converted else []
         """Of the copy's boxes."""
@@ -65,8 +67,10 @@ class PlannedFixes:
         self._changes = ChangeList(job.scratch / "changes.arrow")
         if self._audited:
             self._go_through(count)
+        tags = map_classes(self.columns.tag_classes, settings.class_map).classes
         self.carried = converted_columns(
-            carried, self.columns.model_copy(update={"boxes": converted, "has_unknown": self._has_unknown})
+            carried,
+            self.columns.model_copy(update={"boxes": converted, "tag_classes": tags, "has_unknown": self._has_unknown}),
         )
         """The source's other columns, as the copy has them."""
 
@@ -142,6 +146,7 @@ class PlannedFixes:
                 self._left[flag, MASK, phrase].append(rows := audited.get(phrase, np.empty(0, int)))
                 self.flags[flag][rows] = True
         is_rescaled = np.isin(np.arange(count), audited.get(mask_faults.OTHER_SIZE, ()))
+        has_mask = np.isin(np.arange(count), audited["with_mask"])
         if self._requests.class_map or self._requests.new_classes:
             self.marks[:] = xxh3_64_intdigest(self._requests.model_dump_json(exclude={"edits"}).encode())
         with self._changes as changes:
@@ -150,7 +155,7 @@ class PlannedFixes:
                 changes.add_masks(run, np.flatnonzero(is_rescaled[span]))
                 if revised := self._revised(run):
                     changes.add_objects(run, revised, self.classes)
-                    self._add_objects(run, span, revised, audited["has_mask"][span])
+                    self._add_objects(run, span, revised, has_mask[span])
         self._has_unknown |= bool(self.flags["unannotated"].any())
         self._left["unannotated", ("image", "images"), ""].append(np.flatnonzero(self.flags["unannotated"]))
 
@@ -176,7 +181,11 @@ class PlannedFixes:
     def _flags_left(self, is_kept: np.ndarray) -> FlagTally:
         found = {key: (rows := np.concatenate(each))[is_kept[rows]] for key, each in self._left.items()}
         examples = {key: np.unique(rows)[:5].tolist() for key, rows in found.items()}
-        wanted, ids, tally = np.unique([row for rows in examples.values() for row in rows]).astype(int), {}, FlagTally()
+        wanted, ids, tally = (
+            np.unique([row for rows in examples.values() for row in rows]).astype(int),
+            dict[int, str](),
+            FlagTally(),
+        )
         for run in measured_rows(self._job) if len(wanted) else ():
             ids |= {row: run.ids[row - run.first] for row in wanted.tolist() if 0 <= row - run.first < len(run.ids)}
             if len(ids) == len(wanted):

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from trainready._annotations.columns import AnnotationColumns, find_columns
+from trainready._annotations.columns import AnnotationColumns, MaskForm, find_columns
 from trainready._annotations.conventions import convention_in_doubt, settle
-from trainready._annotations.masks import MaskForm
 from trainready._annotations.photos import STORED, UNDECIDED
 from trainready._engine.job import Job
 from trainready._findings import Finding
@@ -36,7 +35,7 @@ def run(job: Job) -> AnnotationsResult:
         census = Census(columns, learnt, sum(part.rows for part in job.plan.parts), boxes)
         for rows in measured_rows(job, forms):
             census.add(rows)
-    np.savez(job.output(".npz"), has_mask=census.has_mask, **census.flags.stored())  # type: ignore[arg-type]
+    np.savez(job.output(".npz"), with_mask=np.concatenate(census.with_mask), **census.flags.stored())  # type: ignore[arg-type]
     _draw(job, columns, census.overlays)
 
     classes = list(columns.boxes.classes) if columns.boxes else []

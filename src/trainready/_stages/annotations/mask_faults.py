@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from trainready._annotations.masks import MaskForm, MaskForms
+from trainready._annotations.columns import MaskForm
+from trainready._annotations.masks import MaskForms
 from trainready._annotations.photos import have_same_aspect
 
 UNREADABLE = "unreadable"

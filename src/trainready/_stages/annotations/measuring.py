@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from trainready._annotations.boxes import read_boxes
-from trainready._annotations.columns import OTHER_GEOMETRY, AnnotationColumns, find_columns
+from trainready._annotations.columns import OTHER_GEOMETRY, AnnotationColumns, MaskForm, find_columns
 from trainready._annotations.conventions import AnnotatedRows
 from trainready._annotations.leaves import Leaf, leaves_of, values_at, with_values
-from trainready._annotations.masks import MaskForm, measure_mask, open_mask, own_turn, values_in_form
+from trainready._annotations.masks import measure_mask, open_mask, own_turn, values_in_form
 from trainready._annotations.photos import Photos
 from trainready._engine.job import Job
 from trainready._engine.records import StageResult

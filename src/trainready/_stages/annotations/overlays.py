@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image, ImageDraw
 
-from trainready._annotations.columns import AnnotationColumns
-from trainready._annotations.masks import MaskForm, mask_values, open_mask
+from trainready._annotations.columns import AnnotationColumns, MaskForm
+from trainready._annotations.masks import mask_values, open_mask
 from trainready._annotations.moving import upright_row
 from trainready._annotations.objects import is_given
 from trainready._annotations.photos import Photos

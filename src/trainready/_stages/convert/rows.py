@@ -100,7 +100,7 @@ def _moved(
     other: pa.Table, annotations: AnnotationColumns, requests: Requests, samples: list[Sample], fates: pa.RecordBatch
 ) -> list[pa.ChunkedArray]:
     """The carried columns, with the annotations among them fixed, and fitted to the converted pixels."""
-    if annotations.has_geometry and set(annotations.names) <= set(other.column_names):
+    if (annotations.has_geometry or annotations.tags) and set(annotations.names) <= set(other.column_names):
         sizes = np.stack([fates["width"].to_numpy(), fates["height"].to_numpy()], axis=1)
         # An image that was not re-encoded is upright and has its size, so its header need not be parsed.
         photos, recoded = (
