@@ -111,7 +111,11 @@ def identity_of(source: Source | None, settings: Settings, old: Plan | None) -> 
 
     if source:
         return source.dataset.source, source.dataset.subset
-    return (source_name(settings.data), settings.subset or (old and old.subset)) if settings.data else (None, None)
+    return (
+        (source_name(settings.data), settings.subset or (old.subset if old else None))
+        if settings.data
+        else (None, None)
+    )
 
 
 def must_replace(layout: Layout, old: Plan, source: Source | None, settings: Settings) -> bool:
