@@ -39,21 +39,21 @@ def listed_rules(shown):
     return set(re.findall(r"^ *(?:local)?rule (\w+):", shown, re.MULTILINE))
 
 
-def test_a_users_rule_runs_after_the_conversion_and_again_when_drop_changes(tmp_path):
+def test_a_users_rule_runs_after_the_conversion_and_again_when_a_setting_changes(tmp_path):
     images = jpegs(8)
     write_shard(tmp_path / "data/train.parquet", [*images, images[0]])
     (tmp_path / "Snakefile").write_text(USERS_WORKFLOW.format(snakefile=str(PROJECT / "workflow/Snakefile")))
 
     def train(**settings):
-        jobs = jobs_in(snakemake(tmp_path, "train", project=tmp_path, data="data", **settings))
+        jobs = jobs_in(snakemake(tmp_path, "train", project=tmp_path, data="data", formats="parquet", **settings))
         rows = json.loads((tmp_path / "trained.json").read_text())["splits"]["train"]["rows"]
         return rows, (tmp_path / "runs.txt").read_text().count("ran"), "scan" in jobs
 
-    assert train() == (9, 1, True)
-    assert train() == (9, 1, False)
-    assert train(drop="exact_duplicate") == (8, 2, False)
+    assert train() == (8, 1, True)
+    assert train(keep="exact_duplicate") == (9, 2, False)
+    assert train() == (9, 2, False)
     shutil.rmtree(tmp_path / ".snakemake")
-    assert train() == (9, 3, False)
+    assert train(keep="") == (8, 3, False)
 
 
 @pytest.mark.parametrize("name", ["report.html", "summary.json"])
@@ -111,5 +111,7 @@ def test_the_plan_takes_what_each_stage_needs_from_the_rules(audited):
         return plan_launch(audited / "data", audited / "results", **settings).plan
 
     assert plan().needs["audit"] == ["annotations", "scan"]
-    assert "audit" not in plan().with_needs(["assemble"])
-    assert "audit" in plan(drop="leak").with_needs(["assemble"])
+    assert "audit" in plan().needs["select"] and "semantic" not in plan().with_needs(["assemble"])
+    # A holdout wishes for the semantic check, and does without one that is off.
+    assert "semantic" in plan(holdout={"test": 0.1}, encoder="json:loads").needs["select"]
+    assert "semantic" not in plan(holdout={"test": 0.1}, encoder="none").needs["select"]

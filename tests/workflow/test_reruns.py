@@ -53,7 +53,7 @@ def test_a_second_run_from_anywhere_on_any_cores_only_prints_the_verdict(demo_re
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        ({"thresholds": {"dark": 0.1}}, ["audit", "semantic", "recheck"]),
+        ({"thresholds": {"dark": 0.1}}, sorted({"audit", "semantic", *BELOW_SELECT})),
         ({"num_shards": 3}, [*TFDATA, "verify", "time_tfdata", "recommend"]),
         ({"formats": ["parquet"]}, ["verify", "recommend"]),
         ({"model": "resnet34"}, [stage for stage in ON_DEVICE if stage != "time_device"]),
@@ -127,12 +127,8 @@ def test_changing_one_file_rescans_only_its_part(tmp_path):
     assert shard.stat().st_size == size
     assert rerun() == one_part
 
-    assert rerun(thresholds={"dark": 0.1}) == Counter(["audit", "recheck"])
-    assert (
-        rerun(drop="dark")
-        == rerun(drop="dark", thresholds={"dark": 0.1})
-        == Counter(["audit", "select", *PARQUET, "verify", "recheck"])
-    )
+    assert rerun(thresholds={"dark": 0.1}) == whole - Counter(["inspect"])
+    assert rerun(drop="dark") == whole - Counter(["inspect", "audit"])
 
 
 def test_a_changed_image_that_a_row_points_to_rescans_only_that_part(tmp_path):
