@@ -266,7 +266,7 @@ def _find_boxes(leaves: Sequence[LeafType], carried: Carried, box_format: str | 
     beside = [e for e in beside if e not in coordinates and list(e.leaf) not in declared.get("opaque", ())]
     depth = first.lists if len(coordinates) == 4 else max(first.lists - 1, int("/" in first.leaf[0]))
 
-    def field(pattern: str, fits: Callable[[pa.DataType], bool], lists: Container[int] = (0, 1)) -> Leaf | None:
+    def field(pattern: str, fits: Callable[[pa.DataType], bool], lists: Container[int] = (0, 1, depth)) -> Leaf | None:
         named = (each for each in beside if re.fullmatch(f"(.*_)?({pattern})", leaf_words(each.leaf)))
         return next((each.leaf for each in named if fits(each.kind) and each.lists in lists), None)
 
