@@ -2,7 +2,8 @@
 
 Ours is the whole `convert` target with `formats=yolo`, on all cores: it also audits every image and box, looks for
 copies, and reads the result back. supervision loads each split and writes it. An image has 320 x 240 pixels, and seven
-patches of the grocery photos as its objects. The peak is the most that all of a side's processes held at one time.
+patches of the grocery photos as its objects. The peak is the most that all of a side's processes held at one time,
+sampled twice a second. Each side writes under TMPDIR.
 """
 
 import io
@@ -77,14 +78,15 @@ def dataset(count):
 
 
 def measure(command):
-    """Seconds, CPU seconds, the peak of the summed resident sets in MiB, and the boxes that were written."""
+    """Seconds, CPU seconds, the peak of the summed proportional set sizes in MiB, and the boxes that were written."""
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as output:
         before, started, peak = os.times(), time.perf_counter(), 0
         process = psutil.Popen(list(map(str, command)), cwd=scratch, stdout=output, stderr=output)
         while process.poll() is None:
             with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
-            time.sleep(0.1)
+                family = (process, *process.children(recursive=True))
+                peak = max(peak, sum(each.memory_full_info().pss for each in family))
+            time.sleep(0.5)
         seconds, after = time.perf_counter() - started, os.times()
         if process.returncode:
             output.seek(0)
