@@ -1,6 +1,7 @@
 """A split's images by position."""
 
 import copy
+import json
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -65,6 +66,8 @@ class RowIndex:
         max_pixels: int = MAX_PIXELS,
     ) -> None:
         self.source, self.split = dataset.source, resolve_split(dataset, split)
+        self.paths: list[str] = json.loads(dataset.source) if dataset.is_joined else [dataset.source]
+        """What opens the dataset again."""
         self._location, self._max_pixels = dataset.location, max_pixels
         self.is_train = self.split == dataset.train_split and self.split not in ("validation", "test", UNLISTED)
         self.refuses_pages = False
