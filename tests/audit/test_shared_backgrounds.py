@@ -1,6 +1,7 @@
 """Pictures that share only their background are no copies, and true copies among them still are."""
 
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -20,6 +21,7 @@ from trainready._stages.audit.sketches import SKETCH, Sketches
 from trainready._stages.semantic.scenes import SceneSearch
 from trainready._stages.semantic.space import Space
 
+CHESS = Path(__file__).resolve().parents[3] / "shared/data/chess"
 SIZE = (480, 360)
 SCENE = photo(0, SIZE)
 
@@ -126,3 +128,14 @@ def test_embeddings_that_are_close_do_not_make_a_fixed_cameras_frames_likely_cop
         unseen, seen = (SceneSearch(space, store, rows, pool, each).pairs() for each in (None, backgrounds))
     assert (0, 1) in zip(unseen.first, unseen.second, strict=True)
     assert list(zip(seen.first, seen.second, strict=True)) == [(2, 3)]
+
+
+@pytest.mark.skipif(not CHESS.is_dir(), reason="needs the shared data chess")
+def test_few_photos_of_one_chess_board_are_leaks_even_without_their_boxes():
+    files = sorted(CHESS.rglob("*.jpg"))
+    found = np.array(groups([file.read_bytes() for file in files]))
+    splits = np.array([file.parent.name for file in files])
+    leaks = [
+        at for at in np.flatnonzero((found >= 0) & (splits != "train")) if len(set(splits[found == found[at]])) > 1
+    ]
+    assert len(files) == 289 and 1 <= len(leaks) <= 5

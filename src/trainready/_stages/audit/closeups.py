@@ -26,12 +26,14 @@ _SIDE = 224
 _LARGE_BYTES = 64 * MIB
 _one_at_a_time = threading.Lock()
 
-ImageReader = Callable[[np.ndarray], Iterable[Sequence[tuple[int, bytes, Rendering]]]]
-"""Given positions that rise, it yields batches of positions, each with its encoded image and how to decode it."""
+ImageBatch = Sequence[tuple[int, bytes, Rendering]]
+"""Positions, each with its encoded image and how to decode it."""
+ImageReader = Callable[[np.ndarray], Iterable[ImageBatch]]
+"""It is given positions that rise."""
 
 
 def reader_of(dataset: Dataset, ids_at: Callable[[np.ndarray], list[str]]) -> ImageReader:
-    def read(rows: np.ndarray) -> Iterator[list[tuple[int, bytes, Rendering]]]:
+    def read(rows: np.ndarray) -> Iterator[ImageBatch]:
         positions = dict(zip(ids_at(rows), rows.tolist(), strict=True))
         for batch in in_batches(stream_images(dataset, positions)):
             if lost := next((sample for sample in batch if sample.data is None), None):
