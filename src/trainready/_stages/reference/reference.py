@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from trainready._engine.job import Job
 from trainready._engine.references import Reference, load_references
 from trainready._findings import Finding
+from trainready._stages.audit.closeups import ImageBatch, reader_of
 from trainready._stages.audit.duplicates import NO_GROUP, find_copies
 from trainready._stages.audit.neighbours import worker_pool
 from trainready._stages.audit.sketches import SKETCH_COLUMNS, Sketches, sketches_in
@@ -40,8 +41,17 @@ def run(job: Job) -> ReferenceResult:
     ):
         hashes[rows], is_sound[rows] = to_numpy(scanned["pixel_hash"]), to_numpy(pc.equal(scanned["status"], "ok"))
         sketches.append(sketches_in(scanned))
+
+    def read(rows: np.ndarray) -> Iterator[ImageBatch]:
+        datasets = [job.dataset, *(reference.dataset for reference in references)]
+        for dataset, paths, start, end in zip(datasets, scans, [0, *ends[:-1]], ends, strict=True):
+            if len(own := rows[(rows >= start) & (rows < end)]):
+                ids = _ids(paths, own - start).to_pylist()
+                yield from reader_of(dataset, lambda _: ids)(own)  # noqa: B023
+
+    threshold = dict(job.settings.thresholds)["near_duplicate"]
     with worker_pool(job.threads) as pool:
-        group = find_copies(sketches, hashes, is_sound, dict(job.settings.thresholds)["near_duplicate"], pool).group
+        group = find_copies(sketches, hashes, is_sound, threshold, pool, read).group
 
     np.save(job.output(".npy"), np.isin(group[: ends[0]], group[ends[0] :]) & (group[: ends[0]] != NO_GROUP))
 
