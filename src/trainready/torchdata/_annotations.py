@@ -52,7 +52,7 @@ class RowAnnotations:
     ) -> None:
         if first_class not in (0, 1):
             raise SettingsError(f"first_class is {first_class!r}. Give 1 to keep 0 for the background, or 0.")
-        dataset = open_dataset(rows.source, source)
+        dataset = open_dataset(rows.paths, source)
         carried = carried_columns(dataset)
         columns = find_columns(carried, source.box_format, settings.column_roles)
         if not columns.kinds:
@@ -69,7 +69,8 @@ class RowAnnotations:
         self._requests = Requests.of(boxes, settings.class_map)
         classes = self._requests.classes(boxes).classes if boxes else ()
         self.object_classes = [*[BACKGROUND] * (first_class if classes else 0), *classes]
-        self._is_train = rows.split == dataset.train_split
+        # A dataset's only split may be trained on whatever its name, so it has no crowds either.
+        self._is_train, self._has_crowds = rows.is_train, rows.split != dataset.train_split and not rows.is_train
         ids = pa.array((rows.id(position) for position in range(len(rows))), pa.string())
         self._places = pc.index_in(ids, _mapped(self._path)["/ id"]).to_numpy()
 
@@ -100,7 +101,7 @@ class RowAnnotations:
         target: dict[str, Any] = {}
         # An image that is here for its mask must not pass for one that shows no object.
         if revised and (revised.is_known[0] or not found.mask):
-            target |= object_tensors(revised.kept, revised.columns, photo.sizes[0], self._first_class, self._is_train)
+            target |= object_tensors(revised.kept, revised.columns, photo.sizes[0], self._first_class, self._has_crowds)
         if found.mask:
             try:
                 values = mask_values(open_mask(found.mask), self._columns.mask_form())

@@ -17,10 +17,10 @@ _BESIDE_BOXES = ("keypoints", "obb", "iscrowd")
 
 
 def object_tensors(
-    objects: Objects, columns: BoxColumns, size: np.ndarray, first_class: int, is_train: bool
+    objects: Objects, columns: BoxColumns, size: np.ndarray, first_class: int, with_crowds: bool
 ) -> dict[str, Any]:
     """A crowd is no object to learn, but an evaluation must know where it is."""
-    objects = objects[~objects.is_crowd] if is_train else objects
+    objects = objects if with_crowds else objects[~objects.is_crowd]
     width, height = size.tolist()
     corners = torch.tensor(objects.boxes, dtype=torch.float32)
     target = {
@@ -38,7 +38,7 @@ def object_tensors(
         level = objects.boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]]
         oriented = [box if own is None else own for own, box in zip(objects.obb, level, strict=True)]
         target["obb"] = torch.tensor(np.reshape(oriented, (-1, 4, 2)), dtype=torch.float32)
-    if columns.crowd and not is_train:
+    if columns.crowd and with_crowds:
         target["iscrowd"] = torch.tensor(objects.is_crowd, dtype=torch.int64)
     return target
 
