@@ -84,12 +84,14 @@ def test_the_page_starts_from_the_edits_file_and_gives_back_what_it_does_not_sho
     edits = results.parent / "edits.csv"
     edits.write_text(
         "id;action;value;content_hash;Why\n"
-        f"{train(0)};drop;;;twice\n{train(0)};move;validation;;\n{train(9)};drop;;;a, b\n{train(1)};drop;;{'a' * 32};\n"
+        f"{train(0)};drop;;;twice\n{train(0)};move;validation;;\n{train(9)};drop;;;a, b\n"
     )
-    convert(audited / "data", results, "select", edits=str(edits), drop=["leak"], formats=[], image_size=32)
+    convert(audited / "data", results, "select", edits=str(edits), formats=[], image_size=32)
+    # It would have stopped the conversion.
+    edits.write_text(f"{edits.read_text()}{train(1)};drop;;{'a' * 32};\n")
     write_summary(results)
     with opened(browser, results, "review.html") as page:
-        assert decisions(page) == ["Drop", "", "Left out by drop", ""]
+        assert decisions(page) == ["Drop", "", "Left out", ""]
         assert "1 edit made for another picture" in page.inner_text("main")
         press(page, "Home", "k")
         assert downloaded(page, edits) == [

@@ -56,7 +56,7 @@ def test_summary_json_has_the_documented_figures(faulty, awkward_classes):
     assert (summary["schema_version"], summary["verdict"], summary["recommended"]) == (1, "fail", None)
     assert summary["classes"] == awkward_classes
     assert summary["splits"] == {
-        "train": {"images": 26, "kept": 25, "dropped": 1},
+        "train": {"images": 26, "kept": 20, "dropped": 6},
         "validation": {"images": 6, "kept": 6, "dropped": 0},
     }
     assert len(summary["pixel_mean"]) == len(summary["pixel_std"]) == 3
