@@ -227,6 +227,15 @@ def test_data_without_labels_gets_a_job_that_runs(tmp_path):
     assert names["labels"].tolist() == [-1, -1] and names["loss"] > 0 and "validation" not in names
 
 
+def test_the_job_neither_trains_nor_scores_on_an_image_with_no_label(tmp_path):
+    write_shard(tmp_path / "data" / "train.parquet", jpegs(5), labels=[0, -1, 1, 2, 3])
+    write_shard(tmp_path / "data" / "validation.parquet", jpegs(3, start=5), labels=[-1, 0, 1])
+    run_stages(tmp_path / "data", tmp_path / "results", "select", formats=[], keep="unlabelled")
+    for loader in ("dataloader", "image_loader"):
+        names = executed(text_for(tmp_path / "results", loader))
+        assert (sorted(names["labels"].tolist()), names["targets"].tolist()) == ([0, 1, 2, 3], [0, 1])
+
+
 def text_for(results, loader, batch_size=32):
     job = Job(results, STAGES["recommend"], None, 1)
     job.output(".npy").parent.mkdir(exist_ok=True)
