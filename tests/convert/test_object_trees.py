@@ -9,7 +9,6 @@ import pytest
 import yaml
 from builders import jpegs, write_shard
 from convert.converting import convert, findings
-from PIL import Image
 from pycocotools import mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -156,6 +155,8 @@ def score(truth, kind):
 
 
 def test_pycocotools_evaluates_the_copy_which_keeps_ids_crowds_keypoints_and_skeleton(tmp_path):
+    from torchvision.datasets import CocoDetection
+
     person = {"category_id": 7, "segmentation": [SQUARE], "keypoints": [16, 12, 2, 0, 0, 0, 8, 24, 1]}
     pixels = np.zeros((48, 64), np.uint8)
     pixels[24:, 32:] = 1
@@ -175,7 +176,8 @@ def test_pycocotools_evaluates_the_copy_which_keeps_ids_crowds_keypoints_and_ske
     assert train.dataset["categories"] == test.dataset["categories"] == CATEGORIES
     assert [len(train.imgs), len(test.imgs)] == [2, 1] and counts(run, "coco") == {"unknown": 1}
     assert train.imgs.keys().isdisjoint(test.imgs) and min(train.anns) == 1
-    assert Image.open(tmp_path / "results/coco/train" / train.imgs[1]["file_name"]).size == (32, 24)
+    loaded = CocoDetection(tmp_path / "results/coco/train", tmp_path / "results/coco/annotations/instances_train.json")
+    assert [(image.size, len(objects)) for image, objects in loaded] == [((32, 24), 3), ((32, 24), 0)]
     first, crowd, last = train.imgToAnns[1]
     assert (first["bbox"], first["area"], first["keypoints"]) == ([4, 4, 8, 8], 64, [8, 6, 2, 0, 0, 0, 4, 12, 1])
     assert crowd["iscrowd"] == 1 and (train.annToMask(crowd) == pixels[::2, ::2]).all() and "keypoints" not in crowd

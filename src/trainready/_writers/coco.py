@@ -51,7 +51,8 @@ class CocoWriter(ObjectTreeWriter):
         boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(_DECIMALS).tolist()
         categories, areas = objects.categories.tolist(), box_areas(corners).tolist()
         for size, span in zip(sizes.tolist(), spans, strict=True):
-            lines, posed = [], {}
+            lines = []
+            posed: dict[int, int] = {}
             for place in span:
                 category = categories[place]
                 entry = {"category_id": ids[category], "bbox": boxes[place], "iscrowd": int(objects.is_crowd[place])}

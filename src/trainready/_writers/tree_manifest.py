@@ -87,7 +87,7 @@ class Tree(AbstractContextManager["Tree"]):
             for piece in map(str.encode, pieces):
                 checksum.update(piece)
                 size += file.write(piece)
-        if file_checksum(file.name) != checksum_text(checksum):  # type: ignore[arg-type]
+        if file_checksum(file.name) != checksum_text(checksum):
             raise DataError(f"{file.name} does not read back as it was written. Run the workflow again.")
         self._list.write(f"{json.dumps({'path': path, 'bytes': size, 'checksum': checksum_text(checksum)})}\n")
 

@@ -44,7 +44,8 @@ def run(job: Job) -> PublishResult:
         shards[shard.split].append(
             Shard(path=shard.path, bytes=file.bytes, checksum=file.checksum, rows=len(shard.rows))
         )
-    contents, findings = _contents(job, plan, shards), []
+    contents = _contents(job, plan, shards)
+    findings: list[Finding] = []
     splits = {
         name: _summary(listed, [checked[shard.name] for shard in plan.shards if shard.split == name])
         for name, listed in shards.items()
@@ -83,7 +84,8 @@ def _publish_tree(
     shards: dict[str, list[Path]] = {name: [] for name in contents.splits}
     for shard in plan.shards:
         # They leave the cache by one rename, so a job that is killed leaves no shard with some of its images.
-        taken = shutil.copy(shard.cached, job.scratch / shard.name)
+        taken = job.scratch / shard.name
+        shutil.copy(shard.cached, taken)
         images_of(shard.cached).rename(images_of(taken))
         shards[shard.split].append(taken)
     manifest, findings = writer.lay_out(folder, shards, contents)
