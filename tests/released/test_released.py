@@ -79,7 +79,9 @@ def test_a_stored_results_folder_verifies_loads_and_is_run_in_again(tmp_path):
     assert len(before) == 7
 
     snakemake(tmp_path, "convert")
-    assert [(image.tobytes(), label) for image, label in ParquetImageDataset(results / "clean")] == before[:6]
+    # The first and the last are one image with two labels, which today's defaults take out of train.
+    assert before[0][0] == before[6][0] and before[0][1] != before[6][1]
+    assert [(image.tobytes(), label) for image, label in ParquetImageDataset(results / "clean")] == before[1:6]
     assert main(["verify", str(results)]) == 0
     assert not [path for path in (results / "stages").glob("*/*") if re.match(r"[0-9a-f]{16}\.", path.name)]
 

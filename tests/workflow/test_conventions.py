@@ -14,7 +14,7 @@ from trainready._stages.demo.demo import write_demo
 
 def test_the_demo_shows_its_planted_faults_and_says_that_it_is_synthetic(demo_results, tmp_path):
     summary = json.loads((demo_results / "summary.json").read_text())
-    assert summary["splits"]["train"] | {"images": 204, "kept": 202, "dropped": 2} == summary["splits"]["train"]
+    assert summary["splits"]["train"] | {"images": 204, "kept": 197, "dropped": 7} == summary["splits"]["train"]
     assert {"corrupt", "missing", "leak", "label_conflict", "dark", "blurry"} <= {f["id"] for f in summary["findings"]}
     assert "synthetic" in (demo_results / "report.html").read_text()
     write_demo(tmp_path / "demo")

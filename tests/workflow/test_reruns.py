@@ -153,5 +153,5 @@ def test_a_users_model_is_keyed_on_the_modules_that_it_imports(tmp_path, monkeyp
         (folder / "mine.py").write_text("from layers import build\n")
         (folder / "layers.py").write_text(f"{layers}\ndef build():\n    return globals()['width']\n")
         monkeypatch.chdir(folder)
-        keys.append(plan_launch(None, "results", model="mine:build").plan.keys["model_memory"])
+        keys.append(plan_launch(None, "results", model="mine:build").plan.lineages["model_memory"])
     assert keys[0] == keys[1] != keys[2]

@@ -86,8 +86,10 @@ def withdraw_copies(layout: Layout, plan: Plan, stages: Mapping[str, Stage], sto
     """Delete every converted copy, of this run or an earlier one, but for what the stopped stages are built on."""
     kept = set(plan.with_needs(need for stage in stopped for need in plan.needs.get(stage, ())))
     publishers = {name for name, stage in stages.items() if stage.target == "convert" and stage.publishes} - kept
-    for name in publishers.union(plan.with_dependents(publishers)):
-        layout.artifact(name).unlink(missing_ok=True)
+    makers = {maker for name in publishers for maker in plan.redoes.get(name, ())}
+    for name in publishers.union(plan.with_dependents(publishers | makers)):
+        for part in plan.job_names(name):
+            layout.artifact(name, part).unlink(missing_ok=True)
     for name in publishers:
         Ledger(layout, name).clear()
 
