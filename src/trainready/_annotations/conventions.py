@@ -75,7 +75,8 @@ def convention_in_doubt(columns: AnnotationColumns, count: int) -> list[Finding]
         unit = "as shares of the image's sides" if is_relative else "in pixels"
         choices.append(Choice(f"they are {_MEANINGS[order]}, {unit}", (f"box_format={name}",)))
     message = (
-        f"The boxes in {boxes.name} fit {listed(boxes.formats, 8)} alike, and the data does not tell which they are."
+        f"The boxes in {boxes.name} fit {listed(boxes.formats, 8)} alike, and no other annotation, such as an "
+        "outline or a mask, tells which they are."
     )
     remedy = "Say which with `box_format`. The report draws an image under each reading."
     return [Finding("box_format_unknown", "warn", count, message, remedy, choices=tuple(choices), stops=True)]
