@@ -52,7 +52,7 @@ def shard_of(images, labels, paths):
         "size": [row % 2 for row in rows],
         "tags": pa.array([[("row", row)] for row in rows], pa.map_(pa.string(), pa.int8())),
         "key": pa.array([b"%016d" % row for row in rows], pa.uuid()),
-        "boxes": [[[row, 1.5]] * (row % 3) for row in rows],
+        "nested": [[[row, 1.5]] * (row % 3) for row in rows],
     }
     return columns, {"huggingface": json.dumps({"info": {"features": features}})}
 
@@ -142,7 +142,7 @@ def test_columns_that_clash_are_renamed_and_none_is_lost(run):
         "size": 0,
         "tags": [{"key": "row", "value": 2}],
         "key": b"0000000000000002",
-        "boxes": [[2, 1.5]] * 2,
+        "nested": [[2, 1.5]] * 2,
     }
 
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from stage_runner import run_stages
 
-from trainready import DataError
+from trainready import DataError, Stop
 from trainready._report.finish import write_summary
 from trainready._sources.opening import open_dataset
 from trainready._sources.reader import carried_columns
@@ -57,7 +57,8 @@ def test_a_case_gives_its_expected_result(shared, tmp_path, name):
         with pytest.raises(DataError) as caught:
             run_stages(data, tmp_path / "results", "inspect")
         assert all(word in str(caught.value).lower() for word in expected["refused"])
-        assert not (tmp_path / "results").exists()
+        # A refusal that offers ways out is kept for the report.
+        assert isinstance(caught.value, Stop) or not (tmp_path / "results").exists()
         return
     run_stages(data, tmp_path, "inspect", "audit", threads=1)
     write_summary(tmp_path)

@@ -328,7 +328,7 @@ def test_a_field_of_the_samples_gives_splits_and_folders_are_offered_as_labels(t
     assert "The column __folder__ could hold labels" in Read(data).warnings
     read = Read(data, label_column="__folder__")
     assert read.labels == {"train": ["ant", "bee", "bee"], "test": ["ant"]}
-    assert open_rows(data, "train").read(1) == read.images["train"][1] == IMAGES[2]
+    assert open_rows(data, "train", label_column="none").read(1) == read.images["train"][1] == IMAGES[2]
 
 
 def test_a_download_whose_end_is_still_zeros_is_no_shorter_shard(tmp_path):

@@ -139,7 +139,8 @@ def test_moved_data_is_the_same_data_with_the_same_parts(tmp_path, write):
 
     layout, source = Layout(tmp_path / "results"), open_source(Settings(data=str(write(tmp_path / "old"))))
     source.store(layout)
-    plan = Plan.model_construct(source=source.dataset.source, subset=None)
+    name = source.dataset.source
+    plan = Plan.model_construct(parts=source.planned_parts(), source=name, subset=None, settings={"data": name})
     assert is_accepted(shutil.copytree(tmp_path / "old", tmp_path / "copy"))
     assert not is_accepted(tree(tmp_path / "other", "x.jpg"))
     moved = (tmp_path / "old").rename(tmp_path / "new")

@@ -38,7 +38,7 @@ def test_a_wrong_format_is_named_with_the_nearest_valid_one(tmp_path):
 
 def test_values_typed_on_a_command_line_mean_what_they_do_in_a_file():
     typed = [
-        "formats=[tfdata, parquet]",
+        "formats=[tfdata, source, parquet]",
         "drop=leak,dark",
         "thresholds.dark=0.1",
         "thresholds={tiny: 8}",
@@ -63,7 +63,8 @@ def test_snakemake_takes_a_config_with_a_byte_order_mark_crlf_quotes_and_a_tilde
     (tmp_path / "config.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     snakemake(tmp_path, "inspect", "--configfile", "config.yaml")
     clean = {"data": f"{tmp_path}/data", "results": f"{tmp_path}/out", "batch_size": 64}
-    assert Run(tmp_path / "out").settings == load_settings(clean)
+    # Parquet has no format of its own kind, so the plan has nothing in the place of `source`.
+    assert Run(tmp_path / "out").settings == load_settings(clean | {"formats": ["parquet", "tfdata"]})
 
 
 @pytest.mark.parametrize(
