@@ -4,10 +4,11 @@ import json
 import os
 import random
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from builders import encode, picture, write_dataset, write_shard
-from PIL import ImageOps
+from PIL import Image, ImageOps
 from stage_runner import plan_launch, run_stages
 from workflow_runner import QUICK, snakemake
 
@@ -133,3 +134,11 @@ def test_with_no_network_and_no_weights_all_leaves_the_check_out_and_audit_never
     assert "is not on this machine" in shown and "Verdict" in shown
     stages = json.loads((tmp_path / "results/summary.json").read_bytes())["stages"]
     assert (stages["semantic"]["state"], stages["verify"]["state"]) == ("not_run", "done")
+
+
+def test_images_of_twelve_bits_are_embedded(tmp_path):
+    deep = [Image.fromarray(np.asarray(picture(seed).convert("L"), np.uint16) * 16) for seed in range(6)]
+    data = write_shard(tmp_path / "data/train.parquet", [encode(image, "PNG") for image in deep]).parent
+    run_stages(data, tmp_path / "results", "semantic")
+    table = pq.read_table(tmp_path / "results/semantic/images.parquet")
+    assert table["flags"].to_pylist() == [[]] * 6

@@ -74,7 +74,9 @@ def _reported(evidence: Evidence, found: Iterable[tuple[str, Finding]], is_conve
             for choice in finding.choices
         ]
         is_ignored = finding.id in evidence.run.settings.ignore and not finding.stops
-        reported = ReportedFinding(**asdict(finding) | {"choices": choices}, stage=stage, ignored=is_ignored)
+        reported = ReportedFinding.model_validate(
+            asdict(finding) | {"choices": choices, "stage": stage, "ignored": is_ignored}
+        )
         reported.remedy = _remedy(finding, evidence, is_converted)
         distinct.setdefault((finding.id, finding.message), reported)
     return sorted(distinct.values(), key=lambda finding: (not finding.stops, _HARM[finding.severity]))

@@ -102,10 +102,10 @@ def _check(datasets: Sequence[Dataset], prefixes: Sequence[str], labels: Sequenc
             raise DataError(f"data: the columns of {each.source} differ from those of {first.source}. {way_out}")
     are_ids = {all(map(str.isdecimal, own.classes)): own for own in labels if own.classes}
     if len(are_ids) > 1:
-        ids, names = are_ids[True], are_ids[False]
+        numbered, named = are_ids[True], are_ids[False]
         raise DataError(
-            f"data: {ids.dataset.source} only numbers its classes, so they can't be matched with those of "
-            f"{names.dataset.source} ({listed(names.classes, 3)}). Give them names, as in a classes.txt."
+            f"data: {numbered.dataset.source} only numbers its classes, so they can't be matched with those of "
+            f"{named.dataset.source} ({listed(named.classes, 3)}). Give them names, as in a classes.txt."
         )
 
 

@@ -99,8 +99,8 @@ def _open(data: str | Path, settings: SourceSettings, may_download: bool) -> Mem
                 raise DataError(f"exclude: no file matches {listed(settings.exclude)}. Patterns are relative to data.")
             found.notes += listing.notes + account_for_rest(listing, found.unread, found.files.total_bytes, settings)
             missing = None if str(settings.missing_label).lower() == "none" else str(settings.missing_label)
-            dataset = _dataset(data, location, kind, found)
-            return Member(replace(dataset, missing_label=missing, read_as=dict(settings.read_as)), found)
+            dataset, stated = _dataset(data, location, kind, found), {str(k): v for k, v in settings.read_as.items()}
+            return Member(replace(dataset, missing_label=missing, read_as=stated), found)
     raise DataError(_nothing_found(listing))
 
 

@@ -136,7 +136,8 @@ class _Table:
 
     def _box_format(self, layer: Layer) -> str:
         """Set the layer's unit. Where several conventions are open, the numbers stay for the images to tell."""
-        formats, chosen = self._columns.formats, self._collector.settings.box_format
+        formats = self._columns.formats
+        chosen: str | None = self._collector.settings.box_format
         # Names have put the columns in order already.
         if chosen and chosen.startswith("yxyx") and self._columns.header and len(self._columns.box) == 4:
             chosen = chosen.replace("yxyx", "xyxy")

@@ -67,7 +67,7 @@ def _from_json(content: bytes) -> Drawing | None:
 def _shape(shape: dict[str, Any], size: list[float] | None) -> Shape:
     kind, label = shape.get("shape_type") or "polygon", str(shape["label"]).strip()
     numbers = shapes.numbers(number for point in shape["points"] for number in point) or []
-    attributes = {name: True for name, is_set in (shape.get("flags") or {}).items() if is_set}
+    attributes: dict[str, Any] = {name: True for name, is_set in (shape.get("flags") or {}).items() if is_set}
     attributes |= {"description": shape.get("description"), "iscrowd": True if label == _IGNORED else None}
     attributes |= {"difficult": shape["difficult"]} if "difficult" in shape else {}
     points = {label: (numbers[0], numbers[1], drawing.VISIBLE)} if kind == "point" and len(numbers) == 2 else {}

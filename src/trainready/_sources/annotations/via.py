@@ -70,7 +70,7 @@ def _from_csv(records: Sequence[Mapping[str, str]]) -> dict[str, list[Region]]:
 
 
 def _from_version_3(project: Mapping[str, Any]) -> dict[str, list[Region]]:
-    regions = defaultdict(list)
+    regions: dict[str, list[tuple[Mapping[str, Any], Mapping[str, Any]]]] = defaultdict(list)
     for entry in (each for each in project["metadata"].values() if each["xy"] and not each.get("z")):
         number, *values = entry["xy"]
         kind, attributes = _NUMBERED_KINDS.get(number, "extreme points"), {}

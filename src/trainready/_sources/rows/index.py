@@ -234,7 +234,7 @@ def open_rows(data: Source, split: str, skip: Sequence[int] | np.ndarray = (), *
         rows = data
     else:
         settings = SourceSettings(**source)
-        paths = list(map(os.fspath, data if isinstance(data, Sequence) and not isinstance(data, str) else [data]))
+        paths = [os.fspath(path) for path in ([data] if isinstance(data, str | os.PathLike) else data)]
         dataset, doubts = survey(open_dataset(paths, settings), settings)
         _raise_stops([*dataset.notes, *doubts])
         rows = RowIndex(dataset, split, max_pixels=settings.max_image_pixels)

@@ -64,7 +64,7 @@ def column_proposal(value: Any, strength: Strength, name: str, origin: str) -> P
 def choose_label_column(
     sets: Sequence[ColumnSet],
     wanted: str | None,
-    stated: Mapping[str, str],
+    stated: Mapping[Any, str],
     extra: Mapping[str, Strength] | None = None,
 ) -> Answer[str | None]:
     """Set the `label` of each family of files. `extra` are columns that their format marks."""

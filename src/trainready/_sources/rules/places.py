@@ -61,7 +61,7 @@ def places_of(tree: ImageTree, globs: Mapping[str, Sequence[str]] | None = None)
 
 def places_under(tree: ImageTree, globs: Mapping[str, Sequence[str]]) -> dict[str, Place]:
     """The places of the folders that these patterns give to a split as a whole, whose names are then no classes."""
-    places = {}
+    places: dict[str, Place] = {}
     for split, patterns in globs.items():
         roots = {"/".join(takewhile(_is_literal, pattern.removeprefix("./").split("/"))) for pattern in patterns}
         for root in filter(None, roots):

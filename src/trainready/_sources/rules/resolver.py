@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from trainready._errors import DataError
 from trainready._findings import Choice, Finding, Stop, doubt, read_as
@@ -41,7 +41,7 @@ class Answer(Generic[T]):
     notes: list[Finding]
 
 
-def resolve(question: Question[T], proposals: Iterable[Proposal[T]], stated: Mapping[str, str]) -> Answer[T]:
+def resolve(question: Question[T], proposals: Iterable[Proposal[T]], stated: Mapping[Any, str]) -> Answer[T]:
     """`stated` is the `read_as` setting. Among equals, the first is used, so that a doubtful dataset can be audited."""
     given = list(proposals)
     wanted = stated.get(question.name)

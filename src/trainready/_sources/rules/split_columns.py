@@ -77,7 +77,7 @@ def divide_files(
     columns_of: Callable[[SourceFile], Sequence[str]],
     read: Callable[[SourceFile, str], pa.Array | pa.ChunkedArray | None],
     wanted: str | None,
-    stated: Mapping[str, str],
+    stated: Mapping[Any, str],
 ) -> Answer[list[SourceFile]]:
     """Files of many rows, each once for every split that its rows are in.
 

@@ -114,7 +114,7 @@ def _may_be_labels(evidence: Evidence, name: str, column: pa.Array) -> bool:
 
 def _proposal(evidence: Evidence, name: str, strength: Strength) -> Proposal[Labels]:
     columns = evidence.label_columns
-    column, notes = columns[name], []
+    column, notes = columns[name], list[Finding]()
     labels, tables = Labels(_values(column.values), column.class_names, columns=(name,)), list(column.tables)
     for other in (other for other in columns if other != name and is_usual_label(other) and is_usual_label(name)):
         values = _values(columns[other].values) if is_countable(columns[other].values.type) else labels.of_image

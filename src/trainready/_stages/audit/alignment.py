@@ -58,7 +58,7 @@ class Alignment(NamedTuple):
 
 def compare_pairs(first: np.ndarray, second: np.ndarray) -> Alignment:
     """Compare two arrays of SKETCH pair by pair, of which either may be a crop of the other. Safe in threads."""
-    parts = [Alignment(np.empty(0, np.float32), *np.empty((5, 0), bool), np.empty((0, 3, 3), np.float32))]
+    parts = [Alignment._make([np.empty(0, np.float32), *np.empty((5, 0), bool), np.empty((0, 3, 3), np.float32)])]
     for start in range(0, len(first), CHUNK):
         ours, theirs = first[start : start + CHUNK], second[start : start + CHUNK]
         swapped, views, _ = closest_views(describe(ours["grey"]), describe(theirs["grey"]))

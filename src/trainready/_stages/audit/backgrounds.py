@@ -94,8 +94,12 @@ class Backgrounds:
             is_small[some] = sketches["is_small"]
 
         list(self._pool.map(sort, range(0, len(rows), _CHUNK)))
-        places = places.reshape(2, -1)
-        return in_crowd[places].any(axis=0), is_plain[places].any(axis=0), ~is_small[places].any(axis=0)
+        ours, theirs = places.reshape(2, -1)
+        return (
+            in_crowd[ours] | in_crowd[theirs],
+            is_plain[ours] | is_plain[theirs],
+            ~(is_small[ours] | is_small[theirs]),
+        )
 
     def _unmatched_boxes(self, first: int, second: int, mapping: np.ndarray) -> np.ndarray:
         """The boxes of either picture on which the other has none of their class, as corners in the second."""

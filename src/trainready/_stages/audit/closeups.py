@@ -85,7 +85,7 @@ def _closeup(data: bytes, rendering: Rendering) -> bytes:
         pixels = decode_rgb(data, header.width * header.height, rendering) if reduced is None else reduced
         small = cv2.resize(pixels, [min(side, _SIDE) for side in pixels.shape[1::-1]], interpolation=cv2.INTER_AREA)
     if reduced is not None:
-        small = upright(small, header.orientation)
+        small = upright(np.asarray(small, np.uint8), header.orientation)
     if small.ndim == 3:
         small = small[..., 0] if (small[..., :2] == small[..., 1:]).all() else small[..., ::-1]
     return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()

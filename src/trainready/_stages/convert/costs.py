@@ -24,7 +24,7 @@ class Classes(NamedTuple):
     names: Sequence[str]
     source_names: Sequence[str]
     """Before `class_map`."""
-    count: Callable[[np.ndarray], np.ndarray]
+    counts_in: Callable[[np.ndarray], np.ndarray]
     """How often each class occurs in the chosen images."""
 
 
@@ -87,19 +87,21 @@ def _flags(names: Collection[str]) -> str:
 def _cost(fates: Fates, kinds: Sequence[Classes], drop: Collection[str]) -> _Cost:
     before = ((fates.split == TRAIN) | fates.is_held_out) & fates.is_sound & ~fates.dropped_for(BY_EDIT, BY_CLASS_MAP)
     after = before & fates.is_kept
-    excessive, most = {}, _MOST_LOST * before.sum()
+    excessive, most = dict[str, int](), _MOST_LOST * before.sum()
     for flags, limit in ((_LEAKS, most), (("label_conflict",), max(most, _MANY_CONFLICTS))):
         taken = {flag: count for flag in flags if flag not in drop and (count := int(fates.dropped_for(flag).sum()))}
         excessive |= taken if sum(taken.values()) > limit else {}
-    emptied, causes, leaves_something = [], {}, bool(after.any())
+    emptied, causes, leaves_something = [], dict[str, None](), bool(after.any())
     for kind in kinds:
-        is_emptied = (kind.count(before) > 0) & (kind.count(after) == 0)
+        is_emptied = (kind.counts_in(before) > 0) & (kind.counts_in(after) == 0)
         if is_emptied.any():
-            emptied += [kind.names[label] for label in np.flatnonzero(is_emptied)]
+            emptied += [kind.names[label] for label in np.flatnonzero(is_emptied).tolist()]
             causes |= {
-                flag: None for flag in fates.reasons if kind.count(before & fates.dropped_for(flag))[is_emptied].any()
+                flag: None
+                for flag in fates.reasons
+                if kind.counts_in(before & fates.dropped_for(flag))[is_emptied].any()
             }
-            leaves_something &= bool(kind.count(after).any())
+            leaves_something &= bool(kind.counts_in(after).any())
     return _Cost(int(before.sum()), excessive, list(dict.fromkeys(emptied)), list(causes), leaves_something)
 
 

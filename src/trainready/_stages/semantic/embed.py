@@ -43,7 +43,8 @@ def run(job: Job) -> EmbedResult:
     model = _Model(job)
     folder, rendering = job.layout.cache("embed") / model.identity, job.part.location.rendering
     # The same bytes give other pixels on another scale.
-    cache = VectorCache(folder if rendering == ALONE else folder / xxhash.xxh3_64_hexdigest(repr(rendering)), distinct)
+    scale = xxhash.xxh3_64_hexdigest(repr(rendering).encode())
+    cache = VectorCache(folder if rendering == ALONE else folder / scale, distinct)
     if not job.is_forced:
         cache.read()
     # Of images with the same bytes, only the first is embedded.
