@@ -147,7 +147,7 @@ def test_two_thousand_images_are_shown_with_their_suggestions_and_the_rest_are_c
         assert actions == ["relabel"] * 1999 + ["drop"]
 
 
-def test_boxes_are_drawn_and_a_bad_one_counts_only_while_its_image_is_kept(tmp_path):
+def test_boxes_are_drawn_and_a_bad_one_is_resolved_once_it_is_removed(tmp_path):
     grey = encode(Image.new("RGB", (64, 48), "grey"))
     objects = [{"bbox": [[8.0, 8.0, 20.0, 20.0]], "category": [0]} for _ in range(6)]
     objects[0] = objects[1] = {"bbox": [[8.0, 8.0, 20.0, 20.0], [30.0, 10.0, 0.0, 20.0]], "category": [0, 0]}
@@ -163,9 +163,7 @@ def test_boxes_are_drawn_and_a_bad_one_counts_only_while_its_image_is_kept(tmp_p
     summary = write_summary(tmp_path / "results")
     assert (summary.annotations, summary.splits["train"].boxes) == (["boxes"], 8)
     assert "classes and boxes, all in train" in (tmp_path / "results/report.html").read_text()
-    assert [f.in_repaired for f in summary.findings if f.id == "bad_box"] == [
-        "1 of the 2 images with `bad_box` is left."
-    ]
+    assert [(f.resolved, f.in_repaired) for f in summary.findings if f.id == "bad_box"] == [(True, "")]
     assert "images_timed_alone" not in [finding.id for finding in summary.findings]
 
 
