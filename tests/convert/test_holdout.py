@@ -1,9 +1,11 @@
 """A holdout gives each class its share, keeps copies together, and moves no image once it is cut."""
 
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from audit.photos import photos
 from builders import write_shard
@@ -28,7 +30,7 @@ def sides(folder, rows, labels, groups, shares, seed=0, likely=None):
         folder, ids, labels[rows], [0] * len(ids), [[]] * len(ids), numbers, likely=likely, names=names
     )
     cut = Cut(folder, shares, seed, fates.images)
-    extend_cut(cut, fates, audited, Strata(fates.classes, fates.label))
+    extend_cut(cut, fates, audited.groups("copy_group"), Strata(fates.classes, fates.label))
     apply_cut(cut, fates, audited, keep=())
     cut.remember()
     return {int(row): names[split] for row, split in zip(rows[fates.is_kept], fates.split[fates.is_kept], strict=True)}
@@ -124,3 +126,16 @@ def test_edits_move_no_other_image_even_in_a_new_results_folder(tmp_path):
     (tmp_path / "edits.csv").write_text("\n".join(["id,action,value", *lines]))
     convert(tmp_path / "data", tmp_path / "edited", holdout={"validation": 0.5}, edits=str(tmp_path / "edits.csv"))
     assert [row["id"] for row in stored(tmp_path / "edited", "validation")] == first[2:]
+
+
+def test_a_patient_and_the_versions_of_a_photo_stay_on_one_side_but_a_subject_that_is_the_class_does_not(tmp_path):
+    labels = [row // 18 for row in range(36)]
+    # Patients of three images come first, and then photos in three versions.
+    paths = [f"{row}.jpg" if row % 18 < 9 else f"{row // 3}_jpg.rf.{row:x}.jpg" for row in range(36)]
+    other = {"Patient ID": [row // 3 if row % 18 < 9 else None for row in range(36)], "subject": labels}
+    write_shard(tmp_path / "data/train.parquet", IMAGES, labels, ["ant", "bee"], paths, other)
+    convert(tmp_path / "data", tmp_path / "results", "assemble", holdout={"validation": 0.5}, formats="parquet")
+    table = pq.read_table(next((tmp_path / "results/clean/validation").glob("*.parquet")))
+    held = [int(name.rpartition("#")[2]) for name in table["id"].to_pylist()]
+    assert list(Counter(row // 3 for row in held).values()) == [3] * 6
+    assert Counter(table["label"].to_pylist()) == {0: 9, 1: 9}

@@ -53,6 +53,11 @@ NO_VALUE = frozenset({"", "NA", "N/A", "#N/A", "n/a", "<NA>", "nan", "NaN", "nul
 PLACEHOLDERS = _words("? ?? ??? - -- . none unknown unk missing tbd todo unlabeled unlabelled")
 """Among ids, these stand for none."""
 
+# Groups.
+_GROUP_WORDS = _words("patient subject participant lesion video clip")
+_NUMBERED_GROUP_WORDS = _GROUP_WORDS | _words("case study person")
+_ID_WORDS = _words("id uid no number name")
+
 # Masks.
 MASK_WORDS = _words(
     "mask masks seg segs segmentation segmentations label labels annotation annotations annot ann gt ground truth "
@@ -146,6 +151,12 @@ def is_container(name: str) -> bool:
 def is_part(name: str) -> bool:
     """Whether a folder is named as one of several parts: `part_1`, `batch2`."""
     return _PART.search(name) is not None
+
+
+def is_group_column(name: str) -> bool:
+    """Whether a column says whom or what an image is one of several of: `patient`, `study_id`."""
+    first, *rest = words_in(name) or [""]
+    return first in _NUMBERED_GROUP_WORDS and _ID_WORDS.issuperset(rest) if rest else first in _GROUP_WORDS
 
 
 def is_system_name(name: str) -> bool:

@@ -21,6 +21,7 @@ from trainready._stages.convert.drops import Audited, apply_drops
 from trainready._stages.convert.editing import Editing
 from trainready._stages.convert.fates import NONE, TRAIN, Fates
 from trainready._stages.convert.holdout import Strata, apply_cut, extend_cut
+from trainready._stages.convert.named_groups import joined, named_groups
 from trainready._stages.convert.rows import read_chosen
 from trainready._stages.convert.stages import decisions_in_key
 from trainready._stages.reference.result import copies_in_references
@@ -32,6 +33,8 @@ class Decided(NamedTuple):
     is_kept_without_edits: np.ndarray
     edits_applied: int
     strata: Strata
+    grouped_by: list[str]
+    """What the images that a holdout keeps together share, besides being copies."""
 
 
 def decide(job: Job, images: pa.Table, edges: Sequence[int], classes: Sequence[str], splits: Sequence[str]) -> Decided:
@@ -61,6 +64,8 @@ def decide(job: Job, images: pa.Table, edges: Sequence[int], classes: Sequence[s
     if settings.holdout and fixes.classes and not classes:
         strata = unedited_strata = Strata(fixes.classes, fixes.rarest_classes())
     remembered = Cut(job.layout.state, settings.holdout, seed, images) if settings.holdout else None
+    named = named_groups(job.dataset, images) if settings.holdout else {}
+    together = joined(audited.groups("copy_group"), *named.values()) if named else audited.groups("copy_group")
 
     def outcome(keep: Collection[str]) -> tuple[Fates, np.ndarray, Cut | None]:
         before, fates, cut = deepcopy((unedited, edited, remembered), {id(images): images})
@@ -68,7 +73,7 @@ def decide(job: Job, images: pa.Table, edges: Sequence[int], classes: Sequence[s
             apply_drops(each, audited, settings.drop, keep)
             if cut:
                 # The cut is drawn before the edits, so that they move nothing in a new results folder either.
-                extend_cut(cut, each, audited, its_strata)
+                extend_cut(cut, each, together, its_strata)
         if cut:
             apply_cut(cut, fates, audited, keep)
         return fates, before.is_kept, cut
@@ -81,7 +86,7 @@ def decide(job: Job, images: pa.Table, edges: Sequence[int], classes: Sequence[s
     raise_stops(costly_drops(fates, kinds, settings, lambda keep: outcome(keep)[0]))
     if cut:
         cut.remember()
-    return Decided(fates, fixes, is_kept_without_edits, editing.applied, strata)
+    return Decided(fates, fixes, is_kept_without_edits, editing.applied, strata, list(named))
 
 
 def _box_edit(edit: Edit) -> BoxEdit:

@@ -1,4 +1,4 @@
-"""Chooses the images of train that a `holdout` split takes: a share of each class, with no group of copies divided."""
+"""Chooses the images of train that a `holdout` split takes: a share of each class, with no group divided."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -21,9 +21,9 @@ class Strata(NamedTuple):
     """For each image a position in `names`, or -1."""
 
 
-def extend_cut(cut: Cut, fates: Fates, audited: Audited, strata: Strata) -> None:
-    """Gives a side to each image of train that has none."""
-    groups, is_kept = audited.groups("copy_group"), fates.is_kept
+def extend_cut(cut: Cut, fates: Fates, groups: np.ndarray, strata: Strata) -> None:
+    """Gives a side to each image of train that has none. The images of one of `groups` get the same."""
+    is_kept = fates.is_kept
     # A copy of an image in another split would leak from the new one as well, and an edit's split is final.
     is_placed = is_kept & fates.is_placed
     is_tied = is_placed | (first_in_group(groups, among=fates.is_scored | is_placed & (fates.split == TRAIN)) != NONE)

@@ -84,6 +84,9 @@ def run(job: Job) -> SelectResult:
         message = "`holdout` kept copies together, but the semantic check, which finds shots of one scene, has not run."
         remedy = "Run the `semantic` target, and convert again. Train then loses the shots that were held out too."
         result.findings.append(Finding("holdout_unchecked", "info", 1, message, remedy))
+    if shared := decided.grouped_by:
+        message = f"The holdout keeps images with the same {' or '.join(shared)} on one side."
+        result.findings.append(Finding("holdout_grouped", "info", len(shared), message, "Nothing."))
     result.findings += fixes.publish(splits, fates.split, fates.is_kept)
     return result
 
