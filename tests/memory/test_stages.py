@@ -57,7 +57,8 @@ def test_real_loaders_are_measured_with_full_queues(run):
         assert each.peak_mb == pytest.approx(max(m.private_mb + m.shm_mb for m in each.timeline), abs=0.1)
         if sys.platform == "linux":
             assert each.shm_mb == pytest.approx(each.predicted_shm_mb, rel=0.05, abs=0.1)
-    assert [(each.split, each.images) for each in result.decoded] == [("train", 160), ("test", 8)]
+    # The test images are the first eight of train, which leave it as leaks.
+    assert [(each.split, each.images) for each in result.decoded] == [("train", 152), ("test", 8)]
 
 
 def test_a_run_left_out_of_the_fit_is_predicted(run):
