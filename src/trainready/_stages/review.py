@@ -35,8 +35,20 @@ _MOST_BYTES = 512 * MIB
 _one_at_a_time = threading.Lock()
 
 
+class BoxProposal(NamedTuple):
+    """A change to one box. If a person accepts it, it becomes the edit `add_box`, `relabel_box` or `move_box`."""
+
+    kind: Literal["missing_box", "wrong_class", "loose_box"]
+    number: int | None = None
+    """The existing box's place among all of its image's boxes in the source, valid or not, from 0."""
+    bbox: tuple[float, float, float, float] | None = None
+    """The proposed x, y, width and height, in pixels of the source's upright image."""
+    class_name: str | None = None
+    """The proposed class, as the source names it. None where the boxes have no classes."""
+
+
 class Pick(NamedTuple):
-    """An image, as one finding shows it."""
+    """An image, or one proposal about a box in it, as one finding shows it."""
 
     row: int
     """In the audit's table."""
@@ -46,6 +58,8 @@ class Pick(NamedTuple):
     """The class that it more likely has."""
     is_flagged: bool = True
     """False for an image that is shown only for comparison, such as train's copy of a leaked image."""
+    proposal: BoxProposal | None = None
+    """An image with several proposals has a pick for each."""
 
 
 Queues = Mapping[str, Iterable[Sequence[Pick]]]
