@@ -45,6 +45,8 @@ class BoxProposal(NamedTuple):
     """The proposed x, y, width and height, in pixels of the source's upright image."""
     class_name: str | None = None
     """The proposed class, as the source names it. None where the boxes have no classes."""
+    existing: tuple[float, float, float, float] | None = None
+    """Where the existing box lies, in the same form. It can stand in for `number`."""
 
 
 class Pick(NamedTuple):
