@@ -27,6 +27,20 @@ def test_a_recompressed_picture_lies_closer_than_another(name, side, width):
     assert vectors[0] @ vectors[1] > vectors[0] @ vectors[2]
 
 
+def test_an_encoder_that_masks_at_random_sees_all_of_the_image_with_its_processors_statistics(tmp_path):
+    from transformers import ViTMAEConfig, ViTMAEModel
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    ViTMAEModel(ViTMAEConfig(image_size=32, patch_size=8, initializer_range=0.5, **sizes)).save_pretrained(tmp_path)
+    processor = tmp_path / "processor_config.json"
+    processor.write_text('{"image_processor": {"image_mean": [0.5, 0.5, 0.5], "image_std": [0.1, 0.1, 0.1]}}')
+    encoder = from_folder("mae", tmp_path, None)
+    encoder.place("cpu")
+    images = np.asarray(picture(0, (32, 32)))[None].copy()
+    assert (encoder(images) == encoder(images)).all() and encoder.model.config.mask_ratio == 0
+    assert (encoder.mean, encoder.std) == ([0.5] * 3, [0.1] * 3) and processor in weights.model_files(tmp_path)
+
+
 def test_a_users_function_gives_a_module_whose_weights_count(tmp_path):
     (tmp_path / "own_encoder.py").write_text(
         "import torch\n"

@@ -17,7 +17,7 @@ STATE_FOLDER = ".trainready"
 RESULT_NAMES = frozenset(
     {STATE_FOLDER, "stages", "logs", "config.yaml", "report.html", "review.html", "summary.json", "summary.md"}
     | {"flagged.csv", "dropped.csv", "demo", "audit", "semantic", "clean", "tfdata", "webdataset", "folders", "yolo"}
-    | {"coco", "fixed_annotations.csv"}
+    | {"coco", "fixed_annotations.csv", "job"}
 )
 """What the workflow writes there, which is never read as data."""
 

@@ -126,21 +126,34 @@ def _from_transformers(name: str, folder: Path, side: int | None) -> Encoder:
     missing = sorted(report["missing_keys"])
     if needed := [key for key in missing if "pooler" not in key and "mask_token" not in key]:
         raise TrainreadyError(f"encoder: the weights of {name} lack {needed[0]}. Download or save the model again.")
-    path = folder / "preprocessor_config.json"
-    recipe = json.loads(path.read_bytes()) if path.is_file() else {}
+    recipe = _processor_settings(folder)
     if model.config.model_type == "dinov2":
         side = side or _DINOV2_SIDE
         _resize_positions(model, side)
     side = side or getattr(model.config, "image_size", None) or _USUAL_SIDE
+    if masks_at_random := model.config.model_type == "vit_mae":
+        model.config.mask_ratio = 0
 
     def forward(batch: torch.Tensor) -> torch.Tensor:
-        output = model(pixel_values=batch)
+        options = {}
+        if masks_at_random:
+            # It shuffles the patches by this noise even when it masks none, and their order changes the rounding.
+            patches = (side // model.config.patch_size) ** 2
+            options["noise"] = torch.arange(patches, device=batch.device).expand(len(batch), -1)
+        output = model(pixel_values=batch, **options)
         pooled = None if any("pooler" in key for key in missing) else output.get("pooler_output")
         hidden = output.last_hidden_state
         return pooled if pooled is not None else hidden[:, 0] if hidden.ndim == 3 else hidden
 
     mean, std = recipe.get("image_mean", _IMAGENET[0]), recipe.get("image_std", _IMAGENET[1])
     return Encoder(name, model, forward, side, mean, std)
+
+
+def _processor_settings(folder: Path) -> dict[str, Any]:
+    """transformers 5 saves them inside processor_config.json, and reads that first."""
+    paths = folder / "processor_config.json", folder / "preprocessor_config.json"
+    whole, of_images = (json.loads(path.read_bytes()) if path.is_file() else {} for path in paths)
+    return whole.get("image_processor") or of_images
 
 
 def _resize_positions(model: Any, side: int) -> None:

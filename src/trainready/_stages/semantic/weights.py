@@ -11,7 +11,7 @@ DEFAULT_ENCODER = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b005
 
 _HUB_NAME = re.compile(r"(?:(?P<owner>\w[\w.-]*)/)?(?P<name>\w[\w.-]*)(?:@(?P<revision>[\w./-]+))?")
 _WEIGHTS = ("model.safetensors", "model-*.safetensors")
-_DESCRIPTIONS = ("config.json", "preprocessor_config.json", "model.safetensors.index.json")
+_DESCRIPTIONS = ("config.json", "preprocessor_config.json", "processor_config.json", "model.safetensors.index.json")
 _ANSWER_SECONDS = 4
 
 
