@@ -18,11 +18,11 @@ _CORE_PIXELS_A_SECOND = 40 * 112**2
 _GPU_PIXELS_A_SECOND = 1000 * 224**2
 
 
-def _is_on(settings: Settings) -> bool:
+def is_on(settings: Settings) -> bool:
     return settings.encoder.lower() != "none"
 
 
-def _folder_state(settings: Settings) -> object:
+def folder_state(settings: Settings) -> object:
     files = weights.model_files(Path(settings.encoder)) if weights.is_folder(settings.encoder) else []
     return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
 
@@ -43,11 +43,11 @@ _EMBED = Stage(
     settings=("encoder", "encoder_size", "device", "max_image_pixels"),
     # A GiB may hold 400,000 thumbnails.
     cost=Cost(3000, 300, 4000, minutes_per_gib=300, reads_source=True, is_parallel=True),
-    is_on=_is_on,
+    is_on=is_on,
     per_part=True,
     uses_device=True,
     user_code=("encoder",),
-    state=_folder_state,
+    state=folder_state,
     check=lambda settings: weights.check_encoder(settings.encoder),
     download=lambda settings: weights.download(settings.encoder),
     estimate=_embedding_seconds,
@@ -55,7 +55,7 @@ _EMBED = Stage(
 
 STAGES = (
     _EMBED,
-    replace(_EMBED, name="embed_reference", of_reference=True, is_on=lambda s: _is_on(s) and bool(s.reference)),
+    replace(_EMBED, name="embed_reference", of_reference=True, is_on=lambda s: is_on(s) and bool(s.reference)),
     Stage(
         "semantic",
         "trainready._stages.semantic.semantic",
@@ -65,7 +65,7 @@ STAGES = (
             1200, mb_per_million_rows=1200, base_minutes=20, minutes_per_gib=5, reads_source=True, is_parallel=True
         ),
         publishes=("semantic",),
-        is_on=_is_on,
+        is_on=is_on,
         without_pandas=True,
     ),
 )
