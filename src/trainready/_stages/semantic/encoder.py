@@ -132,7 +132,7 @@ def _from_transformers(name: str, folder: Path, side: int | None) -> Encoder:
         _resize_positions(model, side)
     side = side or getattr(model.config, "image_size", None) or _USUAL_SIDE
     if masks_at_random := model.config.model_type == "vit_mae":
-        model.config.mask_ratio = 0
+        model.config.mask_ratio = 0.0
 
     def forward(batch: torch.Tensor) -> torch.Tensor:
         options = {}
