@@ -19,13 +19,14 @@ from trainready._findings import Stop
 from trainready._settings import Settings
 from trainready._settings.audit import Thresholds
 from trainready._settings.loading import load_settings, parse_assignments
+from trainready._stages.catalog import STAGES
 
 PROJECT = Path(__file__).resolve().parents[1]
 JOB = PROJECT / "scripts" / "job.py"
 
 
-def plan_launch(data, results, remember=False, **settings):
-    """The launch that the Snakefile makes for these settings, not yet begun.
+def plan_launch(data, results, remember=False, targets=("audit",), **settings):
+    """The launch that the Snakefile makes for these settings, not yet begun. `targets` decide the wishes.
 
     Every other setting is at its default or, with `remember`, as the results folder remembers it.
     """
@@ -37,13 +38,13 @@ def plan_launch(data, results, remember=False, **settings):
     guard.check_path(layout_for(load_settings(given)).root)
     with SnakemakeApi(OutputSettings(enable_file_logging=False)) as api:
         parsed = api.workflow(ResourceSettings(), ConfigSettings(config=given), snakefile=PROJECT / "Snakefile")
-        parsed._workflow.dag_settings = DAGSettings()
+        parsed._workflow.dag_settings = DAGSettings(targets=frozenset(targets))
         return parsed._workflow.globals["plan"].launch()
 
 
 def run_stages(data, results, *stages, threads=2, before_job=None, **settings):
     """Run these stages and all that they need, unless cached. A failed job raises TrainreadyError, or its Stop."""
-    launch = plan_launch(data, results, **settings)
+    launch = plan_launch(data, results, targets={STAGES[stage].target for stage in stages}, **settings)
     plan, layout = launch.plan, launch.layout
     launch.begin()
     redone = set()

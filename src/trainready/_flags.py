@@ -81,9 +81,9 @@ class Flag:
     needs_pixels: bool = True
     """Whether only a sound image can have it."""
     group: str | None = None
-    """For a flag about copies, the column that numbers their groups."""
-    reword: Callable[[Columns, Mapping[str, float], Array, Wording], Wording] | None = None
-    """Refines the finding, given the thresholds and the flagged rows."""
+    """For a flag about groups of images, the column that numbers their groups."""
+    reword: Callable[[Columns, Mapping[str, float], Array, Wording], Wording | None] | None = None
+    """Refines the finding, given the thresholds and the flagged rows. None is for one that another flag gives."""
 
 
 def images_are(count: int) -> str:
@@ -180,6 +180,27 @@ def _leak(images: Columns, limits: Mapping[str, float], rows: Array, usual: Word
         f"{images_are(len(rows))} also in another split ({_where(counts)}; {exact:,} exact, "
         f"{len(rows) - exact:,} near), which flatters the scores.",
         " ".join(remedy),
+    )
+
+
+def _is_group_leak(images: Columns, limits: Mapping[str, float]) -> Array:
+    import numpy as np
+
+    groups, is_evaluation = images["group"], images["split"] > 0
+    is_evaluation[images.splits.get(UNLISTED, slice(0))] = False
+    return is_evaluation & (groups >= 0) & np.isin(groups, groups[images["split"] == 0])
+
+
+def _group_leak(images: Columns, limits: Mapping[str, float], rows: Array, usual: Wording) -> Wording | None:
+    copies = int(_is_in_two_splits(images, "duplicate_group")[rows].sum())
+    if copies == len(rows):
+        return None
+    counts, train = flagged_by_split(images, rows), next(iter(images.splits))
+    return Wording(
+        "fail" if any(count >= 0.1 * size for count, size in counts.values()) else usual.severity,
+        f"{images_are(len(rows))} in a group that {train} has too ({_where(counts)}"
+        f"{f'; {copies:,} of them are also a `leak`' * bool(copies)}), which flatters the scores.",
+        f"The conversion takes those groups out of {train}. `resplit` cuts the splits anew, with each group whole.",
     )
 
 
@@ -390,6 +411,16 @@ FLAGS = {
         f"Scores on that dataset would be too good. {_LEAVES}",
         is_cured=True,
         warn_share=0,
+    ),
+    "group_leak": Flag(
+        "Is in an evaluation split, and its group is in train too: a version of it, its clip or its patient, say.",
+        "in an evaluation split and in a group that train has too",
+        rule=_is_group_leak,
+        warn_share=0.001,
+        worst=lambda images: ~_is_in_two_splits(images, "duplicate_group"),
+        group="group",
+        reword=_group_leak,
+        is_cured=True,
     ),
     "leak": Flag(
         "Is in an evaluation split, and has a copy in train or in another one.",

@@ -39,19 +39,36 @@ class Means(NamedTuple):
     """Without it, one stand-in part takes the place of a dataset that has not been fetched."""
 
 
+class Asked(NamedTuple):
+    """What the command asks for."""
+
+    stages: Collection[str]
+    """By their targets or their files."""
+    is_all: bool
+    forced: Collection[str]
+
+
+class _Estimate(NamedTuple):
+    seconds: float
+    images: int
+
+    def __str__(self) -> str:
+        return f"an estimated {duration(self.seconds)} for {counted(self.images, 'image')}"
+
+
 def layout_for(settings: Settings) -> Layout:
     return Layout(Path(settings.results).resolve())
 
 
-def why_left_out(layout: Layout, plan: Plan, target: str) -> str | None:
-    """Why `all` left this target out, if it did so for the plan's data and settings."""
-    path = _note_on(layout, target)
+def why_left_out(layout: Layout, plan: Plan, stage: str) -> str | None:
+    """Why `all` left this stage out, if it did so for the plan's data and settings."""
+    path = _note_on(layout, stage)
     key, _, reason = path.read_text(encoding="utf-8").partition("\n") if path.is_file() else ("", "", "")
-    return reason if key == plan.keys.get(target) else None
+    return reason if key == plan.keys.get(stage) else None
 
 
-def _note_on(layout: Layout, target: str) -> Path:
-    return layout.stage_folder(target) / "left-out.txt"
+def _note_on(layout: Layout, stage: str) -> Path:
+    return layout.stage_folder(stage) / "left-out.txt"
 
 
 class Launch:
@@ -68,15 +85,19 @@ class Launch:
         demo_parts: list[PlannedPart],
         complete: Completion,
         means: Means,
-        forced: Collection[str],
+        asked: Asked,
     ) -> None:
         self.settings = recipe.settings
         self.layout = layout_for(self.settings)
         self.stop: Stop | None = None
-        self._recipe, self._stages, self._means, self._forced = recipe, stages, means, forced
+        self._recipe, self._stages, self._means, self._asked = recipe, stages, means, asked
+        self.notices: list[str] = []
+        """What the user should know before the jobs start."""
         self._source: Source | None = None
         self._references: list[Source] = []
+        self._earlier_needs: Mapping[str, Collection[str]] = {}
         self._inventory: housekeeping.Inventory | None = None
+        self._is_same_data = False
         self._downloaded: set[str] = set()
         self._locks = ExitStack()
         self._published = [*REPORT_FILES, RECIPE, *(name for stage in stages.values() for name in stage.publishes)]
@@ -84,10 +105,10 @@ class Launch:
         try:
             settings, parts = self._open(demo_parts, complete)
             self.plan = self._plan(settings, needs, parts)
-            if granted := {name: wishes for name in self.plan.keys if (wishes := self._granted_wishes(name))}:
-                self.plan = self._plan(
-                    settings, {name: {*needs[name], *granted.get(name, ())} for name in needs}, parts
-                )
+            wishes = [(name, wish) for name in self.plan.keys for wish in stages[name].wishes if wish in self.plan.keys]
+            if granted := [wish for wish in wishes if self._is_granted(*wish)]:
+                needs = {name: {*needs[name], *(wish for stage, wish in granted if stage == name)} for name in needs}
+                self.plan = self._plan(settings, needs, parts)
         except Stop as stop:
             self.stop, self.plan = stop, self._plan_of_nothing()
 
@@ -102,8 +123,8 @@ class Launch:
             if self._source:
                 self._source.check_apart_from(self.layout, ours)
             parts = self._source.planned_parts() if self._source else demo_parts
-            if old := self.stored_plan():
-                must_replace(self.layout, old, self._source, settings)
+            if (old := self.stored_plan()) and not must_replace(self.layout, old, self._source, settings):
+                self._earlier_needs, self._is_same_data = old.needs, True
             settings = complete(settings, self._source.dataset if self._source else None)
         self._references = open_references(settings, self._means.may_download)
         for reference in self._references:
@@ -112,7 +133,7 @@ class Launch:
 
     def _plan(self, settings: Settings, needs: Mapping[str, Collection[str]], parts: list[PlannedPart]) -> Plan:
         plan = make_plan(settings, self._stages, needs, self._source, parts, self._means.environment, self._references)
-        plan.forced = plan.with_dependents(self._forced)
+        plan.forced = plan.with_dependents(self._asked.forced)
         self._inventory = None
         return plan
 
@@ -140,40 +161,73 @@ class Launch:
             download(self.settings)
             self._downloaded.add(stage)
 
-    def leave_out(self, target: str) -> str | None:
-        """Why `all` is to do without this target, if it is. The reason is kept for the report."""
-        reason, note = self._reason_to_leave_out(target), _note_on(self.layout, target)
-        if self._means.may_download and reason:
-            write_if_changed(note, f"{self.plan.keys[target]}\n{reason}".encode())
-        elif self._means.may_download:
-            note.unlink(missing_ok=True)
-        return reason
+    def leave_out(self) -> dict[str, str]:
+        """The stages that `all` is to do without, each with the reason. That is kept for the report too."""
+        plan = self.plan
+        slow_targets = {self._stages[name].target for name in plan.keys if self._stages[name].estimate}
+        optional = [name for name in plan.keys if self._stages[name].target in slow_targets]
+        spared = set(optional).difference(plan.jobs, plan.with_needs(plan.keys.keys() - optional))
+        reasons = {name: why for name in optional if name in spared and (why := self._reason_to_leave_out(name))}
+        for name in optional if self._means.may_download else ():
+            if name in reasons:
+                write_if_changed(_note_on(self.layout, name), f"{plan.keys[name]}\n{reasons[name]}".encode())
+            else:
+                _note_on(self.layout, name).unlink(missing_ok=True)
+        return reasons
 
-    def _granted_wishes(self, stage: str) -> list[str]:
-        wishes = (wish for wish in self._stages[stage].wishes(self.settings) if wish in self.plan.keys)
-        return [wish for wish in wishes if not self._reason_to_leave_out(self._stages[wish].target)]
+    def _is_granted(self, stage: str, wish: str) -> bool:
+        """Whether `stage` is to need a stage among its wishes."""
+        asked = self.plan.with_needs(self._asked.stages)
+        was_granted = wish in self._earlier_needs.get(stage, ())
+        if asked and not self._asked.is_all and stage not in asked:
+            # Its result stays current through a run that can't make it again.
+            return was_granted
+        if was_granted or wish in asked or (self._is_same_data and self.layout.artifact(wish).is_file()):
+            return True
+        if not self._stages[stage].insists(self.settings):
+            return self._asked.is_all and not self._reason_to_leave_out(wish)
+        if lack := self._lacking_download(wish):
+            self.notices.append(f"`{stage}` does without `{wish}`. {lack}")
+        elif (due := self._estimate(wish)).seconds > _MODEST_SECONDS:
+            self.notices.append(f"With these settings `{stage}` needs `{wish}`, which will take {due}.")
+        return not lack
 
-    def _reason_to_leave_out(self, target: str) -> str | None:
-        """Its jobs would take long, or lack what they need. Only those with no result count, so a made target stays."""
-        plan, cores = self.plan, self._means.cores
-        own = [name for name in plan.keys if self._stages[name].target == target]
-        if not set(own).isdisjoint(plan.with_needs(plan.keys.keys() - own)):
-            return None
-        due = {name: [part for part in plan.jobs.get(name, ()) if not self.is_current(name, part.name)] for name in own}
-        due = {name: parts for name, parts in due.items() if parts}
-        estimates = ((self._stages[name].estimate, parts) for name, parts in due.items())
-        seconds = sum(estimate(self.settings, parts, cores) for estimate, parts in estimates if estimate)
-        images = counted(sum(part.rows for parts in due.values() for part in parts), "image")
-        cost = f"would take an estimated {duration(seconds)} for {images}"
-        if seconds > _MODEST_SECONDS:
-            return f"`all` left out `{target}`, which {cost}. To run it, ask for the `{target}` target."
+    def _reason_to_leave_out(self, stage: str) -> str | None:
+        """Its jobs would take long, or lack what they need. Only those with no result count, so a made stage stays."""
+        due, target = self._estimate(stage), self._stages[stage].target
+        if due.seconds > _MODEST_SECONDS:
+            return f"`all` left out `{stage}`, which would take {due}. To run it, ask for the `{target}` target."
+        if lack := self._lacking_download(stage):
+            return f"`all` left out `{stage}`. {lack} It would take {due}."
+        return None
+
+    def _due(self, stage: str) -> dict[str, list[PlannedPart]]:
+        """The input that has no result yet, of this stage and of those in its target that it needs."""
+        plan, due = self.plan, {}
+        for name in plan.with_needs([stage]):
+            if self._stages[name].target != self._stages[stage].target:
+                continue
+            if name in plan.jobs:
+                due[name] = [part for part in plan.jobs[name] if not self.is_current(name, part.name)]
+            elif not self.is_current(name):
+                due[name] = plan.parts
+        return {name: parts for name, parts in due.items() if parts}
+
+    def _estimate(self, stage: str) -> _Estimate:
+        due = [
+            (estimate, parts) for name, parts in self._due(stage).items() if (estimate := self._stages[name].estimate)
+        ]
+        seconds = sum(estimate(self.settings, parts, self._means.cores) for estimate, parts in due)
+        return _Estimate(seconds, sum({part.name: part.rows for _, parts in due for part in parts}.values()))
+
+    def _lacking_download(self, stage: str) -> str | None:
         try:
-            for name in due:
+            for name in self._due(stage):
                 self.download_for(name)
         except SettingsError:
             raise
         except TrainreadyError as error:
-            return f"`all` left out `{target}`. {error} The `{target}` target {cost}."
+            return str(error)
         return None
 
     def begin(self) -> None:

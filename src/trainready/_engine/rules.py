@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +19,7 @@ import trainready
 from trainready._engine import cluster, guard, resources
 from trainready._engine.commands import stop_text
 from trainready._engine.full_disk import full_disk_message, is_full
-from trainready._engine.launch import Completion, Launch, Means
+from trainready._engine.launch import Asked, Completion, Launch, Means
 from trainready._engine.layout import Layout
 from trainready._engine.recipe import Recipe
 from trainready._engine.records import Plan, PlannedPart, read_record
@@ -76,6 +76,7 @@ class Rules:
         self._complete = complete
         self.conda = str(project / "envs" / "conda.yaml")
         self._key_files: dict[Path, list[str]] = {}
+        self._is_all_asked = False
         self._wanted: set[tuple[str, str | None]] = set()
         with _stopping_plainly():
             self._request = read_request(self._snakemake, config, project / "config" / "config.yaml")
@@ -120,8 +121,10 @@ class Rules:
         return _InputFunction(artifacts, target=names[-1])
 
     def all_targets(self, wildcards: Any) -> list[str]:
-        """The input that is the artifact of every stage, but for those of a target that `all` leaves out."""
-        return self._artifacts([name for name in TARGETS if name not in self._left_out])
+        """The input that is the artifact of every stage, but for those that `all` leaves out."""
+        # In a module, only this call shows that another workflow's rule wants the report.
+        self._is_all_asked = True
+        return [self._spelt(self.layout.artifact(name)) for name in self._stages_of_all]
 
     def key(self, stage: str) -> _InputFunction:
         """The input through which Snakemake learns that a job's settings, code or data have changed."""
@@ -181,18 +184,23 @@ class Rules:
             for output in rule.outputs
         }
         needs: dict[str, set[str]] = {}
-        forced: set[str] = set()
+        forced, asked, is_all = set[str](), set[str](), self._is_all_asked
         for rule in rules:
             own = {stage_of[output] for output in rule.outputs if output in stage_of}
             paths = [getattr(item, "pattern", item) for item in rule.inputs]
             needs |= {stage: {stage_of[path] for path in paths if path in stage_of} for stage in own}
+            targets = {item.target for item in rule.inputs if isinstance(item, _InputFunction)}
+            stages = own | {name for name, stage in self._stages.items() if stage.target in targets}
             if rule.is_forced:
-                targets = {item.target for item in rule.inputs if isinstance(item, _InputFunction)}
-                forced |= own | {name for name, stage in self._stages.items() if stage.target in targets}
+                forced |= stages
+            if rule.is_asked:
+                asked |= stages
+                is_all |= self.results("report.html") in (*paths, *rule.outputs)
         environment = hashlib.sha256(Path(self.conda).read_bytes()).hexdigest() if self._snakemake.uses_conda else ""
         cores = self.settings.slurm_cpus if self._snakemake.on_cluster else min(self._snakemake.cores, usable_cores())
         means = Means(cores, environment, may_download)
-        return Launch(self._recipe, self._stages, needs, self._demo_parts, self._complete, means, forced)
+        wanted = Asked(asked, is_all, forced)
+        return Launch(self._recipe, self._stages, needs, self._demo_parts, self._complete, means, wanted)
 
     @cached_property
     def _launch(self) -> Launch | None:
@@ -200,9 +208,9 @@ class Rules:
         if not self._snakemake.is_main_process:
             return None
         with _stopping_plainly():
-            for line in self._recipe.news():
-                print(printable(line, keep=""), file=sys.stderr, flush=True)
+            _say(self._recipe.news())
             launch = self.launch(may_download=self._snakemake.runs_jobs)
+            _say(launch.notices)
             # An input function is the one hook that runs after Snakemake knows whether this is a dry run, before it
             # looks at any output, and also in a module.
             if self._snakemake.runs_jobs:
@@ -226,16 +234,13 @@ class Rules:
         return self._launch.plan if self._launch else read_record(self.layout.plan, Plan)
 
     @cached_property
-    def _left_out(self) -> dict[str, str]:
-        """The targets that `all` does without, each with the reason."""
+    def _stages_of_all(self) -> list[str]:
         if not (launch := self._launch):
-            return {}
-        optional = {self._stages[name].target for name in launch.plan.keys if self._stages[name].estimate}
+            return [name for name in self._plan.keys if name not in self._plan.jobs]
         with self._writing(), _stopping_plainly():
-            reasons = {target: why for target in sorted(optional) if (why := launch.leave_out(target))}
-        for reason in reasons.values():
-            print(printable(reason), file=sys.stderr, flush=True)
-        return {str(target): reason for target, reason in reasons.items()}
+            left_out = launch.leave_out()
+        _say(left_out.values())
+        return [name for name in launch.plan.keys if name not in launch.plan.jobs and name not in left_out]
 
     @cached_property
     def _sizes(self) -> dict[str, tuple[dict[str, PlannedPart], int]]:
@@ -353,6 +358,11 @@ class Rules:
         # `fail_on` can't be a rule's failure, as Snakemake would delete the report that it had just written.
         if status:
             os._exit(status)
+
+
+def _say(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line, keep=""), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -33,6 +33,8 @@ class DeclaredRule(NamedTuple):
     """Paths with their wildcards, and input functions."""
     outputs: list[str]
     is_forced: bool
+    is_asked: bool
+    """Whether the command names it or one of its outputs, or names nothing and it is the default."""
 
 
 class Invocation:
@@ -81,10 +83,13 @@ class Invocation:
         """Every rule, also those of a workflow that has this one as a module."""
         asked = self._workflow.dag_settings
         forced = {*asked.forcerun, *(asked.targets if asked.forcetargets else ())}
+        targets = {os.path.normpath(target) for target in asked.targets} or {self._workflow.default_target}
         for rule in self._workflow.rules:
             outputs = [str(path) for path in rule.output]
             inputs = [item if callable(item) else str(item) for item in rule.input]
-            yield DeclaredRule(inputs, outputs, asked.forceall or not forced.isdisjoint([rule.name, *outputs]))
+            names = [rule.name, *outputs]
+            is_asked = not targets.isdisjoint(map(os.path.normpath, names))
+            yield DeclaredRule(inputs, outputs, asked.forceall or not forced.isdisjoint(names), is_asked)
 
     def never_retry(self, is_final: Callable[[str], bool]) -> None:
         """A job is not tried again if `is_final` holds for one of its outputs, once it has failed."""

@@ -65,8 +65,10 @@ class Stage:
     state: Callable[["Settings"], object] | None = None
     """Gives a JSON value for the key, such as the digest of a file that a setting names. A job fails if the value is
     another when it starts or ends."""
-    wishes: Callable[["Settings"], tuple[str, ...]] = lambda settings: ()
-    """Stages that it needs only where `all` would run them: they are on, quick, and have their downloads."""
+    wishes: tuple[str, ...] = ()
+    """Stages that it needs only where the run has them anyway, or the folder has had them."""
+    insists: Callable[["Settings"], bool] = lambda settings: False
+    """Whether it has its wishes run unasked, however long they take. It does without one that lacks a download."""
     migrate: Callable[["Run"], None] | None = None
     """Saves what it must keep of an earlier release's run on this dataset. It is called before anything is removed."""
     check: Callable[["Settings"], None] | None = None
@@ -74,7 +76,10 @@ class Stage:
     download: Callable[["Settings"], None] | None = None
     """Fetches what its jobs need, or raises. It is called where Snakemake runs, and only if a job is about to."""
     estimate: Callable[["Settings", Sequence["PlannedPart"], int], float] | None = None
-    """The seconds that these jobs would take on so many cores. `all` leaves out a target whose estimate is long."""
+    """The seconds that these jobs would take on so many cores. A stage with one job is given all parts.
+
+    Where the sum over a stage and its needs is long, `all` leaves that stage out, and runs the rest of its target.
+    """
 
     @property
     def has_many_jobs(self) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field, PositiveFloat, create_model
+from pydantic import AfterValidator, Field, PositiveFloat, create_model
 
 from trainready._flags import FLAGS
 from trainready._settings.fields import Group
@@ -34,10 +34,19 @@ else:
     Thresholds = create_model("Thresholds", __base__=_DatasetThresholds, __module__=__name__, **_fields_of_flags())
 
 
+def _as_group(text: str) -> str:
+    if ("{" in text or "*" in text) and (text.count("{group}") != 1 or text.count("{") != 1):
+        raise ValueError('A pattern has {group} once, and * for the rest, as in "{group}_frame*"')
+    return text
+
+
 class AuditSettings(Group):
     """The audit."""
 
     thresholds: Thresholds = Thresholds()
     """Where a measured number becomes a flag."""
+    group: Annotated[str, AfterValidator(_as_group)] | None = None
+    """What says which images stay on one side of a split, in place of the guess: a column, or a pattern for paths such
+    as `"{group}_frame*"`. With `none`, only copies do."""
     decode_timeout: PositiveFloat = 120
     """Seconds after which a decoder that is still on one image is stopped. The second time, the image is `corrupt`."""

@@ -22,6 +22,7 @@ from trainready._stages.audit.neighbours import worker_pool
 from trainready._stages.audit.result import AuditResult, ScanResult
 from trainready._stages.audit.tables import IMAGES_SCHEMA, PAIRS_SCHEMA, SCAN_SCHEMA, image_ids, scan_path, to_numpy
 from trainready._stages.audit.workers import reuse_freed_memory
+from trainready._stages.grouping import joined
 from trainready._stages.review import Queues, store_review
 from trainready.progress import Progress
 
@@ -73,6 +74,7 @@ def audit_images(
     copies = find_copies(images.sketches, hashes, images["sound"], limits["near_duplicate"], pool, read, boxes)
     del hashes
     images.columns |= {"original": copies.original, "exact_group": copies.exact_group, "duplicate_group": copies.group}
+    images.columns["group"] = joined(copies.group)
     audit = set_flags(images, limits, image_size)
     writing = pool.submit(_write_images, audit, folder / "images.parquet")
     _write_pairs(images, copies, folder / "pairs.parquet")
@@ -120,7 +122,7 @@ def _write_images(audit: Audit, path: Path) -> None:
                 **{name: pa.array(images[name][rows], mask=~images["sound"][rows]) for name in measures},
                 **{
                     name: pa.array(images[name][rows], pa.int64(), mask=images[name][rows] == NO_GROUP)
-                    for name in ("duplicate_group", "exact_group")
+                    for name in ("duplicate_group", "exact_group", "group")
                 },
             }
             arrays = [columns[name] if name in columns else table[name] for name in IMAGES_SCHEMA.names]

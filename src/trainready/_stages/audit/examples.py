@@ -78,7 +78,7 @@ def review_queues(audit: Audit, copies: Copies) -> Queues:
     return {
         name: _groups(audit, copies, name) if flag.group else _singles(audit, name)
         for name, flag in reversed(FLAGS.items())
-        if name not in audit.normal and audit.flags[name].any()
+        if name not in (*audit.normal, "group_leak") and audit.flags[name].any()
     }
 
 

@@ -87,12 +87,12 @@ def findings(audit: Audit) -> list[Finding]:
 
 def _flagged(audit: Audit) -> Iterator[Finding]:
     for name in reversed(FLAGS):
-        if FLAGS[name].predicate and len(rows := audit.worst_first(name)):
-            wording = _wording(audit, name, rows)
+        rows = audit.worst_first(name) if FLAGS[name].predicate else np.empty(0, int)
+        if len(rows) and (wording := _wording(audit, name, rows)):
             yield Finding(name, wording.severity, len(rows), wording.message, wording.remedy, audit.examples(rows))
 
 
-def _wording(audit: Audit, name: str, rows: np.ndarray) -> Wording:
+def _wording(audit: Audit, name: str, rows: np.ndarray) -> Wording | None:
     flag, images = FLAGS[name], audit.images
     predicate, remedy = (text.format(name=name, limit=audit.limits.get(name)) for text in (flag.predicate, flag.remedy))
     if flag.can_be_normal and name in audit.normal:

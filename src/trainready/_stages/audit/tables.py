@@ -96,6 +96,7 @@ IMAGES_SCHEMA = pa.schema(
         ("path", pa.string()),
         ("content_hash", pa.string()),
         ("focus", pa.float32()),
+        ("group", pa.int64()),  # Copies, names and columns joined; null for an image that is alone.
     ],
     metadata=_VERSION,
 )

@@ -11,7 +11,7 @@ from trainready._settings.assignments import as_assignment
 from trainready._stages.convert.fates import BY_CLASS_MAP, BY_EDIT, TRAIN, Fates
 from trainready._text.phrases import counted, listed
 
-_LEAKS = ("leak", "likely_leak", "in_reference")
+_LEAKS = ("leak", "likely_leak", "group_leak", "in_reference")
 _MOST_LOST = 0.25
 # A few are mistakes, however small the dataset. Many suggest a row for each of an image's labels.
 _MANY_CONFLICTS = 20

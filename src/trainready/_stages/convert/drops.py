@@ -16,7 +16,7 @@ from trainready._stages.semantic.result import SEMANTIC_FLAGS
 
 KEEPS_FIRST_OF = {"exact_duplicate": "exact_group", "near_duplicate": "duplicate_group", "likely_copy": "copy_group"}
 """The flags that thin groups of copies, with the column that numbers those groups."""
-LEAKS_IN = {"leak": "duplicate_group", "likely_leak": "copy_group"}
+LEAKS_IN = {"leak": "duplicate_group", "likely_leak": "copy_group", "group_leak": "group"}
 
 _NO_VALID_LABEL = ("unlabelled", "label_out_of_range")
 _ORDER = [*FLAGS, *SEMANTIC_FLAGS]
@@ -28,7 +28,8 @@ class Audited:
     def __init__(self, images_table: Path, semantic_table: Path | None = None) -> None:
         self._groups: dict[str, np.ndarray] = {}
         self._flags: list[pa.ChunkedArray] = []
-        for path, groups in ((images_table, ["duplicate_group", "exact_group"]), (semantic_table, ["copy_group"])):
+        tables = ((images_table, ["duplicate_group", "exact_group", "group"]), (semantic_table, ["copy_group"]))
+        for path, groups in tables:
             if path:
                 with open(path, "rb") as file:
                     table = pq.ParquetFile(file).read(["flags", *groups])
@@ -54,8 +55,8 @@ class Audited:
 
 def flags_that_drop(drop: Collection[str], keep: Collection[str]) -> list[str]:
     """Leaks go first, as the gravest reason. Copies go last, so that the one that stays is dropped for nothing else."""
-    flags = {*CURED, *drop}.difference(keep)
-    return sorted(flags, key=lambda flag: (flag not in LEAKS_IN, flag in KEEPS_FIRST_OF, _ORDER.index(flag)))
+    flags = {*CURED, *drop}.difference(keep, ["group_leak"] * ("leak" in keep))
+    return sorted(flags, key=lambda flag: ([*LEAKS_IN, flag].index(flag), flag in KEEPS_FIRST_OF, _ORDER.index(flag)))
 
 
 def apply_drops(fates: Fates, audited: Audited, drop: Collection[str], keep: Collection[str]) -> None:

@@ -27,13 +27,14 @@ from trainready._stages.recheck.result import Left, RecheckResult
 from trainready._stages.recheck.uncured import uncured
 from trainready._stages.reference.result import copies_in_references
 
-_GROUPS = ("exact_group", "duplicate_group")
+_GROUPS = ("exact_group", "duplicate_group", "group")
 _OF_LABELS_AND_COPIES = (
     "unlabelled",
     "label_out_of_range",
     "exact_duplicate",
     "near_duplicate",
     "label_conflict",
+    "group_leak",
     "leak",
 )
 _ENDED_BY_ENCODING = (
