@@ -103,6 +103,9 @@ thresholds:
   low_information: 1.5
   # `near_duplicate`: the similarity of two images is at least this; 1 turns the search off.
   near_duplicate: 0.92
+# What says which images stay on one side of a split, in place of the guess: a column, or a pattern for paths such as
+# `"{group}_frame*"`. With `none`, only copies do.
+group: null
 # Seconds after which a decoder that is still on one image is stopped. The second time, the image is `corrupt`.
 decode_timeout: 120
 
@@ -126,6 +129,11 @@ keep: []
 edits: null
 # Splits to cut from train, with the share of each class that they take, such as `{validation: 0.1}`.
 holdout: {}
+# Pool the source's labelled splits, and cut them anew with each group whole. Without `holdout`, each split gets the
+# share that it had.
+resplit: false
+# Divide train into this many folds, with each group whole, and write them to the column `fold`.
+folds: null
 # Remove GPS tags from the converted images, without re-encoding them.
 strip_location: true
 # Shrink every larger image until its shorter side has this many pixels.
