@@ -214,9 +214,8 @@ class Launch:
         return {name: parts for name, parts in due.items() if parts}
 
     def _estimate(self, stage: str) -> _Estimate:
-        due = [
-            (estimate, parts) for name, parts in self._due(stage).items() if (estimate := self._stages[name].estimate)
-        ]
+        estimates = ((self._stages[name].estimate, parts) for name, parts in self._due(stage).items())
+        due = [(estimate, parts) for estimate, parts in estimates if estimate]
         seconds = sum(estimate(self.settings, parts, self._means.cores) for estimate, parts in due)
         return _Estimate(seconds, sum({part.name: part.rows for _, parts in due for part in parts}.values()))
 

@@ -33,6 +33,8 @@ from trainready._text.phrases import MIB, duration, printable
 
 _INTERRUPTED = 130
 
+_INSTALLED_ON_DEMAND = ("torch", "torchvision", "timm", "transformers", "tensorflow", "scipy")
+
 
 def run_job(stages: Mapping[str, Stage], artifact: Path, threads: int) -> int:
     """Make the artifact at this path, whose name says which stage and part it is for. Returns the exit status."""
@@ -78,6 +80,8 @@ def explain(error: Exception, layout: Layout, log: Path | None = None) -> str:
         return full_disk_message(folder)
     if isinstance(error, TrainreadyError):
         return str(error)
+    if isinstance(error, ModuleNotFoundError) and error.name in _INSTALLED_ON_DEMAND:
+        return f"It needs {error.name}, which is not installed. Run this target through `scripts/run` to install it."
     return f"{type(error).__name__}: {error}." + (f" The traceback is in {log}." if log else "")
 
 
