@@ -48,7 +48,7 @@ class Wording(NamedTuple):
 
 
 _LOOK = (
-    "Look at the worst cases. `drop: [{name}]` takes such images out of train, "
+    "Look at the worst cases. With {name} in `drop`, such images leave train, "
     "and `thresholds.{name}` sets which images count."
 )
 _REPAIRED = "Train on the converted data, where"
@@ -78,6 +78,8 @@ class Flag:
     """Whether a dataset may well consist of such images."""
     is_cured: bool = False
     """Whether it is a certain fault, whose images leave train unless `keep` names it."""
+    is_droppable: bool = False
+    """Whether `drop` is a sensible answer to it, so that the report's next command offers it."""
     needs_pixels: bool = True
     """Whether only a sound image can have it."""
     group: str | None = None
@@ -253,8 +255,9 @@ FLAGS = {
     "animated": Flag(
         "Has more than one frame.",
         "animated",
-        "Only the first frame is used. `drop: [animated]` takes such images out of train.",
+        "Only the first frame is used. With {name} in `drop`, such images leave train.",
         note=_STORED_AS,
+        is_droppable=True,
     ),
     "wrong_extension": Flag(
         "Its file name promises another format.",
@@ -282,6 +285,7 @@ FLAGS = {
         warn_share=0.01,
         worst=lambda images: -images["shorter_side"],
         can_be_normal=True,
+        is_droppable=True,
     ),
     "odd_size": Flag(
         "Is far larger or smaller than the dataset's other images.",
@@ -291,6 +295,7 @@ FLAGS = {
             2.0, "an outlier in size that is also this many times larger or smaller, on a side, than the median", 1
         ),
         worst=lambda images: images["size_outlier"],
+        is_droppable=True,
     ),
     "odd_aspect": Flag(
         "Is a long, thin strip.",
@@ -300,6 +305,7 @@ FLAGS = {
         warn_share=0.01,
         worst=lambda images: images["elongation"],
         can_be_normal=True,
+        is_droppable=True,
     ),
     "dark": Flag(
         "Is dark all over.",
@@ -310,6 +316,7 @@ FLAGS = {
         worst=lambda images: -images["highlights"],
         note="highlights {highlights:.2f}",
         can_be_normal=True,
+        is_droppable=True,
     ),
     "bright": Flag(
         "Is almost white all over.",
@@ -320,6 +327,7 @@ FLAGS = {
         worst=lambda images: images["shadows"],
         note="shadows {shadows:.2f}",
         can_be_normal=True,
+        is_droppable=True,
     ),
     "blurry": Flag(
         "Has no sharp detail, or is out of focus or shaken.",
@@ -330,6 +338,7 @@ FLAGS = {
         worst=lambda images: -images["sharpness"].clip(max=images["focus"]),
         note="sharpness {sharpness:.2f}, focus {focus:.2f}",
         can_be_normal=True,
+        is_droppable=True,
     ),
     "low_information": Flag(
         "Is blank, or nearly all one tone.",
@@ -341,16 +350,18 @@ FLAGS = {
         note="entropy {entropy:.1f} bits",
         can_be_normal=True,
         reword=_small_subjects,
+        is_droppable=True,
     ),
     "placeholder": Flag(
         'Looks like an "image not found" notice, or is one picture that stands in many classes.',
         'likely to be a stand-in, such as an "image not found" notice, and not what the label says',
-        "Look at them, and fetch the real images again. `drop: [placeholder]` takes such images out of train.",
+        "Look at them, and fetch the real images again. With {name} in `drop`, such images leave train.",
         rule=_is_placeholder,
         warn_share=0.001,
         worst=lambda images: images["group_size"],
+        is_droppable=True,
     ),
-    "empty_caption": Flag("Its caption is empty."),
+    "empty_caption": Flag("Its caption is empty.", is_droppable=True),
     "bad_mask": Flag("Its mask is unreadable, of another size, empty, or has values that are no class."),
     "bad_box": Flag("Has a box, polygon or row of keypoints that is broken, outside the image, repeated or too small."),
     "unannotated": Flag("Its boxes or its mask are unknown, which is not the same as having none.", is_cured=True),
@@ -381,20 +392,23 @@ FLAGS = {
         "Another image has the same pixels.",
         "exact copies",
         "The conversion keeps the first in train of those that also have the same label and annotations. "
-        "`drop: [{name}]` keeps the first of each group, whatever they have.",
+        "With {name} in `drop`, only the first of each group stays, whatever they have.",
         is_cured=True,
         rule=lambda images, limits: images["exact_group"] >= 0,
         warn_share=0.01,
         group="exact_group",
+        is_droppable=True,
     ),
     "near_duplicate": Flag(
         "Another image is the same picture, altered.",
         "near copies (recompressed, resized, mirrored, turned, cropped or all but the same shot)",
-        "`drop: [{name}]` keeps the first of each group in train. Raise `thresholds.{name}` if they only look alike.",
+        "With {name} in `drop`, only the first of each group stays in train. "
+        "Raise `thresholds.{name}` if they only look alike.",
         rule=lambda images, limits: images.distinct("original", within="duplicate_group") > 1,
         threshold=Threshold(0.92, "the similarity of two images is at least this; 1 turns the search off", 0.5, 1),
         warn_share=0.05,
         group="duplicate_group",
+        is_droppable=True,
     ),
     "label_conflict": Flag(
         "A copy of it has another label.",

@@ -26,7 +26,11 @@ def make_plan(
 ) -> Plan:
     """`needs` gives the stages that each one reads. `environment` stands for the jobs' libraries, if not ours."""
     values = settings.model_dump(mode="json")
-    names = [name for name, stage in stages.items() if name in needs and stage.is_on(settings) and stage.applies(parts)]
+    names = [
+        name
+        for name, stage in stages.items()
+        if name in needs and stage.is_on(settings) and stage.applies(settings, parts)
+    ]
     on = {name: sorted(need for need in needs[name] if need in names) for name in names}
     data = source.digest() if source else None
     keys: dict[str, str] = {}

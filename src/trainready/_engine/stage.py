@@ -44,7 +44,7 @@ class Stage:
     publishes: tuple[str, ...] = ()
     """The files and folders that it puts at the top of the results folder."""
     is_on: Callable[["Settings"], bool] = lambda settings: True
-    applies: Callable[[Sequence["PlannedPart"]], bool] = lambda parts: True
+    applies: Callable[["Settings", Sequence["PlannedPart"]], bool] = lambda settings, parts: True
     """Whether the source has anything for it. If not, it is off."""
     per_part: bool = False
     """One job for each part of the source, which must depend on that part alone."""

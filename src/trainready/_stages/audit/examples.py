@@ -15,6 +15,7 @@ from trainready._stages.review import MOST_IMAGES, MOST_IN_A_SET, Pick, Queues
 _WORST_CASES = 8
 _GROUPS_OF_A_KIND = 6
 _MEMBERS = 4
+_LARGEST_SET = 20_000
 _PLAIN_COPIES = ("exact_duplicate", "near_duplicate")
 _PLAIN_GROUPS, _PLAIN_PIXELS = 50, 20_000_000
 """Such copies come in thousands, which `drop` settles and nobody reads through. Past both, no more are shown."""
@@ -85,7 +86,7 @@ def review_queues(audit: Audit, copies: Copies) -> Queues:
 def _singles(audit: Audit, name: str) -> Iterator[list[Pick]]:
     flag = FLAGS[name]
     # How an image is stored is no reason to drop it, and each picture costs the audit time.
-    rows = audit.worst_first(name)[: MOST_IMAGES if "`drop:" in flag.remedy else _WORST_CASES]
+    rows = audit.worst_first(name)[: MOST_IMAGES if flag.is_droppable else _WORST_CASES]
     # In source order, each row group of the scan is read once.
     notes = {row: flag.note and flag.note.format_map(audit.images.record(row)) for row in np.sort(rows)}
     return ([Pick(row, notes[row])] for row in rows)
@@ -103,9 +104,9 @@ def _groups(audit: Audit, copies: Copies, name: str) -> Iterator[list[Pick]]:
         members = rows[group[rows] == number]
         pixels += (audit.images["width"][members] * audit.images["height"][members])[:MOST_IN_A_SET].sum()
         shown = _members(audit.images, copies, pairs, members, MOST_IN_A_SET)
-        first = f"one of {len(members):,} copies" if len(shown) < len(members) else ""
+        shown += [(row, "") for row in np.setdiff1d(members, [row for row, _ in shown])[:_LARGEST_SET].tolist()]
         suggestions = _outvoted(audit.images, members) if name == "label_conflict" else {}
-        yield [Pick(row, note or first, suggestions.get(row), bool(audit.flags[name][row])) for row, note in shown]
+        yield [Pick(row, note, suggestions.get(row), bool(audit.flags[name][row])) for row, note in shown]
 
 
 def _outvoted(images: Images, rows: np.ndarray) -> dict[int, str]:

@@ -167,7 +167,7 @@ def _of_holdout(fates: Fates, holdout: dict[str, float], shared_by: Strata) -> I
                 f"{name} has {taken.sum():,} of the {share * sizes.sum():,.0f} images that holdout asks for"
                 + (f", and too few of {listed(short)}." if short else "."),
                 "A group of copies is never divided, an image of each class stays in train, and no image crosses an "
-                "earlier cut. `drop: [near_duplicate]` thins the groups first, and another `seed` cuts anew.",
+                "earlier cut. Another `seed` cuts anew.",
                 tuple(short[:_NAMED]),
             )
 
