@@ -29,7 +29,7 @@ from trainready._stages.semantic.label_noise import score_labels
 from trainready._stages.semantic.outliers import OUTLIER_ABOVE, score_outliers
 from trainready._stages.semantic.result import SemanticResult
 from trainready._stages.semantic.scenes import SceneSearch, gather_scenes
-from trainready._stages.semantic.space import NOBODY, Space
+from trainready._stages.semantic.space import NONE, Space
 
 ROOT = Path(__file__).resolve().parents[1]
 CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789"
@@ -123,7 +123,7 @@ def peoples_labels(cifar, folder):
             flagged, scores = cifar.has("suspect_label"), np.array([row["label_score"] for row in cifar.table], float)
         else:
             scored = score_labels(cifar.space, labels, cifar.groups)
-            flagged, scores = scored.suggestion != NOBODY, scored.score
+            flagged, scores = scored.suggestion != NONE, scored.score
         worst = int(wrong[np.argsort(scores[:count])[:100]].sum()) if wrong.any() else "–"
         peer = cleanlab_f1(cifar.vectors, labels, wrong) if wrong.any() and find_spec("cleanlab") else "–"
         rows.append([name, f"{wrong.mean():.1%}", *measures(flagged[:count], wrong), worst, peer])
@@ -159,7 +159,7 @@ def planted_faults(sets):
         for share in (0.01, 0.1):
             wrong, classes = chance.random(len(checked.labels)) < share, checked.labels.max() + 1
             labels = (checked.labels + wrong * chance.integers(1, classes, len(wrong))) % classes
-            flagged = score_labels(checked.space, labels.astype(np.int32), checked.groups).suggestion != NOBODY
+            flagged = score_labels(checked.space, labels.astype(np.int32), checked.groups).suggestion != NONE
             label_rows.append([name, f"{share:.0%}", *measures(flagged, wrong)])
     show("Labels changed at random", [["Dataset", "Changed", "Flagged", "Precision", "Recall", "F1"], *label_rows])
     total = [[], []]
@@ -208,7 +208,7 @@ def main():
     rows = []
     for name, (checked, labels) in tasks.items():
         scored = score_labels(checked.space, np.array(labels, np.int32), checked.groups)
-        rows.append([name, f"{scored.agreement:.0%}", not scored.is_reliable, int((scored.suggestion != NOBODY).sum())])
+        rows.append([name, f"{scored.agreement:.0%}", not scored.is_reliable, int((scored.suggestion != NONE).sum())])
     show("Where the encoder is too weak", [["Labels", "Agreement", "Called too weak", "Flagged"], *rows])
 
 

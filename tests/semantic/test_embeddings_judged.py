@@ -8,7 +8,7 @@ from trainready._stages.semantic.biases import find_shortcut, measure_drift
 from trainready._stages.semantic.label_noise import score_labels
 from trainready._stages.semantic.outliers import OUTLIER_ABOVE, score_outliers
 from trainready._stages.semantic.scenes import ScenePairs, gather_scenes
-from trainready._stages.semantic.space import NOBODY, Space
+from trainready._stages.semantic.space import NONE, Space
 
 
 def clusters(classes, each, spread=0.6, dimensions=32, seed=0):
@@ -24,7 +24,7 @@ def blocks_of(vectors):
 
 def scored(vectors, labels, groups=None):
     groups = np.arange(len(labels)) if groups is None else groups
-    return score_labels(Space(len(vectors), blocks_of(vectors)), labels, groups)
+    return score_labels(Space(len(vectors), blocks_of(vectors)), labels, groups, groups)
 
 
 @pytest.mark.parametrize(("classes", "each"), [(2, 100), (5, 40), (150, 10)])
@@ -33,7 +33,7 @@ def test_wrong_labels_score_lowest_and_get_the_right_suggestion(classes, each):
     labels, wrong = truth.copy(), np.arange(3, len(truth), 23)
     labels[wrong] = (truth[wrong] + 1) % classes
     found = scored(vectors, labels)
-    assert np.flatnonzero(found.suggestion != NOBODY).tolist() == wrong.tolist()
+    assert np.flatnonzero(found.is_suspect).tolist() == wrong.tolist()
     assert (found.suggestion[wrong] == truth[wrong]).all()
     assert set(np.argsort(found.score)[: len(wrong)]) == set(wrong)
 
@@ -41,7 +41,7 @@ def test_wrong_labels_score_lowest_and_get_the_right_suggestion(classes, each):
 def test_overlapping_classes_with_right_labels_raise_few_alarms():
     found = scored(*clusters(6, 200, spread=2.2))
     assert found.is_reliable and found.agreement < 0.93
-    assert (found.suggestion != NOBODY).mean() < 0.02
+    assert (found.is_suspect).mean() < 0.02
 
 
 def test_a_crowd_of_copies_does_not_vouch_for_its_own_wrong_label():
@@ -55,14 +55,14 @@ def test_a_crowd_of_copies_does_not_vouch_for_its_own_wrong_label():
 def test_an_encoder_that_can_not_tell_the_classes_apart_flags_nothing(classes):
     found = scored(*clusters(classes, 400 // classes, spread=12))
     assert not found.is_reliable
-    assert (found.suggestion == NOBODY).all()
+    assert not found.is_suspect.any()
 
 
 def test_unlabelled_images_and_tiny_classes_are_not_judged():
     vectors, labels = clusters(3, 20)
-    labels[:3], labels[3:5] = NOBODY, 3
+    labels[:3], labels[3:5] = NONE, 3
     assert np.isnan(scored(vectors, labels).score).tolist() == [True] * 5 + [False] * 55
-    assert scored(vectors, np.full(60, NOBODY)) is None
+    assert scored(vectors, np.full(60, NONE)) is None
     assert scored(vectors, np.zeros(60, np.int32)) is None
 
 
@@ -71,7 +71,7 @@ def test_one_class_under_two_names_is_a_confusable_pair_and_no_heap_of_suspects(
     labels[(labels == 2) & (np.random.default_rng(1).random(len(labels)) < 0.5)] = 8
     found = scored(vectors, labels)
     assert [{pair.first, pair.second} for pair in found.confusions] == [{2, 8}]
-    assert found.is_reliable and (found.suggestion == NOBODY).all()
+    assert found.is_reliable and not found.is_suspect.any()
 
 
 def test_foreign_images_are_outliers_but_a_small_class_of_its_own_is_not():
@@ -114,14 +114,14 @@ def test_the_search_in_cells_finds_nearly_all_true_neighbours(monkeypatch):
 
 def test_a_leak_names_a_partner_in_another_split_also_at_the_end_of_a_chain():
     pairs = ScenePairs(np.array([0, 3]), np.array([3, 4]), np.array([0.2, 0.1], np.float32))
-    scenes = gather_scenes(np.array([0, 1, 1, 3, 4, 5]), pairs, splits=np.array([0, 0, 0, 1, 1, 1]))
+    scenes = gather_scenes(np.array([0, 1, 1, 3, 4, 5]), pairs, np.array([0, 0, 0, 1, 1, 1]), np.ones(6, bool))
     assert scenes.group.tolist() == [0, 1, 1, 0, 0, 5]
-    assert scenes.partner.tolist() == [3, 2, 1, 0, 0, NOBODY]
+    assert scenes.partner.tolist() == [3, 2, 1, 0, 0, NONE]
     assert np.flatnonzero(scenes.is_leak).tolist() == [3, 4]
 
 
 def test_nothing_leaks_into_the_unlisted_split_or_out_of_it_but_a_chain_may_pass_through():
     pairs = ScenePairs(np.array([0, 2, 1, 3]), np.array([4, 5, 6, 6]), np.zeros(4, np.float32))
-    scenes = gather_scenes(np.arange(7), pairs, splits=np.array([0, 0, 1, 1, 2, 2, 2]), unlisted=2)
+    scenes = gather_scenes(np.arange(7), pairs, np.array([0, 0, 1, 1, 2, 2, 2]), is_listed=np.arange(7) < 4)
     assert np.flatnonzero(scenes.is_leak).tolist() == [3]
     assert scenes.partner[3] == 1

@@ -64,9 +64,9 @@ def test_a_copy_in_a_reference_is_flagged_in_both_tables_and_an_unread_image_is_
 def test_all_keeps_a_result_that_it_would_not_have_paid_for(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(launching, "_MODEST_SECONDS", 1)
     made = plan_launch(folder / "data", folder / "results", reference=str(folder / "benchmark"))
-    assert made.leave_out("semantic") is None
+    assert "semantic" not in made.leave_out()
     fresh = plan_launch(folder / "data", tmp_path / "results")
-    assert "for 60 images. To run it, ask for the `semantic` target." in fresh.leave_out("semantic")
+    assert "for 60 images. To run it, ask for the `semantic` target." in fresh.leave_out()["semantic"]
     assert "estimated" in launching.why_left_out(fresh.layout, fresh.plan, "semantic")
 
 

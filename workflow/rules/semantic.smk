@@ -41,7 +41,7 @@ rule embed_reference:
 
 
 rule judge_embeddings:
-    """Find suspect labels, outliers, likely copies, drift and shortcuts."""
+    """Find groups, suspect labels, outliers, drift and shortcuts, and score a linear probe."""
     input:
         vectors=plan.every(results("stages/embed/{part}.npy")),
         references=plan.every(results("stages/embed_reference/{part}.npy")) if settings.reference else [],

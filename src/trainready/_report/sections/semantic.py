@@ -7,14 +7,18 @@ from trainready._report.blocks import Block, Card, Facts, Gallery, Notice, Secti
 from trainready._report.evidence import Evidence
 from trainready._report.schema import Summary
 from trainready._report.status import absent_section, status_of_findings
-from trainready._stages.semantic.result import PRECISION, SemanticResult, Shown
+from trainready._stages.recheck.result import RecheckResult
+from trainready._stages.semantic.result import Baseline, ProbeScores, SemanticResult, Shown
 from trainready._text.phrases import counted, listed
 
 _TITLE = "Labels and outliers"
+_MOST_UNFOLDED = 20
 _GALLERIES = {
     "likely_leak": ("Likely leaks", "An image, and its partner in another split"),
     "likely_in_reference": ("Likely in a reference dataset", "A train image, and its partner"),
     "suspect_label": ("The most suspect labels", "Each has its label, and the class that it looks like"),
+    "encoder_too_weak": ("The most suspect labels", "None is flagged, since the labels can hardly be learnt"),
+    "ranked_labels": ("The most suspect labels without a flag", "Each has its label, and the class that it looks like"),
     "shortcut": ("Shortcuts", "Four of a class that is given away, and four of the others"),
     "confusable_classes": ("Classes that can't be told apart", "Four of each"),
     "split_drift": ("Drift", "The split's images that are least like train's, and the reverse"),
@@ -23,7 +27,7 @@ _GALLERIES = {
 }
 _METHOD = (
     "Each image was embedded once, by {encoder}. Each label was judged by a classifier that saw neither the image nor "
-    "its likely copies. Likely copies are far closer than the image's other neighbours, or align with it. All of "
+    "its group. Likely copies are far closer than the image's other neighbours, or match it pixel for pixel. All of "
     "these are suspicions, for a person to judge. `semantic/images.parquet` has every image's flags and scores."
 )
 
@@ -35,11 +39,47 @@ def semantic_section(evidence: Evidence, summary: Summary) -> Section:
     blocks: list[Block] = [_facts(result), *_tables(result)]
     for name, (title, detail) in _GALLERIES.items():
         if sets := result.examples.get(name):
-            note = f"{detail}. {PRECISION.get(name, '')}".strip()
-            blocks.append(Gallery(title=title, strips=strips_of(sets, name), note=note))
+            blocks.append(Gallery(title=title, strips=strips_of(sets, name), note=f"{detail}."))
     status = status_of_findings(finding for finding in summary.findings if finding.stage == "semantic")
     method = _METHOD.format(encoder=result.encoder)
     return Section(_TITLE, Status(status.tone, status.label), _sentence(result), blocks, method)
+
+
+def baseline_of(evidence: Evidence) -> Baseline | None:
+    """For summary.json. None unless `semantic` has run on labelled images."""
+    result, recheck = evidence.outcomes["semantic"].result(SemanticResult), evidence.outcomes["recheck"]
+    if result is None or result.probe is None:
+        return None
+    copy = getattr(recheck.result(RecheckResult), "score", None) if evidence.published else None
+    scores = {"given": result.probe.given, "honest": result.probe.honest}
+    scores |= {"repaired": copy.repaired if copy else None, "change": copy.change if copy else None}
+    return Baseline.model_validate(
+        {name: score.value if score else None for name, score in scores.items()}
+        | {"intervals": {name: score.interval for name, score in scores.items() if score}}
+        | {"images": {name: score.images for name, score in scores.items() if score}}
+    )
+
+
+def baseline_sentences(baseline: Baseline) -> list[str]:
+    """For the first screen."""
+
+    def share(name: str) -> str:
+        low, high = baseline.intervals[name]
+        return f"{getattr(baseline, name):.1%} ({low:.1%} to {high:.1%})"
+
+    if baseline.given is None:
+        scores = f"{share('honest')} in folds of train, with no group on both sides"
+    else:
+        scores = f"{share('given')} on the source's split, and {share('honest')} with no group on both sides"
+    sentences = [f"A linear probe scores {scores}."]
+    if baseline.repaired is not None:
+        sentences.append(f"On the repaired copy it scores {share('repaired')}.")
+    if baseline.change is not None:
+        low, high = (100 * end for end in baseline.intervals["change"])
+        amount = f"by {100 * baseline.change:+.1f} points ({low:+.1f} to {high:+.1f})" if low < high else "by nothing"
+        images = counted(baseline.images["change"], "image")
+        sentences.append(f"On the same {images}, the repairs changed that {amount}.")
+    return [*sentences, "The probe learns from frozen embeddings, and is not your model. The ranges are 95% intervals."]
 
 
 def strips_of(sets: Sequence[Sequence[Shown]], finding: str) -> list[Strip]:
@@ -90,19 +130,18 @@ def _sentence(result: SemanticResult) -> str:
             "since fewer than two classes have five distinct images." if result.labelled else "as there are none."
         )
     elif not result.labels.is_reliable:
-        labels = "Labels were not checked, since the encoder is too weak for this data."
+        labels = "The labels can hardly be learnt: many are wrong, or the encoder is too weak for this data."
     else:
-        labels = "" if "suspect_label" in counts else "No label looks wrong."
+        labels = "" if "suspect_label" in counts else "No label is flagged."
     if found:
         return f"{labels} Worth a look: {listed(found)}.".strip()
-    return labels if counts.keys() - {"encoder_too_weak"} else f"{labels} Nothing else stands out."
+    return labels if counts.keys() - {"ranked_labels"} else f"{labels} Nothing else stands out."
 
 
 def _facts(result: SemanticResult) -> Facts:
     items = [("Images embedded", f"{result.images:,}")]
     if labels := result.labels:
-        judged = labels.judged if labels.is_reliable else 0
-        items.append(("Labels checked", f"{judged:,} of {result.labelled:,}"))
+        items.append(("Labels ranked", f"{labels.judged:,} of {result.labelled:,}"))
         items.append(("Labels that a held-out classifier agrees with", f"{labels.agreement:.1%}"))
     items += [(f"Images with {name}", f"{count:,}") for name, count in result.flags.items()]
     items += [(f"Drift of {split} from train (AUC)", f"{area:.2f}") for split, area in result.drift.items()]
@@ -113,36 +152,34 @@ def _facts(result: SemanticResult) -> Facts:
     return Facts(title="What was checked", items=items, note=note)
 
 
-def _tables(result: SemanticResult) -> Iterator[Table]:
-    def share(value: float | None) -> str:
-        return "–" if value is None else f"{value:.1%}"
-
-    if result.scores:
+def _probe_tables(probe: ProbeScores) -> Iterator[Table]:
+    if probe.splits:
         yield Table(
-            title="What a frozen encoder scores",
-            columns=["Split", "Labelled", "Accuracy", "Leaked", "On the leaked", "Without them"],
-            rows=[
-                [
-                    s.split,
-                    s.images,
-                    share(s.accuracy),
-                    s.leaked,
-                    share(s.accuracy_on_leaked),
-                    share(s.accuracy_without_leaked),
-                ]
-                for s in result.scores
-            ],
-            note="A classifier on the embeddings, fitted to train. A leaked image has a likely copy there. "
-            "A model that is trained in full can memorise more, and so gain more from a leak.",
+            title="What a linear probe scores",
+            columns=["Split", "Images", "With their group in train", "As split", "With no group on both sides"],
+            rows=[[s.split, s.images, s.leaked, f"{s.given:.1%}", f"{s.honest:.1%}"] for s in probe.splits],
+            note="A model that is trained in full can memorise more than a probe, and so gain more from a leak.",
         )
-    if result.confusable:
+    yield Table(
+        title="The probe's recall by class",
+        columns=["Class", "Images", "Recall"],
+        rows=[[each.name, each.images, f"{each.right / each.images:.0%}"] for each in probe.recalls],
+        note="Lowest first, with no group on both sides.",
+        folded=len(probe.recalls) > _MOST_UNFOLDED,
+    )
+    if probe.mistakes:
         yield Table(
-            title="Pairs of classes that are mixed up",
-            columns=["Class", "Class", "Images", "Taken for the other"],
-            rows=[[pair.first, pair.second, pair.images, f"{pair.mixed_up:.0%}"] for pair in result.confusable],
+            title="The classes that the probe confuses",
+            columns=["Class", "Taken for", "Images", "Of the class"],
+            rows=[[each.label, each.guess, each.images, f"{each.share:.0%}"] for each in probe.mistakes],
             text_columns=2,
-            note="50% is a coin's toss.",
+            note="Its commonest mistakes. A wrong label counts as one.",
         )
+
+
+def _tables(result: SemanticResult) -> Iterator[Table]:
+    if result.probe:
+        yield from _probe_tables(result.probe)
     if result.shortcuts:
         yield Table(
             title="What predicts the label by itself",

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from trainready._stages.semantic.classifier import Discriminant, Moments
-from trainready._stages.semantic.space import NOBODY, Space
+from trainready._stages.semantic.space import NONE, Space
 
 _FOLDS = 5
 _MOST_COMPARED, _FEWEST_COMPARED = 2000, 30
@@ -37,7 +37,7 @@ def measure_drift(space: Space, train: np.ndarray, split: np.ndarray, labels: np
     """
     random = np.random.default_rng(0)
     train, split = random.permutation(train), random.permutation(split)
-    if all((labels[rows] != NOBODY).mean() > 0.5 for rows in (train, split) if len(rows)):
+    if all((labels[rows] != NONE).mean() > 0.5 for rows in (train, split) if len(rows)):
         _, ours, theirs = np.intersect1d(_numbered(labels[train]), _numbered(labels[split]), return_indices=True)
         order = random.permutation(len(ours))
         train, split = train[ours[order]], split[theirs[order]]

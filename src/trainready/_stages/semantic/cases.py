@@ -9,9 +9,10 @@ import numpy as np
 
 from trainready._findings import Finding, Severity
 from trainready._stages.audit.descriptors import sample_of
+from trainready._stages.grouping import first_in_group
 from trainready._stages.review import MOST_IMAGES, Pick
 from trainready._stages.semantic.result import PRECISION, WARN_SHARES
-from trainready._stages.semantic.space import NOBODY
+from trainready._stages.semantic.space import NONE
 from trainready._stages.semantic.suspicions import Suspicions
 from trainready._text.phrases import counted, listed
 
@@ -19,6 +20,8 @@ _EXAMPLES = 5
 _EACH_SIDE = 4
 _MOST_SETS = 4
 _FAR_DRIFTED = 0.95
+_RANKED = 100
+"""However few labels are flagged, so many are offered for review."""
 
 
 class ShownFinding(NamedTuple):
@@ -31,9 +34,9 @@ def make_cases(found: Suspicions, encoder: str) -> list[ShownFinding]:
     """In order of harm."""
     flags = found.flags()
     cases = [
-        *_leaks(found, flags["likely_leak"]),
+        *_leaks(found, flags["likely_leak"] | flags["group_leak"]),
         *_in_reference(found, flags["in_reference"]),
-        *_labels(found, flags["suspect_label"], encoder),
+        *_labels(found, flags["suspect_label"], flags["outlier"], encoder),
         *_shortcuts(found),
         *_confusions(found),
         *_drifts(found),
@@ -60,26 +63,22 @@ def _worst(has: np.ndarray, scores: np.ndarray) -> list[int]:
 
 def _leaks(found: Suspicions, is_leak: np.ndarray) -> Iterator[ShownFinding]:
     images, scenes = found.images, found.scenes
-    is_new = is_leak & ~images.flags["leak"]
+    is_new = is_leak & ~images.flags["leak"] & ~images.flags["group_leak"]
     if count := int(is_new.sum()):
         counts = np.bincount(images.splits[is_new], minlength=len(images.split_names))
         where = listed(f"{n:,} in {name}" for name, n in zip(images.split_names, counts, strict=True) if n)
-        known = ", beyond the audit's leaks" * bool(images.flags["leak"].any())
-        worth = "".join(
-            f" A frozen encoder scores {s.accuracy:.1%} on {s.split}, "
-            f"and {s.accuracy_without_leaked:.1%} without its leaks."
-            for s in found.scores
-            if s.leaked and s.accuracy_without_leaked is not None
-        )
+        known = ", beyond the audit's leaks" * bool((is_leak & ~is_new).any())
         finding = Finding(
             "likely_leak",
             _severity("likely_leak", (counts / np.bincount(images.splits, minlength=len(counts)).clip(1)).max()),
             count,
-            f"{counted(count, 'image')} may show the same scene as an image of another split{known} ({where}).{worth}",
-            f"Look at the pairs. `drop: [likely_leak]` takes their partners out of train. {PRECISION['likely_leak']}",
+            f"{counted(count, 'image')} may show the same scene as an image of another split{known} ({where}).",
+            "Look at the pairs. Once `semantic` has run, the conversion takes their groups out of train, unless `keep` "
+            f"names group_leak. {PRECISION['likely_leak']}",
         )
-        rows = _worst(is_new, scenes.distance)
-        yield ShownFinding(finding, [[Pick(row), Pick(int(scenes.partner[row]), is_flagged=False)] for row in rows])
+        partners = np.where(scenes.is_leak, scenes.partner, first_in_group(found.groups, among=images.splits == 0))
+        rows = _worst(is_new, np.where(scenes.is_leak, scenes.distance, np.inf))
+        yield ShownFinding(finding, [[Pick(row), Pick(int(partners[row]), is_flagged=False)] for row in rows])
 
 
 def _copies(found: Suspicions) -> Iterator[ShownFinding]:
@@ -92,8 +91,8 @@ def _copies(found: Suspicions) -> Iterator[ShownFinding]:
             "info",
             count,
             f"{count:,} images may be other shots or edits of a scene in their own split, beyond the audit's copies.",
-            "`drop: [likely_copy]` keeps the first of each group in train. If you split the data yourself, keep each "
-            f"`copy_group` on one side. {PRECISION['likely_copy']}",
+            "With likely_copy in `drop`, train keeps the first of each. If you split the data yourself, keep each "
+            f"`group` on one side. {PRECISION['likely_copy']}",
         )
         closest = within[np.argsort(pairs.distance[within], kind="stable")[:MOST_IMAGES]]
         yield ShownFinding(
@@ -109,40 +108,57 @@ def _in_reference(found: Suspicions, has: np.ndarray) -> Iterator[ShownFinding]:
             len(rows),
             f"{counted(len(rows), 'train image')} may show the same scene as an image of a `reference` dataset, "
             "beyond those that the audit found.",
-            f"`drop: [in_reference]` takes the audit's out of train, and these too if it also names a flag of the "
-            f"semantic check. {PRECISION['likely_leak']}",
+            f"With in_reference in `drop`, these leave train too, wherever the conversion reads the semantic check's "
+            f"results. {PRECISION['likely_leak']}",
         )
         yield ShownFinding(finding, [[Pick(row)] for row in rows[:MOST_IMAGES]])
 
 
-def _labels(found: Suspicions, is_suspect: np.ndarray, encoder: str) -> Iterator[ShownFinding]:
+def _labels(found: Suspicions, is_suspect: np.ndarray, is_outlier: np.ndarray, encoder: str) -> Iterator[ShownFinding]:
     labels, classes = found.labels, found.images.classes
     if labels is None:
         return
-    judged = int((labels.guess != NOBODY).sum())
+
+    def ranked(has: np.ndarray, most: int = MOST_IMAGES) -> list[list[Pick]]:
+        rows = _worst(has, labels.score)[:most]
+        return [[Pick(row, f"score {labels.score[row]:.2f}", classes[labels.suggestion[row]])] for row in rows]
+
+    judged, count = int((labels.guess != NONE).sum()), int(is_suspect.sum())
+    is_doubted = (labels.suggestion != NONE) & ~is_suspect & ~is_outlier
     if not labels.is_reliable:
         finding = Finding(
             "encoder_too_weak",
-            "info",
+            "warn",
             judged,
-            f"No label was checked, since {encoder} can't tell these classes apart well enough: on images that it has "
-            f"not seen, a classifier on its embeddings agrees with {labels.agreement:.0%} of the labels.",
-            "Raise `encoder_size`, or set `encoder` to a model that knows this kind of image. If the classes are easy "
-            "to see, check that the labels have not been shuffled.",
+            f"The labels can hardly be learnt: a classifier agrees with only {labels.agreement:.0%} of those that it "
+            f"has not seen. Either many labels are wrong, or {encoder} can't tell these classes apart.",
+            "`review.html` ranks the most suspect labels. If the first few dozen are wrong, correct the labels, and "
+            "check that they have not been shuffled. If they are right, raise `encoder_size`, or set `encoder` to a "
+            "model that knows this kind of image.",
         )
-        yield ShownFinding(finding)
-    elif count := int(is_suspect.sum()):
+        yield ShownFinding(finding, ranked(is_doubted))
+        return
+    if count:
         finding = Finding(
             "suspect_label",
             _severity("suspect_label", count / judged),
             count,
             f"{count:,} of {judged:,} labels ({count / judged:.1%}) may be wrong: the image looks like another class.",
-            "Judge them in `review.html`, which suggests a label for each. `drop: [suspect_label]` takes them out of "
+            "Judge them in `review.html`, which suggests a label for each. With suspect_label in `drop`, they leave "
             f"train. {PRECISION['suspect_label']}",
         )
-        rows = _worst(is_suspect, labels.score)
-        picks = [Pick(row, f"score {labels.score[row]:.2f}", classes[labels.suggestion[row]]) for row in rows]
-        yield ShownFinding(finding, [[pick] for pick in picks])
+        yield ShownFinding(finding, ranked(is_suspect))
+    if rest := ranked(is_doubted, _RANKED):
+        finding = Finding(
+            "ranked_labels",
+            "info",
+            len(rest),
+            f"{counted(len(rest), 'label is', 'labels are')} next in the ranking, with too little evidence for a flag."
+            if count
+            else f"No label has enough evidence against it for a flag. The ranking starts with {len(rest):,} of them.",
+            "Look through them in `review.html`, and stop when they are mostly right.",
+        )
+        yield ShownFinding(finding, rest)
 
 
 def _outliers(found: Suspicions, is_outlier: np.ndarray) -> Iterator[ShownFinding]:
@@ -152,7 +168,7 @@ def _outliers(found: Suspicions, is_outlier: np.ndarray) -> Iterator[ShownFindin
             _severity("outlier", count / found.images.count),
             count,
             f"{counted(count, 'image')} may not belong, being unlike the rest of the dataset.",
-            f"Look at them. `drop: [outlier]` takes them out of train. {PRECISION['outlier']}",
+            f"Look at them. With outlier in `drop`, they leave train. {PRECISION['outlier']}",
         )
         scores = found.outlier_scores
         yield ShownFinding(finding, [[Pick(row, f"score {scores[row]:.1f}")] for row in _worst(is_outlier, -scores)])
@@ -210,7 +226,7 @@ def _shortcuts(found: Suspicions) -> Iterator[ShownFinding]:
         )
         sets = []
         for name, each in found.shortcuts.items():
-            others = np.flatnonzero(~np.isin(found.images.labels, [NOBODY, each.classes[0]]))
+            others = np.flatnonzero(~np.isin(found.images.labels, [NONE, each.classes[0]]))
             rows = [pick.row for pick in _of_class(found, each.classes[0])] + sample_of(others, _EACH_SIDE).tolist()
             sets.append([Pick(row, found.images.describe(name, row)) for row in rows])
         yield ShownFinding(finding, sets)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from trainready._stages.semantic.space import NOBODY, Space, in_chunks
+from trainready._stages.semantic.space import NONE, Space, in_chunks
 
 NEIGHBOURS = 20
 USUAL_WEIGHTS = np.array([0.25, 0.5, 0.0])
@@ -63,27 +63,27 @@ class Candidates(NamedTuple):
     """A row for each image, and a column for each class that it may have."""
 
     classes: np.ndarray
-    """NOBODY fills the rest of a row."""
+    """NONE fills the rest of a row."""
     scores: np.ndarray
 
     def probabilities(self, weights: np.ndarray) -> np.ndarray:
-        return softmax(np.where(self.classes == NOBODY, -1e9, self.scores @ weights.astype(np.float32)), axis=1)
+        return softmax(np.where(self.classes == NONE, -1e9, self.scores @ weights.astype(np.float32)), axis=1)
 
 
 def candidates(
     vectors: np.ndarray, votes: np.ndarray, distances: np.ndarray, model: Discriminant, also: np.ndarray | None = None
 ) -> Candidates:
-    """`votes` are the labels of each image's neighbours, or NOBODY. The class in `also` is a candidate regardless."""
+    """`votes` are the labels of each image's neighbours, or NONE. The class in `also` is a candidate regardless."""
     if len(present := np.flatnonzero(model.counts)) <= _MOST_SCORED_WHOLE:
         classes = np.tile(present, (len(votes), 1))
     else:
         classes = np.sort(votes if also is None else np.column_stack([votes, also]), axis=1)
-        classes[:, 1:][classes[:, 1:] == classes[:, :-1]] = NOBODY
+        classes[:, 1:][classes[:, 1:] == classes[:, :-1]] = NONE
         classes = -np.sort(-classes, axis=1)
-    images, columns = np.nonzero(classes != NOBODY)
+    images, columns = np.nonzero(classes != NONE)
     named = classes[images, columns]
 
-    distances = np.where(votes == NOBODY, 3, distances.astype(np.float32))
+    distances = np.where(votes == NONE, 3, distances.astype(np.float32))
     say = softmax(-distances / _VOTE_SOFTNESS, axis=1)
     scores = np.zeros((*classes.shape, len(USUAL_WEIGHTS)), np.float32)
     scores[images, columns, 0] = np.einsum("ij,ij->i", vectors[images], model.weights[named]) + model.offsets[named]
@@ -92,12 +92,12 @@ def candidates(
     return Candidates(classes, scores)
 
 
-def predict(space: Space, labels: np.ndarray, train: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The class of each of `rows`, by a classifier fitted to the rows in `train`."""
-    model = Discriminant(Moments.of(space, train, labels[train], labels.max() + 1))
-    near, guesses = space.nearest(rows, train, NEIGHBOURS), np.empty(len(rows), labels.dtype)
-    for some in in_chunks(len(rows), 1024):
-        votes = np.where(near.rows[some] == NOBODY, NOBODY, labels[near.rows[some]])
-        found = candidates(space[rows[some]], votes, near.distances[some], model)
-        guesses[some] = found.classes[np.arange(len(votes)), found.probabilities(weights).argmax(axis=1)]
-    return guesses
+def folds_by_class(groups: np.ndarray, rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """A fold for each image, from 1 to `count` if its group has any of `rows`, and otherwise 0.
+
+    Groups go to the folds in turn, class by class, so that each fold lacks the same share of every class.
+    """
+    firsts = np.sort(rows[np.unique(groups[rows], return_index=True)[1]])
+    folds = np.zeros(groups.max() + 1, np.int8)
+    folds[groups[firsts[np.argsort(labels[firsts], kind="stable")]]] = 1 + np.arange(len(firsts)) % count
+    return folds[groups]

@@ -8,14 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from trainready._stages.audit.duplicates import first_equal
+from trainready._flags import UNLISTED
 from trainready._stages.audit.sketches import SKETCH_COLUMNS, Sketches, sketches_in
 from trainready._stages.audit.tables import to_numpy
-from trainready._stages.semantic.space import NOBODY
+from trainready._stages.grouping import NO_GROUP
+from trainready._stages.semantic.space import NONE, leaders_of
 
 _BLOCK = 4096
 _LUMA = np.array([0.299, 0.587, 0.114])
-_AUDIT_FLAGS = ("leak", "in_reference")
+_AUDIT_FLAGS = ("leak", "group_leak", "in_reference")
 
 
 class Embedded:
@@ -34,7 +35,7 @@ class Embedded:
         self.count = pq.read_metadata(table).num_rows
         self.count_with_references = sum(pq.read_metadata(scan).num_rows for scan, _ in parts)
         self.sketches = Sketches(self.count_with_references, scratch)
-        self.is_sound = np.empty(self.count_with_references, bool)
+        self.is_valid = np.empty(self.count_with_references, bool)
         brightness = np.empty(self.count_with_references, np.float32)
         self._stored: list[tuple[np.ndarray, Path]] = []
         for scan, vectors in parts:
@@ -43,31 +44,35 @@ class Embedded:
                 for group in range(file.num_row_groups):
                     scanned = file.read_row_group(group, [*SKETCH_COLUMNS, "status", "mean"], use_threads=False)
                     rows = slice(len(self.sketches), len(self.sketches) + len(scanned))
-                    self.is_sound[rows] = to_numpy(pc.equal(scanned["status"], "ok"))
+                    self.is_valid[rows] = to_numpy(pc.equal(scanned["status"], "ok"))
                     brightness[rows] = to_numpy(scanned["mean"]) @ _LUMA
                     self.sketches.append(sketches_in(scanned))
-            self._stored.append((start + np.flatnonzero(self.is_sound[start : len(self.sketches)]), vectors))
+            self._stored.append((start + np.flatnonzero(self.is_valid[start : len(self.sketches)]), vectors))
 
-        self.splits, self.labels, groups, formats = np.empty((4, self.count), np.int32)
-        """`splits` are positions in `split_names`. A label is NOBODY unless it names a class and the image is sound."""
+        self.splits, self.labels, self.groups, copies, formats = np.empty((5, self.count), np.int32)
+        """`splits` are positions in `split_names`. A label is NONE unless it names a class and the image is valid."""
         self.flags = {name: np.zeros(self.count, bool) for name in _AUDIT_FLAGS}
+        self.aspects = np.empty(self.count, np.float32)
         sizes, known = np.empty(self.count, np.int64), dict[str, int]()
-        columns = ["split", "label", "duplicate_group", "width", "height", "format", "mode", "flags"]
+        columns = ["split", "label", "group", "duplicate_group", "width", "height", "format", "mode", "flags"]
         for rows, batch in self.stream(columns):
             self.splits[rows] = to_numpy(pc.index_in(batch["split"], pa.array(self.split_names)))
             labels = to_numpy(batch["label"])
-            self.labels[rows] = np.where(self.is_sound[rows] & (labels >= 0) & (labels < len(classes)), labels, NOBODY)
-            groups[rows] = to_numpy(batch["duplicate_group"].fill_null(NOBODY))
+            self.labels[rows] = np.where(self.is_valid[rows] & (labels >= 0) & (labels < len(classes)), labels, NONE)
+            self.groups[rows] = to_numpy(batch["group"].fill_null(NO_GROUP))
+            copies[rows] = to_numpy(batch["duplicate_group"].fill_null(NO_GROUP))
             width, height = (to_numpy(batch[name]).clip(0, 1 << 20) for name in ("width", "height"))
-            sizes[rows] = width * height << 21 | width
+            sizes[rows], self.aspects[rows] = width * height << 21 | width, width / height.clip(1)
             kinds = pc.binary_join_element_wise(batch["format"], batch["mode"], " ").fill_null("").dictionary_encode()
             codes = [known.setdefault(kind, len(known)) for kind in kinds.dictionary.to_pylist()]
             formats[rows] = np.array(codes)[to_numpy(kinds.indices)]
             owners, names = to_numpy(pc.list_parent_indices(batch["flags"])), batch["flags"].flatten()
             for name, has in self.flags.items():
                 has[rows.start + owners[to_numpy(pc.equal(names, name))]] = True
-        self.leaders = np.where(groups == NOBODY, np.arange(self.count), first_equal(groups)).astype(np.int32)
+        self.leaders = leaders_of(copies)
         """The first row of each image's group of copies."""
+        self.is_listed = np.array([name != UNLISTED for name in self.split_names])[self.splits]
+        self.is_evaluation = self.is_listed & (self.splits != 0)
         self.features = {"size": sizes, "format": formats, "brightness": brightness[: self.count]}
         """What should say nothing of a label."""
         self._formats = list(known)

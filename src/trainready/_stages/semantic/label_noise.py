@@ -18,8 +18,9 @@ from trainready._stages.semantic.classifier import (
     Discriminant,
     Moments,
     candidates,
+    folds_by_class,
 )
-from trainready._stages.semantic.space import NOBODY, Space, in_chunks
+from trainready._stages.semantic.space import NONE, Space, in_chunks
 
 SMALLEST_CLASS = 5
 """In images that are not copies of each other."""
@@ -54,29 +55,32 @@ class LabelScores(NamedTuple):
     score: np.ndarray
     """From 0, for a label that is surely wrong, to 1; NaN where it was not judged."""
     guess: np.ndarray
-    """The classifier's best class, or NOBODY."""
+    """The classifier's best class, or NONE."""
     suggestion: np.ndarray
-    """The class that a suspect more likely has; NOBODY for all other images."""
+    """The class that it more likely has, where the classifier prefers another; NONE for all other images."""
+    is_suspect: np.ndarray
     agreement: float
     is_reliable: bool
     confusions: list[Confusion]
-    weights: np.ndarray
 
 
-def score_labels(space: Space, labels: np.ndarray, groups: np.ndarray) -> LabelScores | None:
-    """`labels` is NOBODY where there is no label or no embedding. Copies have the same number in `groups`.
+def score_labels(space: Space, labels: np.ndarray, copies: np.ndarray, groups: np.ndarray) -> LabelScores | None:
+    """`labels` is NONE where there is no label or no embedding. `copies` and `groups` have the first row of each.
 
     Gives None unless two classes are large enough to judge.
     """
-    rows = np.flatnonzero(labels != NOBODY)
-    # A group teaches each of its labels once, so that a crowd of copies outvotes nobody.
-    teachers = np.sort(rows[np.unique(groups[rows].astype(np.int64) << 32 | labels[rows], return_index=True)[1]])
+    rows = np.flatnonzero(labels != NONE)
+    # Copies teach each of their labels once, so that a crowd of them outvotes nobody.
+    teachers = _once_each(rows, copies, labels)
     sizes = np.bincount(labels[teachers])
     is_large = sizes >= SMALLEST_CLASS
     if is_large.sum() < 2:
         return None
     rows, teachers = rows[is_large[labels[rows]]], teachers[is_large[labels[teachers]]]
-    held_out = _HeldOut(space, labels, groups, teachers)
+    # Without its group, little or nothing would be left of a class that has only a few.
+    has_groups = np.bincount(labels[_once_each(teachers, groups, labels)], minlength=len(sizes)) >= SMALLEST_CLASS
+    is_split = np.isin(groups, groups[rows[~has_groups[labels[rows]]]])
+    held_out = _HeldOut(space, labels, np.where(is_split, copies, groups), teachers)
     fitted, *found = zip(
         *((some, *each) for some, each in held_out.candidates(sample_of(teachers, _MOST_FITTED))), strict=True
     )
@@ -84,7 +88,7 @@ def score_labels(space: Space, labels: np.ndarray, groups: np.ndarray) -> LabelS
     del found
 
     score = np.full(len(labels), np.nan, np.float32)
-    guess, suggestion = np.full((2, len(labels)), NOBODY, np.int32)
+    guess, suggestion = np.full((2, len(labels)), NONE, np.int32)
     for some, each in held_out.candidates(rows):
         seen, own, at = each.probabilities(noise.weights), each.classes == labels[some, None], np.arange(len(some))
         belief = noise.posterior(seen, each.classes, labels[some])
@@ -101,8 +105,13 @@ def score_labels(space: Space, labels: np.ndarray, groups: np.ndarray) -> LabelS
     above_chance = (np.array([recall.mean(), noise.accuracy]) * len(recall) - 1) / (len(recall) - 1)
     is_reliable = bool((above_chance >= (_LEAST_RECALL, _LEAST_ACCURACY)).all())
     is_suspect = is_reliable & (score < _SUSPECT_BELOW) & (guess != labels) & ~is_excused
-    suggestion[~is_suspect] = NOBODY
-    return LabelScores(score, guess, suggestion, float(is_right.mean()), is_reliable, confusions, noise.weights)
+    suggestion[guess == labels] = NONE
+    return LabelScores(score, guess, suggestion, is_suspect, float(is_right.mean()), is_reliable, confusions)
+
+
+def _once_each(rows: np.ndarray, groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The first of the rows with each label in each group."""
+    return np.sort(rows[np.unique(groups[rows].astype(np.int64) << 32 | labels[rows], return_index=True)[1]])
 
 
 class _HeldOut:
@@ -112,25 +121,21 @@ class _HeldOut:
         self._space, self._labels, self._groups, self._teachers = space, labels, groups, teachers
         self._classes = labels.max() + 1
         self._moments = Moments.of(space, teachers, labels[teachers], self._classes)
-        # Groups go to the folds in turn, class by class, so that each fold lacks the same share of every class.
-        self._fold_of_group = np.zeros(groups.max() + 1, np.int8)
-        self._fold_of_group[groups[teachers[np.argsort(labels[teachers], kind="stable")]]] = (
-            np.arange(len(teachers)) % _FOLDS
-        )
+        self._folds = folds_by_class(groups, teachers, labels, _FOLDS)
 
     def candidates(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Candidates]]:
         """Some of the rows at a time, each with its own label among its candidates."""
         space, labels, groups = self._space, self._labels, self._groups
         near = space.nearest(rows, self._teachers, NEIGHBOURS + 1)
-        for fold in range(_FOLDS):
-            unseen = self._teachers[self._fold_of_group[groups[self._teachers]] == fold]
+        for fold in range(1, _FOLDS + 1):
+            unseen = self._teachers[self._folds[self._teachers] == fold]
             model = Discriminant(self._moments.without(Moments.of(space, unseen, labels[unseen], self._classes)))
             # The fold's own counts would hint at the labels that it lacks.
             model.counts = self._moments.counts
-            places = np.flatnonzero(self._fold_of_group[groups[rows]] == fold)
+            places = np.flatnonzero(self._folds[rows] == fold)
             for some in in_chunks(len(places), 1024):
                 asking, others = rows[places[some]], near.rows[places[some]]
-                votes = np.where((others == NOBODY) | (groups[others] == groups[asking, None]), NOBODY, labels[others])
+                votes = np.where((others == NONE) | (groups[others] == groups[asking, None]), NONE, labels[others])
                 yield asking, candidates(space[asking], votes, near.distances[places[some]], model, labels[asking])
 
 
@@ -138,7 +143,7 @@ class _Noise:
     """The classifier's weights, and how often each class is given each other's label, fitted to held-out scores."""
 
     def __init__(self, found: Candidates, labels: np.ndarray, is_large: np.ndarray) -> None:
-        width = (found.classes != NOBODY).sum(axis=1).max()
+        width = (found.classes != NONE).sum(axis=1).max()
         found = Candidates(found.classes[:, :width], np.ascontiguousarray(found.scores[:, :width]))
         self._alternatives = min(is_large.sum() - 1, _LIKELY_MISTAKES)
         own = found.classes == labels[:, None]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from trainready._stages.audit.descriptors import sample_of
-from trainready._stages.semantic.space import NOBODY, Blocks
+from trainready._stages.semantic.space import NONE, Blocks
 
 OUTLIER_ABOVE = 5.0
 FEWEST_IMAGES = 50
@@ -39,7 +39,7 @@ def score_outliers(blocks: Blocks, leaders: np.ndarray, labels: np.ndarray) -> n
         for each, shape in enumerate(shapes):
             is_its = half[rows] == each
             scores[rows[is_its]] = (shape.distances(block[is_its]) - middle) / max(high - middle, 0.01 * middle, 1e-6)
-    return scores - _class_medians(scores, leaders[labels[leaders] != NOBODY], labels)[labels].clip(0)
+    return scores - _class_medians(scores, leaders[labels[leaders] != NONE], labels)[labels].clip(0)
 
 
 class _Shape:
@@ -58,7 +58,7 @@ class _Shape:
 
 
 def _class_medians(scores: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """A class that is unlike all others is no heap of outliers. The spare last entry is what NOBODY looks up."""
+    """A class that is unlike all others is no heap of outliers. The spare last entry is what NONE looks up."""
     ranked = scores[rows[np.lexsort((scores[rows], labels[rows]))]]
     sizes = np.bincount(labels[rows], minlength=labels.max() + 2)
     medians, is_large = np.zeros(len(sizes), np.float32), sizes >= _SMALLEST_CLASS

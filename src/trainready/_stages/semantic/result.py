@@ -8,7 +8,7 @@ SEMANTIC_FLAGS = {
     "likely_copy": "Another image seems to be a shot or an edit of the same scene.",
     "likely_leak": "Is outside train, and seems to show the same scene as an image of another split.",
 }
-"""With their meanings. The table also has the audit's `in_reference`."""
+"""With their meanings. The table also has the audit's `in_reference` and `group_leak`."""
 
 WARN_SHARES = {"suspect_label": 0.02, "outlier": 0.01, "likely_leak": 0.01}
 """The share from which a flag's finding is a warning: of the judged labels, of all images, and of any one split."""
@@ -33,7 +33,7 @@ PRECISION = {
 
 
 class EmbedResult(StageResult):
-    """One part's totals. Its side file holds a float16 row for each sound image, in source order."""
+    """One part's totals. Its side file holds a float16 row for each valid image, in source order."""
 
     images: int
     embedded: int
@@ -62,24 +62,71 @@ class LabelCheck(Record):
     """Whether the encoder tells the classes apart well enough for any label to be flagged."""
 
 
-class ClassPair(Record):
-    first: str
-    second: str
+class Accuracy(Record):
+    value: float
+    interval: tuple[float, float]
+    """At 95%."""
     images: int
-    mixed_up: float
-    """How often one is taken for the other; 0.5 is a coin's toss."""
 
 
 class SplitScore(Record):
-    """How a split outside train fares under a classifier fitted to train's frozen embeddings."""
-
     split: str
     images: int
-    """Those with a label."""
-    accuracy: float
+    """Those that were scored."""
     leaked: int
-    accuracy_on_leaked: float | None
-    accuracy_without_leaked: float | None
+    """Those of them whose group is in train."""
+    given: float
+    honest: float
+
+
+class ClassRecall(Record):
+    name: str
+    images: int
+    right: int
+
+
+class Mistake(Record):
+    label: str
+    guess: str
+    images: int
+    share: float
+    """Of the images with that label."""
+
+
+class ProbeScores(Record):
+    """How a linear probe that is fitted to train fares on the evaluation images or, if there are none, on train's."""
+
+    given: Accuracy | None
+    """None without labelled evaluation images."""
+    honest: Accuracy
+    """No image's group is among what its probe was fitted to. The recalls and mistakes are this probe's."""
+    splits: list[SplitScore]
+    recalls: list[ClassRecall]
+    """Lowest first."""
+    mistakes: list[Mistake]
+
+
+class CopyScore(Record):
+    repaired: Accuracy
+    change: Accuracy | None
+    """Against a probe that is fitted to train without the repairs, and scored on the same images."""
+
+
+class Baseline(Record):
+    """A linear probe's accuracy on the frozen embeddings, from 0 to 1. It is not that of the user's model."""
+
+    given: float | None
+    """On the source's evaluation splits; null if they have no labels."""
+    honest: float
+    """On the same images, or else on train's, with no group on both sides."""
+    repaired: float | None
+    """Fitted to the repaired copy's train, with no group on both sides; null without a copy."""
+    change: float | None
+    """What the repairs added to `repaired`, on the same evaluation images."""
+    intervals: dict[str, tuple[float, float]]
+    """The 95% interval of each of those that is not null."""
+    images: dict[str, int]
+    """How many images each was measured on."""
 
 
 class Shortcut(Record):
@@ -95,14 +142,13 @@ class Shortcut(Record):
 class SemanticResult(StageResult):
     encoder: str
     images: int
-    """Those that were embedded: all the sound ones."""
+    """Those that were embedded: all the valid ones."""
     labelled: int
     flags: dict[str, int]
     """Images with each flag; those that none has are left out."""
     labels: LabelCheck | None
     """None where fewer than two classes have enough images."""
-    confusable: list[ClassPair]
-    scores: list[SplitScore]
+    probe: ProbeScores | None
     drift: dict[str, float]
     """For each split that is large enough, the area under the ROC curve of telling it from train; 0.5 is no drift."""
     shortcuts: list[Shortcut]

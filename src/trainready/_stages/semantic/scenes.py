@@ -8,14 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from trainready._stages.audit.alignment import Alignment, compare_pairs
 from trainready._stages.audit.backgrounds import Backgrounds
 from trainready._stages.audit.descriptors import sample_of
 from trainready._stages.audit.sketches import Sketches
-from trainready._stages.semantic.space import NOBODY, Nearest, Space
+from trainready._stages.grouping import joined
+from trainready._stages.semantic.space import NONE, Nearest, Space, leaders_of
 
 _PROPOSED = 4
 _CONTROLS = slice(8, 13)
@@ -90,7 +89,7 @@ class SceneSearch:
     def _is_crowded(self, rows: np.ndarray) -> np.ndarray:
         """Whether each image aligns with any of its controls."""
         controls = self._near.rows[np.searchsorted(self._rows, rows), _CONTROLS]
-        at, place = np.nonzero(controls != NOBODY)
+        at, place = np.nonzero(controls != NONE)
         similarity = self._aligned(rows[at], controls[at, place]).similarity
         return np.bincount(at[similarity >= _LOOKS_ALIGNED], minlength=len(rows)) > 0
 
@@ -109,24 +108,22 @@ class Scenes(NamedTuple):
     group: np.ndarray
     """The first row among it and its likely copies."""
     partner: np.ndarray
-    """Its closest likely copy, in another split if it has one there; or NOBODY."""
+    """Its closest likely copy, in another split if it has one there; or NONE."""
     distance: np.ndarray
     is_leak: np.ndarray
 
 
-def gather_scenes(leaders: np.ndarray, pairs: ScenePairs, splits: np.ndarray, unlisted: int = NOBODY) -> Scenes:
+def gather_scenes(leaders: np.ndarray, pairs: ScenePairs, splits: np.ndarray, is_listed: np.ndarray) -> Scenes:
     """Join the audit's groups, given as each row's first copy, by the pairs. `splits` rise, and train is 0.
 
-    The split `unlisted` is neither trained nor evaluated on, so nothing leaks into it or out of it.
+    An image that is not listed is neither trained nor evaluated on, so nothing leaks into it or out of it.
     """
     count = len(leaders)
     followers = np.flatnonzero(leaders != np.arange(count))
     first, second = np.concatenate([pairs.first, followers]), np.concatenate([pairs.second, leaders[followers]])
     distances = np.tile(np.concatenate([pairs.distance, np.zeros(len(followers), np.float32)]), 2)
-    component = connected_components(coo_array((np.ones(len(first), bool), (first, second)), (count, count)), False)[1]
-    firsts = np.unique(component, return_index=True)[1].astype(np.int32)
-    is_listed = splits != unlisted
-    listed, earliest, latest = np.flatnonzero(is_listed), np.full(len(firsts), count - 1), np.zeros(len(firsts), int)
+    component = leaders_of(joined(leaders, pairs=[(pairs.first, pairs.second)]))
+    listed, earliest, latest = np.flatnonzero(is_listed), np.full(count, count - 1), np.zeros(count, int)
     np.minimum.at(earliest, component[listed], listed)
     np.maximum.at(latest, component[listed], listed)
     earliest, latest = earliest[component], latest[component]
@@ -134,9 +131,9 @@ def gather_scenes(leaders: np.ndarray, pairs: ScenePairs, splits: np.ndarray, un
     ours, theirs = np.concatenate([first, second]), np.concatenate([second, first])
     order = np.lexsort((distances, (splits[ours] == splits[theirs]) | ~is_listed[theirs], ours))
     best = order[np.flatnonzero(np.diff(ours[order], prepend=-1))]
-    partner, distance = np.full(count, NOBODY, np.int32), np.zeros(count, np.float32)
+    partner, distance = np.full(count, NONE, np.int32), np.zeros(count, np.float32)
     partner[ours[best]], distance[ours[best]] = theirs[best], distances[best]
     is_leak = is_listed & (splits != 0) & (splits[earliest] != splits[latest])
     indirect = is_leak & ((splits[partner] == splits) | ~is_listed[partner])
     partner[indirect] = np.where(splits[earliest] != splits, earliest, latest)[indirect]
-    return Scenes(firsts[component], partner, distance, is_leak)
+    return Scenes(component, partner, distance, is_leak)

@@ -14,15 +14,23 @@ from trainready._stages.reference.reference import pictures_in_references
 from trainready._stages.review import Pick, store_review
 from trainready._stages.semantic.cases import ShownFinding, make_cases
 from trainready._stages.semantic.embedded import Embedded
-from trainready._stages.semantic.result import ClassPair, EmbedResult, LabelCheck, SemanticResult, Shortcut, Shown
-from trainready._stages.semantic.space import NOBODY
+from trainready._stages.semantic.result import EmbedResult, LabelCheck, SemanticResult, Shortcut, Shown
+from trainready._stages.semantic.space import NONE
 from trainready._stages.semantic.suspicions import Suspicions, find_suspicions, write_table
 from trainready._stages.semantic.weights import encoder_title
 from trainready.progress import Progress
 
 _SHOWN_IMAGES = 16
 _MOST_LISTED = 100
-_FOR_REVIEW = ("likely_leak", "likely_in_reference", "suspect_label", "outlier", "likely_copy")
+_FOR_REVIEW = (
+    "likely_leak",
+    "likely_in_reference",
+    "suspect_label",
+    "encoder_too_weak",
+    "ranked_labels",
+    "outlier",
+    "likely_copy",
+)
 """The findings whose images a person can judge one by one."""
 
 
@@ -43,11 +51,12 @@ def run(job: Job) -> SemanticResult:
         classes = job.result("audit", AuditResult).classes
         images = Embedded(job.layout.images_table, job.dataset.splits, classes, files, job.scratch)
         progress.advance()
-        found = find_suspicions(
-            images, pool, reader_of(job.dataset, lambda rows: images.ids(rows).to_pylist()), upright_boxes(job)
-        )
+        read = reader_of(job.dataset, lambda rows: images.ids(rows).to_pylist())
+        found = find_suspicions(images, pool, read, upright_boxes(job), finds_groups=job.settings.group != "none")
         progress.advance()
         write_table(found, folder / "images.parquet")
+        if found.space:
+            found.space.save(job.output(".npy"), images.count)
         cases = make_cases(found, encoder)
         examples = _examples(job, found, cases)
         progress.advance()
@@ -58,19 +67,15 @@ def run(job: Job) -> SemanticResult:
     return SemanticResult(
         findings=[case.finding for case in cases],
         encoder=encoder,
-        images=int(images.is_sound[: images.count].sum()),
-        labelled=int((images.labels != NOBODY).sum()),
+        images=int(images.is_valid[: images.count].sum()),
+        labelled=int((images.labels != NONE).sum()),
         flags={name: int(has.sum()) for name, has in found.flags().items() if has.any()},
         labels=LabelCheck(
-            judged=(labels.guess != NOBODY).sum(), agreement=labels.agreement, is_reliable=labels.is_reliable
+            judged=(labels.guess != NONE).sum(), agreement=labels.agreement, is_reliable=labels.is_reliable
         )
         if labels
         else None,
-        confusable=[
-            ClassPair(first=classes[pair.first], second=classes[pair.second], images=pair.images, mixed_up=pair.rate)
-            for pair in (labels.confusions[:_MOST_LISTED] if labels and labels.is_reliable else ())
-        ],
-        scores=found.scores,
+        probe=found.probe,
         drift={name: drift.area for name, drift in found.drifts.items()},
         shortcuts=[
             Shortcut(
@@ -103,7 +108,7 @@ def _examples(job: Job, found: Suspicions, cases: Sequence[ShownFinding]) -> dic
         return Shown(
             id=image,
             split=images.split_names[images.splits[pick.row]],
-            class_name=None if label == NOBODY else images.classes[label],
+            class_name=None if label == NONE else images.classes[label],
             note=f"looks like {pick.suggestion}" if pick.suggestion else pick.note,
             thumbnail=thumbnails.get(image),
         )

@@ -1,14 +1,17 @@
 """The dataset's embeddings in 256 bytes an image, and the search for each image's nearest neighbours among them."""
 
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import faiss
 import numpy as np
 
 from trainready._stages.audit.descriptors import sample_of
+from trainready._stages.grouping import NO_GROUP, first_in_group
 
-NOBODY = -1
+NONE = -1
+"""For no row and no label."""
 
 _MOST_DIMENSIONS = 256
 _SCALE = 127
@@ -23,7 +26,7 @@ Blocks = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
 
 
 class Nearest(NamedTuple):
-    """A row for each query, closest first. Where there are too few, the rest are NOBODY, infinitely far."""
+    """A row for each query, closest first. Where there are too few, the rest are NONE, infinitely far."""
 
     rows: np.ndarray
     distances: np.ndarray
@@ -32,6 +35,11 @@ class Nearest(NamedTuple):
 
 def in_chunks(count: int, size: int = _CHUNK) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
+
+
+def leaders_of(groups: np.ndarray) -> np.ndarray:
+    """The first row of each image's group; for an image that is alone, its own."""
+    return np.where(groups == NO_GROUP, np.arange(len(groups)), first_in_group(groups)).astype(np.int32)
 
 
 class Space:
@@ -50,6 +58,36 @@ class Space:
             projected = (block - mean.astype(np.float32)) @ np.ascontiguousarray(axes, np.float32)
             self._codes[rows] = np.rint(_SCALE * _unit(projected))
 
+    @classmethod
+    def of_codes(cls, codes: np.ndarray) -> "Space":
+        space = cls.__new__(cls)
+        space._codes = codes
+        return space
+
+    @classmethod
+    def load(cls, path: Path) -> "Space":
+        return cls.of_codes(np.load(path))
+
+    def save(self, path: Path, count: int) -> None:
+        """The first `count` rows, as int8. One with no embedding is all zeros."""
+        np.save(path, self._codes[:count])
+
+    def has_vector(self) -> np.ndarray:
+        return np.asarray(self._codes.any(axis=1))
+
+    def means(self, groups: np.ndarray, rows: np.ndarray) -> "Space":
+        """A space with a row for each number in `groups`: the mean direction of those of `rows` that have it."""
+        order = np.argsort(groups, kind="stable")
+        edges = np.searchsorted(groups[order], np.arange(groups.max() + 2))
+        codes = np.empty((len(edges) - 1, self.dimensions), np.int8)
+        for some in in_chunks(len(codes)):
+            starts = edges[some.start : some.stop + 1]
+            sums = np.add.reduceat(
+                self._codes[rows[order[starts[0] : starts[-1]]]], starts[:-1] - starts[0], dtype="f4"
+            )
+            codes[some] = np.rint(_SCALE * _unit(sums))
+        return Space.of_codes(codes)
+
     @property
     def dimensions(self) -> int:
         return self._codes.shape[1]
@@ -60,7 +98,7 @@ class Space:
     def nearest(self, queries: np.ndarray, base: np.ndarray, count: int) -> Nearest:
         """For each row of `queries`, its `count` nearest in `base`, itself included. Approximate in a large base."""
         shape = (len(queries), count)
-        found = Nearest(np.full(shape, NOBODY, np.int32), np.full(shape, np.inf, np.float16))
+        found = Nearest(np.full(shape, NONE, np.int32), np.full(shape, np.inf, np.float16))
         for asking, members in self._cells(queries, base):
             for some in in_chunks(len(members), _MOST_SEARCHED_WHOLE):
                 self._compare(queries, asking, members[some], found)

@@ -36,7 +36,7 @@ def _embedding_seconds(settings: Settings, parts: Sequence[PlannedPart], cores: 
     return _START_SECONDS * math.ceil(len(parts) / cores) + decoding + encoding
 
 
-_EMBED = Stage(
+EMBED = Stage(
     "embed",
     "trainready._stages.semantic.embed",
     "semantic",
@@ -54,13 +54,13 @@ _EMBED = Stage(
 )
 
 STAGES = (
-    _EMBED,
-    replace(_EMBED, name="embed_reference", of_reference=True, is_on=lambda s: is_on(s) and bool(s.reference)),
+    EMBED,
+    replace(EMBED, name="embed_reference", of_reference=True, is_on=lambda s: is_on(s) and bool(s.reference)),
     Stage(
         "semantic",
         "trainready._stages.semantic.semantic",
         "semantic",
-        settings=("encoder",),
+        settings=("encoder", "group"),
         cost=Cost(
             1200, mb_per_million_rows=1200, base_minutes=20, minutes_per_gib=5, reads_source=True, is_parallel=True
         ),
