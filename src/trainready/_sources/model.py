@@ -116,6 +116,8 @@ class Derivation:
     has_class_folders: bool = False
     label_reading: str | None = None
     """What `read_as` calls these labels; None if the user has stated them."""
+    object_files: tuple[str, ...] = ()
+    """The files beside the images that hold their objects, or `folder/*.xml` for many."""
 
 
 @dataclass(frozen=True, slots=True)
