@@ -100,7 +100,7 @@ def _hardware(stage: Stage, settings: Settings) -> list[Any]:
     gpus = gpus_for(stage, settings)
     gpu_type = settings.slurm_gpu_type if gpus else None
     partition = settings.partition_for(gpus)
-    return [settings.timing_tag, partition, gpus, gpu_type, settings.slurm_cpus, settings.slurm_exclusive]
+    return [partition, gpus, gpu_type, settings.slurm_cpus, settings.slurm_exclusive]
 
 
 def digest(*values: Any) -> str:

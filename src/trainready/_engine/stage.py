@@ -53,7 +53,7 @@ class Stage:
     shares: Callable[["Settings", Sequence["PlannedPart"]], Sequence["PlannedPart"]] | None = None
     """Divides its work into jobs, given the source's parts. Each job's key covers the whole dataset."""
     measures: bool = False
-    """Runs alone, records its environment, and has `timing_tag` and the partition in its key."""
+    """Runs alone, records its environment, and has the partition in its key."""
     uses_device: bool = False
     """Asks SLURM for a GPU when one is configured. If it measures, the GPU type is in its key."""
     without_pandas: bool = False

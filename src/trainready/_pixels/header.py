@@ -4,6 +4,7 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from trainready._errors import DataError
@@ -12,6 +13,7 @@ Status = Literal["missing", "corrupt", "too_large", "unsupported"]
 
 ORIENTATION_TAG = 0x0112
 _GPS_TAG, _LATITUDE_TAG = 0x8825, 2
+_PHOTO_TAG, _TAKEN_TAG = 0x8769, 0x9003
 _BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
 _TYPE_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4}
 _INTEGERS = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}
@@ -56,6 +58,8 @@ class Header:
     """How many the setting `bands` can choose from: those of the pages that are the size of the first."""
     bytes_a_pixel: int = 0
     """Of a TIFF's deepest page."""
+    taken: int = 0
+    """As `Exif.taken`."""
 
     def __post_init__(self) -> None:
         """The size is given as stored."""
@@ -74,6 +78,8 @@ class Exif(NamedTuple):
     orientation: int = 1
     is_bad: bool = False
     gps: bool = False
+    taken: int = 0
+    """When the shutter was pressed, in seconds since 1970 by the camera's clock; 0 if unknown."""
 
 
 def read_exif(exif: bytes) -> Exif:
@@ -84,7 +90,7 @@ def read_exif(exif: bytes) -> Exif:
     order = _BYTE_ORDERS.get(exif[:4])
     if order is None:
         return Exif(is_bad=bool(exif))
-    orientation, is_bad, gps = 1, False, False
+    orientation, is_bad, gps, taken = 1, False, False, 0
     try:
         (start,) = struct.unpack_from(order + "I", exif, 4)
         for position, tag, kind, count, offset in _entries(exif, order, start):
@@ -98,9 +104,11 @@ def read_exif(exif: bytes) -> Exif:
                 orientation = value if 1 <= value <= 8 else 1
             elif tag == _GPS_TAG:
                 gps = gps or _has_latitude(exif, order, offset)
+            elif tag == _PHOTO_TAG:
+                taken = _time_taken(exif, order, offset)
     except struct.error:
         is_bad = True
-    return Exif(orientation, is_bad, gps)
+    return Exif(orientation, is_bad, gps, taken)
 
 
 def _entries(exif: bytes, order: str, start: int) -> Iterator[tuple[int, ...]]:
@@ -108,6 +116,15 @@ def _entries(exif: bytes, order: str, start: int) -> Iterator[tuple[int, ...]]:
     (count,) = struct.unpack_from(order + "H", exif, start)
     for position in range(start + 2, start + 2 + 12 * count, 12):
         yield position, *struct.unpack_from(order + "HHII", exif, position)
+
+
+def _time_taken(exif: bytes, order: str, start: int) -> int:
+    try:
+        offset = next(offset for _, tag, _, _, offset in _entries(exif, order, start) if tag == _TAKEN_TAG)
+        moment = datetime.fromisoformat(f"{exif[offset : offset + 19].decode().replace(':', '-', 2)}Z")
+    except (struct.error, StopIteration, ValueError):
+        return 0
+    return int(moment.timestamp())
 
 
 def _has_latitude(exif: bytes, order: str, start: int) -> bool:

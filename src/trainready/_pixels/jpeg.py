@@ -58,6 +58,7 @@ def read_header(data: bytes) -> Header:
         rare_coding=coding > _PROGRESSIVE,
         progressive=coding == _PROGRESSIVE,
         gps=gps or exif.gps,
+        taken=exif.taken,
     )
 
 

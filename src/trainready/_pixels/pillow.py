@@ -48,6 +48,7 @@ def read_header(data: bytes, page: int = 0) -> Header:
             high_bit_depth=image.mode[0] in "IF" or image.info.get("bit_depth", 8) > 8,
             animated=image.format not in _NO_FRAMES and getattr(image, "is_animated", False),
             gps=exif.gps or (isinstance(xmp, bytes) and bool(XMP_LATITUDE.search(xmp))),
+            taken=exif.taken,
         )
 
 

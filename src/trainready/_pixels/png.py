@@ -54,7 +54,7 @@ def read_header(data: bytes) -> Header:
             elif name == b"acTL":
                 animated = int.from_bytes(data[start + 8 : start + 12]) > 1
     traits = (exif.orientation, exif.is_bad, alpha, bits > 8, animated, has_metadata)
-    return Header(width, height, "PNG", mode, *traits, gps=gps or exif.gps)
+    return Header(width, height, "PNG", mode, *traits, gps=gps or exif.gps, taken=exif.taken)
 
 
 def decode(data: bytes, header: Header) -> tuple[Samples, bool]:

@@ -35,7 +35,7 @@ else:
 
 
 def _as_group(text: str) -> str:
-    if ("{" in text or "*" in text) and (text.count("{group}") != 1 or text.count("{") != 1):
+    if ("{" in text or "*" in text) and (text.count("{group}") != 1 or text.count("{") + text.count("}") != 2):
         raise ValueError('A pattern has {group} once, and * for the rest, as in "{group}_frame*"')
     return text
 

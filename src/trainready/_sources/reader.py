@@ -3,13 +3,16 @@
 import json
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
 from trainready._formats.manifests import Origin, new_checksum
+from trainready._sources.arrow_types import is_countable
 from trainready._sources.containers.archive_reader import ArchiveReader
 from trainready._sources.containers.arrow_reader import ArrowReader
 from trainready._sources.containers.tar_samples import WebDatasetReader
@@ -88,6 +91,20 @@ def carried_columns(dataset: Dataset) -> Carried:
 def carried_bytes(dataset: Dataset, split: str) -> int:
     """An estimate of what a split's other columns take in memory."""
     return READERS[dataset.kind].carried_bytes(whole_split(dataset, split))
+
+
+def small_values(part: Part, names: Sequence[str]) -> dict[str, pa.Array]:
+    """These carried columns as text, with a value for each row. It is null where a file lacks one, or it is large."""
+    runs: dict[str, list[pa.Array]] = {name: [] for name in names}
+    step = len(part.files) if part.files.are_images else 1
+    for files in (part.files.slice(start, start + step) for start in range(0, len(part.files), max(step, 1))):
+        found = {name: values for name, values, _ in READERS[part.kind].small_columns(replace(part, files=files))}
+        for name, own in runs.items():
+            values = found.get(name)
+            is_read = values is not None and is_countable(values.type)
+            text = values.cast(pa.string()) if values is not None and is_read else pa.nulls(files.rows, pa.string())
+            own += text.chunks if isinstance(text, pa.ChunkedArray) else [text]
+    return {name: pa.chunked_array(own, pa.string()).combine_chunks() for name, own in runs.items()}
 
 
 def carried_stamp(part: Part) -> str:

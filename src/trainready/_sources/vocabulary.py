@@ -54,9 +54,21 @@ PLACEHOLDERS = _words("? ?? ??? - -- . none unknown unk missing tbd todo unlabel
 """Among ids, these stand for none."""
 
 # Groups.
-_GROUP_WORDS = _words("patient subject participant lesion video clip")
-_NUMBERED_GROUP_WORDS = _GROUP_WORDS | _words("case study person")
-_ID_WORDS = _words("id uid no number name")
+_GROUP_WORDS = _words("patient subject participant donor lesion specimen slide wsi video vid clip")
+_NUMBERED_GROUP_WORDS = _GROUP_WORDS | _words("case study series exam person individual animal sequence seq scene")
+_PLACE_WORDS = _words("site hospital clinic station session group")
+"""A column of a few of these more likely describes its images, as `site` may a part of the body."""
+_ID_WORDS = _words("id uid uuid no num number idx index code")
+_QUALIFIERS = _words("source src orig original parent instance name file")
+GROUP_NAME_WORDS = _NUMBERED_GROUP_WORDS | _words("subj sub session")
+"""With a number, as in `patient012`, they name a file or a folder for whom or what it shows."""
+NO_GROUP_WORDS = TEXT_WORDS | _words("label class width height size channels format split fold partition license")
+AUGMENTATION_WORDS = _words(
+    "aug augm augment augmented augmentation orig original copy rot rotate rotated rotation flip flipped hflip vflip "
+    "mirror mirrored shear sheared shift shifted translate translated zoom zoomed scaled resized crop cropped "
+    "bright brightness brighter darker contrast gamma jitter blur blurred sharpen sharpened noise noisy gray grey "
+    "grayscale elastic affine perspective horizontal vertical"
+)
 
 # Masks.
 MASK_WORDS = _words(
@@ -154,9 +166,29 @@ def is_part(name: str) -> bool:
 
 
 def is_group_column(name: str) -> bool:
-    """Whether a column says whom or what an image is one of several of: `patient`, `study_id`."""
-    first, *rest = words_in(name) or [""]
-    return first in _NUMBERED_GROUP_WORDS and _ID_WORDS.issuperset(rest) if rest else first in _GROUP_WORDS
+    """Whether a column says whom or what an image is one of several of: `patient`, `study_id`, `source_video`."""
+    words = _words_of_column(name)
+    rest = set(words) - _ID_WORDS - _QUALIFIERS
+    return len(rest) == 1 and rest <= (_GROUP_WORDS if _ID_WORDS.isdisjoint(words) else _NUMBERED_GROUP_WORDS)
+
+
+def is_place_column(name: str) -> bool:
+    """Whether a column says where, or on which occasion, an image was taken: `site`, `hospital_id`."""
+    rest = set(_words_of_column(name)) - _ID_WORDS - {"name"}
+    return len(rest) == 1 and rest <= _PLACE_WORDS
+
+
+def is_id_column(name: str) -> bool:
+    """Whether a column is named as the id of something: `tree_id`, and not a bare `id`."""
+    words = _words_of_column(name)
+    return len(words) > 1 and words[-1] in ("id", "uid", "uuid")
+
+
+def _words_of_column(name: str) -> list[str]:
+    """`patientid` has two as well."""
+    words = words_in(name)
+    is_joined = len(words) == 1 and words[0].endswith("id") and words[0][:-2] in _NUMBERED_GROUP_WORDS | _PLACE_WORDS
+    return [words[0][:-2], "id"] if is_joined else words
 
 
 def is_system_name(name: str) -> bool:

@@ -159,6 +159,8 @@ def may_be_classes(name: str, column: pa.Array | pa.ChunkedArray) -> bool:
         return False
     if has_word(name, vocabulary.NO_LABEL_WORDS) or not words_in(name):
         return False
+    if vocabulary.is_group_column(name) and len(words_in(name)) > 1:
+        return False
     filled = column.cast(kind).drop_null()
     # An id that repeats names an individual, such as one whale, and not a row.
     few = 0 if words_in(name) == ["id"] else min(len(filled), FEW_ROWS)

@@ -1,4 +1,4 @@
-"""The `layout` setting: patterns for the paths of loose images. The first that matches a path is used."""
+"""Patterns for paths, as `layout` and `group` take them. Of those in `layout`, the first that matches is used."""
 
 import re
 import sys
@@ -28,6 +28,14 @@ def matched(names: Sequence[str], layout: str, role: str) -> Values:
         parts = (text for own, text in zip(roles, match.groups(), strict=True) if own == role)
         values[position] = sys.intern("/".join(parts)) or None
     return _stored_names(values) if role == "split" else values
+
+
+def group_expression(pattern: str) -> str:
+    """The setting `group` as a regular expression. It matches a path's last steps, with or without the extension."""
+    pieces = _PIECE.findall(pattern.strip().removeprefix("./"))
+    wildcards = _WILDCARDS | {"{group}": "(?P<group>[^/]+)"}
+    literal = {piece: f"\\x{{{ord(piece):x}}}" for piece in pieces if len(piece) == 1}
+    return rf"(?s)(?:^|/){''.join(wildcards.get(piece) or literal[piece] for piece in pieces)}(?:\.\w+)?$"
 
 
 def _stored_names(splits: Values) -> Values:

@@ -1,5 +1,6 @@
 """The `audit` stage: turn the scan's numbers into flags, groups of copies and findings, and write their tables."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,8 +17,9 @@ from trainready._stages.audit.backgrounds import NO_BOXES
 from trainready._stages.audit.closeups import ImageReader, reader_of
 from trainready._stages.audit.duplicates import NO_GROUP, Copies, find_copies, first_equal
 from trainready._stages.audit.examples import review_queues, summarize_copies, worst_cases
+from trainready._stages.audit.groups import Found, find_groups
 from trainready._stages.audit.images import Images
-from trainready._stages.audit.judging import Audit, findings, set_flags
+from trainready._stages.audit.judging import DEFAULT_IMAGE_SIZE, Audit, findings, set_flags
 from trainready._stages.audit.neighbours import worker_pool
 from trainready._stages.audit.result import AuditResult, ScanResult
 from trainready._stages.audit.tables import IMAGES_SCHEMA, PAIRS_SCHEMA, SCAN_SCHEMA, image_ids, scan_path, to_numpy
@@ -43,7 +45,10 @@ def run(job: Job) -> AuditResult:
             images.mark("in_reference", to_numpy(matches["position"]))
         progress.advance()
         limits, read = dict(job.settings.thresholds), reader_of(job.dataset, images.ids)
-        result, queues = audit_images(images, limits, job.settings.image_size, folder, pool, read, upright_boxes(job))
+        boxes, image_size = upright_boxes(job), job.settings.image_size or DEFAULT_IMAGE_SIZE
+        found, of_groups = find_groups(job.dataset, images, boxes, job.settings.group)
+        result, queues = audit_images(images, limits, image_size, folder, pool, read, boxes, found)
+        result.findings += of_groups
         kinds = merged(kind for part in job.plan.parts for kind in job.result("scan", ScanResult, part.name).kinds)
         result.findings += pixel_findings(kinds, int(images["sound"].sum()), job.settings)
         result.pixels = pixel_summary(kinds, job.dataset.location.rendering)
@@ -68,13 +73,14 @@ def audit_images(
     pool: ThreadPoolExecutor,
     read: ImageReader | None = None,
     boxes: np.ndarray = NO_BOXES,
+    found: Sequence[Found] = (),
 ) -> tuple[AuditResult, Queues]:
     """Judge scanned images by these thresholds, and write images.parquet and pairs.parquet in `folder`."""
     hashes = images.columns.pop("pixel_hash")
     copies = find_copies(images.sketches, hashes, images["sound"], limits["near_duplicate"], pool, read, boxes)
     del hashes
     images.columns |= {"original": copies.original, "exact_group": copies.exact_group, "duplicate_group": copies.group}
-    images.columns["group"] = joined(copies.group)
+    images.columns["group"] = joined(copies.group, *(each.groups for each in found))
     audit = set_flags(images, limits, image_size)
     writing = pool.submit(_write_images, audit, folder / "images.parquet")
     _write_pairs(images, copies, folder / "pairs.parquet")
@@ -94,9 +100,10 @@ def audit_images(
         normal_flags=audit.normal,
         examples=worst_cases(audit),
         duplicates=summarize_copies(audit, copies),
+        groupings=[each.summary for each in found],
     )
     writing.result()
-    return result, review_queues(audit, copies)
+    return result, review_queues(audit, copies, found)
 
 
 def _write_images(audit: Audit, path: Path) -> None:

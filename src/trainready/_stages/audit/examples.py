@@ -1,11 +1,13 @@
 """Chooses the images that the report and the review page show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 import numpy as np
 
 from trainready._flags import FLAGS, STATUSES
 from trainready._stages.audit.duplicates import NO_GROUP, Copies
+from trainready._stages.audit.groups import Found
 from trainready._stages.audit.images import Images
 from trainready._stages.audit.judging import Audit
 from trainready._stages.audit.near_copies import Pairs
@@ -14,6 +16,7 @@ from trainready._stages.review import MOST_IMAGES, MOST_IN_A_SET, Pick, Queues
 
 _WORST_CASES = 8
 _GROUPS_OF_A_KIND = 6
+_GROUPS_SHOWN = 3
 _MEMBERS = 4
 _LARGEST_SET = 20_000
 _PLAIN_COPIES = ("exact_duplicate", "near_duplicate")
@@ -74,13 +77,43 @@ def summarize_copies(audit: Audit, copies: Copies) -> Duplicates:
     )
 
 
-def review_queues(audit: Audit, copies: Copies) -> Queues:
+def review_queues(audit: Audit, copies: Copies, found: Sequence[Found]) -> Queues:
     """The images of each flag that is not normal, worst first. They are worked out only as far as they are read."""
-    return {
+    queues = {
         name: _groups(audit, copies, name) if flag.group else _singles(audit, name)
         for name, flag in reversed(FLAGS.items())
-        if name not in (*audit.normal, "group_leak") and audit.flags[name].any()
+        if name not in audit.normal and audit.flags[name].any()
     }
+    return queues | {"group_leak": _leaking_groups(audit, found), "grouped": _some_groups(found)}
+
+
+def _leaking_groups(audit: Audit, found: Sequence[Found]) -> Iterator[list[Pick]]:
+    """Those with a leak that is no copy. Train's members and the leaks take turns, so that both are shown."""
+    groups, splits, is_leak = audit.images["group"], audit.images["split"], audit.flags["group_leak"]
+    for number in list(dict.fromkeys(groups[is_leak & ~audit.flags["leak"]].tolist()))[:_PLAIN_GROUPS]:
+        sides = (np.flatnonzero((groups == number) & side)[:_LARGEST_SET].tolist() for side in (splits == 0, is_leak))
+        rows = [row for pair in zip_longest(*sides) for row in pair if row is not None]
+        shared = next((each.summary.title for each in found if (each.groups[rows] != NO_GROUP).sum() > 1), "")
+        yield [Pick(row, _grouped_by(shared) * (row == rows[0]), None, bool(is_leak[row])) for row in rows]
+
+
+def _some_groups(found: Sequence[Found]) -> Iterator[list[Pick]]:
+    """A few groups from across each grouping, with a few members from across each."""
+    for summary, groups in found:
+        for number in _spread_over(np.arange(summary.groups), _GROUPS_SHOWN):
+            first, *others = _spread_over(np.flatnonzero(groups == number), _MEMBERS)
+            yield [
+                Pick(first, _grouped_by(summary.title), None, False),
+                *(Pick(row, "", None, False) for row in others),
+            ]
+
+
+def _spread_over(values: np.ndarray, most: int) -> list[int]:
+    return list(values[np.linspace(0, len(values) - 1, min(most, len(values))).astype(int)].tolist())
+
+
+def _grouped_by(title: str) -> str:
+    return f"grouped by {title.replace('`', '')}"
 
 
 def _singles(audit: Audit, name: str) -> Iterator[list[Pick]]:

@@ -51,7 +51,8 @@ _TRAITS: dict[str, Callable[[Header], bool]] = {
     "gps": lambda header: header.gps,
 }
 _SWITCHES = ("needs_repair", "stops_pillow", "stops_tensorflow", "wrong_extension", *_TRAITS)
-_DESCRIPTION = ("status", "reason", "short_of_memory", "width", "height", "format", "mode")
+_DESCRIPTION = ("status", "reason", "short_of_memory", "width", "height", "format", "mode", "taken")
+_NO_HEADER = (None,) * 5
 _NO_HASH = bytes(16)
 _MOST_PIXELS_IN_A_BYTE = 10_000
 """A blank PNG of one bit a pixel, the densest that a real image gets, has 8,256."""
@@ -107,7 +108,7 @@ def examine(
     for row, (data, name) in enumerate(entries):
         header, outcome = None, _SOUND
         if isinstance(data, ScanStatus):
-            descriptions.append((*data, None, None, None, None))
+            descriptions.append((*data, *_NO_HEADER))
             continue
         announce(row)
         try:
@@ -132,7 +133,7 @@ def examine(
             outcome = OUT_OF_MEMORY
         if outcome is not _SOUND:
             measures.forget(row)
-        shape = (header.width, header.height, header.format, header.mode) if header else (None,) * 4
+        shape = (header.width, header.height, header.format, header.mode, header.taken) if header else _NO_HEADER
         descriptions.append((*outcome, *shape))
     return {
         **dict(zip(_DESCRIPTION, zip(*descriptions, strict=True), strict=True)),

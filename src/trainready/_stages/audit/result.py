@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from trainready._engine.records import Record, StageResult
 from trainready._pixels.tally import Kind
 
@@ -123,6 +125,21 @@ class Duplicates(Record):
     """At most 24: leaks first, then conflicting labels, exact copies and near copies."""
 
 
+class Grouping(Record):
+    """One thing that the data says of which images belong together."""
+
+    title: str
+    """What the members of a group share: `the name before .rf.`."""
+    groups: int
+    """0 for a grouping that is not used."""
+    images: int
+    largest: int
+    likeness: float | None
+    """The share of unrelated pairs of one class that look less alike than its typical pair; None if not measured."""
+    basis: str
+    """Why it is used, or is not."""
+
+
 class AuditResult(StageResult):
     images: int
     classes: list[str]
@@ -144,5 +161,6 @@ class AuditResult(StageResult):
     examples: dict[str, list[Example]]
     """At most 8 of the worst cases of each status but `ok`, and of each flag that is not about copies or normal."""
     duplicates: Duplicates
+    groupings: list[Grouping] = Field(default_factory=list)
     pixels: dict[str, Any] | None = None
     """The scales, backgrounds and bands by which images become 8-bit RGB; None if all of them are that."""

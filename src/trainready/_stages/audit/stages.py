@@ -16,7 +16,7 @@ STAGES = (
         "audit",
         "trainready._stages.audit.audit",
         "audit",
-        settings=("thresholds", "image_size", "integer_range", "float_range", "bands", "alpha"),
+        settings=("thresholds", "group", "image_size", "integer_range", "float_range", "bands", "alpha"),
         cost=Cost(
             1200, mb_per_thread=50, mb_per_million_rows=800, minutes_per_gib=0.5, reads_source=True, is_parallel=True
         ),

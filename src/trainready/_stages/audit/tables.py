@@ -34,6 +34,7 @@ SCAN_SCHEMA = pa.schema(
         ("height", pa.int64()),
         ("format", pa.string()),
         ("mode", pa.string()),
+        ("taken", pa.int64()),  # See `Exif.taken`.
         # The rest is false or zero unless the status is ok.
         ("needs_repair", pa.bool_()),
         ("stops_pillow", pa.bool_()),

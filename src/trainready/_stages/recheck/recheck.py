@@ -69,7 +69,7 @@ def run(job: Job) -> RecheckResult:
     images = Images(scans, job.dataset.splits, read_labels(job.dataset), job.scratch)
     flags = _read_audit(job.layout.images_table, images)
     limits = dict(job.settings.thresholds)
-    source = Audit(images, limits, job.settings.image_size, flags, audited.normal_flags, audited.splits)
+    source = Audit(images, limits, audited.image_size, flags, audited.normal_flags, audited.splits)
     selection, selected = Selection(job), job.result("select", SelectResult)
     repaired = _as_converted(source, selection, selected, copies_in_references(job, len(images)))
     found, remaining = findings(source), findings(repaired)

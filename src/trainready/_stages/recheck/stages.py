@@ -7,7 +7,7 @@ STAGES = (
         "recheck",
         "trainready._stages.recheck.recheck",
         "convert",
-        settings=("thresholds", "image_size"),
+        settings=("thresholds",),
         cost=Cost(mb_per_million_rows=1000, minutes_per_gib=0.1),
         is_on=lambda settings: bool(settings.formats),
         without_pandas=True,
