@@ -3,7 +3,8 @@
 A name proposes, and pixels confirm: `cat_001` is no frame of a clip called `cat`, and two photos may share a name.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,17 @@ _RESTATES = 0.9
 """The share of the images that, with their class known, leave their group known."""
 _SAMPLED_PAIRS = 160
 _FEWEST_GUESSED = 6
-# Ranks, as `Likeness` gives them.
-_USUAL, _GUESSED, _SURE, _UNRELATED, _LINKED = 0.38, 0.2, 0.1, 0.35, 0.2
+_USUAL, _GUESSED, _SURE = 0.38, 0.2, 0.1
+"""The highest mean rank of a grouping's pairs: by its basis, and where they are too few to rule out chance."""
+_UNRELATED = 0.35
+"""The mean rank from which some of a grouping's pairs are refuted."""
+_LINKED = 0.2
+"""The highest rank of one pair of versions, or of shots in a burst."""
+_SPREAD = 12**-0.5
+"""The standard deviation of an unrelated pair's rank."""
 _NEIGHBOURS_OF_A_VERSION, _NEIGHBOURS_IN_A_BURST = 6, 2
 _PAIRS_OF_A_GUESS = 6
+_BASES = {Basis.STATED: "`group` names it", Basis.NAMED: "its name"}
 
 
 class Found(NamedTuple):
@@ -44,95 +52,112 @@ def find_groups(
 
 def borne_out(proposed: Iterable[Proposal], images: Images, boxes: np.ndarray) -> list[Found]:
     """Those that are used, and with no groups those that a reader would expect to be. `boxes` are BOX_RECORDs."""
-    classes = np.where(images["has_class"], images["label"], -1)
-    if not images["has_class"].any() and len(boxes):
-        classes[boxes["row"]] = np.maximum(boxes["category"], -1)
-    judge, found, known = _Judge(images, classes), [], np.full(len(images), NO_GROUP)
+    judge, found = _Judge(images, boxes), []
     for proposal in proposed:
-        groups = _without_lone(np.where(images["sound"], proposal.groups, NO_GROUP))
-        if (groups == NO_GROUP).all() or (proposal.basis == Basis.GUESSED and _adds_nothing(groups, known)):
-            continue
-        groups, rank, fault = judge.verdict(proposal, groups)
+        groups, rank, fault = judge.verdict(proposal)
         sizes = np.bincount(groups[groups != NO_GROUP])
-        if len(sizes) or proposal.basis != Basis.GUESSED:
-            known = joined(known, groups) if len(sizes) else known
+        if len(sizes) or (fault and proposal.basis != Basis.GUESSED):
             summary = Grouping(
                 title=proposal.title,
                 groups=len(sizes),
                 images=sizes.sum(),
                 largest=sizes.max(initial=0),
                 likeness=None if rank is None else round(1 - rank, 2),
-                basis=fault or _BASES[proposal.basis],
+                basis=fault
+                or _BASES.get(proposal.basis, "its members look alike" if rank is not None else "the names"),
             )
             found.append(Found(summary, groups))
+            judge.known = joined(judge.known, groups)
     return found
 
 
-_BASES = dict.fromkeys(Basis, "its members look alike") | {Basis.STATED: "`group` names it", Basis.NAMED: "its name"}
-
-
 class _Judge:
-    def __init__(self, images: Images, classes: np.ndarray) -> None:
-        """`classes` are the labels or, without any, the class of one of each image's boxes."""
-        self._images, self._classes = images, classes
-        self._likeness = Likeness(images.sketches, classes, np.flatnonzero(images["sound"]))
+    def __init__(self, images: Images, boxes: np.ndarray) -> None:
+        self._images, self._labels = images, np.where(images["has_class"], images["label"], -1)
+        self._classes = self._labels.copy()
+        """Without labels, the class of one of an image's boxes stands for its own."""
+        if len(boxes) and not images["has_class"].any():
+            self._classes[boxes["row"]] = np.maximum(boxes["category"], -1)
+        self._likeness = Likeness(images.sketches, self._classes, np.flatnonzero(images["sound"]))
+        self._nothing = np.full(len(images), NO_GROUP)
+        self.known = self._nothing
+        """What earlier proposals have joined, and so can't speak for a later one."""
 
-    def verdict(self, proposal: Proposal, groups: np.ndarray) -> tuple[np.ndarray, float | None, str | None]:
-        """The groups that stand, the mean rank of their pairs, and why none does."""
-        basis, nothing, images = proposal.basis, np.full(len(groups), NO_GROUP), self._images
-        if basis == Basis.STATED:
+    def verdict(self, proposal: Proposal) -> tuple[np.ndarray, float | None, str | None]:
+        """The groups that stand, the mean rank of their pairs, and why none does, if that is worth saying."""
+        is_guess, is_valid = proposal.basis == Basis.GUESSED, self._images["sound"]
+        groups = _without_lone(np.where(is_valid, proposal.groups, NO_GROUP))
+        if proposal.basis == Basis.STATED or (groups == NO_GROUP).all():
             return groups, None, None
-        labels = self._classes if basis == Basis.GUESSED else np.where(images["has_class"], images["label"], -1)
         # Where each class is one subject, as in face recognition, a class must be on both sides.
-        if _whole_classes(groups, labels).sum() >= _RESTATES * images["sound"].sum():
-            return nothing, None, "it only restates the label" if labels.max() > 0 else "all images share it"
-        if basis == Basis.NAMED or not self._likeness.can_judge(groups):
-            return (nothing if basis == Basis.GUESSED else groups), None, None
-        if basis == Basis.GUESSED:
-            groups = _without_lone(np.where(_whole_classes(groups, labels), NO_GROUP, groups))
-            if groups.max() + 1 < _FEWEST_GUESSED:
-                return nothing, None, None
-        proposed = groups
-        for column in ("label", "split"):
-            # Names often start again in each class or split.
-            first, second = self._pairs(proposal, groups, 16 * _SAMPLED_PAIRS)
-            across = np.flatnonzero(images[column][first] != images[column][second])[:_SAMPLED_PAIRS]
-            if len(across) and self._likeness.ranks(proposed, first[across], second[across]).mean() > _UNRELATED:
-                codes = np.unique(images[column], return_inverse=True)[1]
-                groups = _without_lone(np.where(groups == NO_GROUP, NO_GROUP, groups * (codes.max() + 1) + codes))
-        ranks = self._likeness.ranks(proposed, *self._pairs(proposal, groups, _SAMPLED_PAIRS))
-        rank, count = float(ranks.mean()) if len(ranks) else None, groups.max() + 1
-        # Few pairs may be alike by chance: this is about 2.5 standard errors of their mean.
-        beyond_chance = max(0.5 - 0.7 / np.sqrt(max((groups != NO_GROUP).sum() - count, 1)), _SURE)
-        if rank is None or rank > min(beyond_chance, _GUESSED if basis == Basis.GUESSED else _USUAL):
-            return nothing, rank, "its members look no more alike than others of their class"
-        if basis == Basis.PAIRWISE:
-            first, second = _neighbours(groups, proposal.times)
-            is_linked = self._likeness.ranks(proposed, first, second) <= _LINKED
-            groups = joined(nothing, pairs=[(first[is_linked], second[is_linked])])
-        elif basis == Basis.GUESSED:
-            first, second = fellows(groups, np.flatnonzero(groups != NO_GROUP), _PAIRS_OF_A_GUESS * count, True)
-            excess = np.bincount(groups[first], self._likeness.ranks(proposed, first, second) - _UNRELATED, count)
-            groups = _without_lone(np.where(excess[groups] < 0, groups, NO_GROUP))
-        return groups, rank, None
+        restates = _whole_classes(groups, self._classes if is_guess else self._labels)
+        if restates.sum() >= _RESTATES * is_valid.sum() and proposal.times is None:
+            return (
+                self._nothing,
+                None,
+                "it only restates the label" if self._labels.max() > 0 else "all images share it",
+            )
+        if is_guess:
+            groups = _without_lone(np.where(restates, NO_GROUP, groups))
+            if groups.max() + 1 < _FEWEST_GUESSED or not self._likeness.can_judge(groups):
+                return self._nothing, None, None
+        # A burst is judged link by link, so it may be most of a class.
+        proposed = groups if proposal.times is None else self.known
+        if proposal.basis == Basis.NAMED or not self._likeness.can_judge(proposed):
+            return groups, None, None
+        return self._by_likeness(proposal, groups, partial(self._likeness.ranks, proposed))
 
-    def _pairs(self, proposal: Proposal, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """A sample of the pairs that the grouping says are alike."""
+    def _by_likeness(
+        self, proposal: Proposal, groups: np.ndarray, ranks: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    ) -> tuple[np.ndarray, float | None, str | None]:
+        is_guess, pairs = proposal.basis == Basis.GUESSED, self._new_pairs(proposal, groups)
+        if not pairs.size:
+            return self._nothing, None, None
+        # Names often start again in each class or split.
+        for values in (self._labels + 1, self._images["split"]):
+            across = pairs[:, values[pairs[0]] != values[pairs[1]]][:, :_SAMPLED_PAIRS]
+            if across.size and ranks(*across).mean() > _UNRELATED:
+                groups = _without_lone(np.where(groups == NO_GROUP, NO_GROUP, groups * (values.max() + 1) + values))
+                pairs = self._new_pairs(proposal, groups)
+        sample = np.unique(np.sort(pairs[:, :_SAMPLED_PAIRS], axis=0), axis=1)
+        rank = float(ranks(*sample).mean()) if sample.size else None
+        beyond_chance = max(0.5 - 2.5 * _SPREAD / np.sqrt(max(sample.shape[1], 1)), _SURE)
+        if rank is None or rank > min(beyond_chance, _GUESSED if is_guess else _USUAL):
+            return self._nothing, rank, "its members look no more alike than others of their class"
+        if proposal.basis == Basis.PAIRWISE:
+            pairs = _neighbours(groups, proposal.times)
+            first, second = pairs[:, ranks(*pairs) <= _LINKED]
+            return joined(self._nothing, pairs=[(first, second)]), rank, None
+        # A large group that is none would do the most harm, so it gets the most pairs. A guess bears the doubt.
+        rows, count = np.flatnonzero(groups != NO_GROUP), groups.max() + 1
+        first, second = np.hstack(
+            [fellows(groups, rows, _SAMPLED_PAIRS), fellows(groups, rows, _PAIRS_OF_A_GUESS * count * is_guess, True)]
+        )
+        tried = np.minimum(np.bincount(groups[first], minlength=count), np.bincount(groups[rows]) - 1).clip(1)
+        means = np.bincount(groups[first], ranks(first, second), count) / np.bincount(groups[first], None, count).clip(
+            1
+        )
+        stands = means + (0.5 if is_guess else -3) * _SPREAD / np.sqrt(tried) < _UNRELATED
+        return _without_lone(np.where(stands[groups], groups, NO_GROUP)), rank, None
+
+    def _new_pairs(self, proposal: Proposal, groups: np.ndarray) -> np.ndarray:
+        """A sample of the pairs that these groups say are alike, and that are not known to be."""
         if proposal.times is None:
-            return fellows(groups, np.flatnonzero(groups != NO_GROUP), count, by_group=True)
-        first, second = _neighbours(groups, proposal.times)
-        chosen = np.random.default_rng(0).permutation(len(first))[:count]
-        return first[chosen], second[chosen]
+            pairs = np.stack(fellows(groups, np.flatnonzero(groups != NO_GROUP), 16 * _SAMPLED_PAIRS, by_group=True))
+        else:
+            pairs = np.random.default_rng(0).permutation(_neighbours(groups, proposal.times), axis=1)
+        first, second = self.known[pairs]
+        return pairs[:, (first != second) | (first == NO_GROUP)]
 
 
-def _neighbours(groups: np.ndarray, times: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def _neighbours(groups: np.ndarray, times: np.ndarray | None) -> np.ndarray:
     """Each member with the next few of its group, in time or else in source order."""
     rows = np.flatnonzero(groups != NO_GROUP)
     rows = rows[np.lexsort((rows if times is None else times[rows], groups[rows]))]
     reach = _NEIGHBOURS_OF_A_VERSION if times is None else _NEIGHBOURS_IN_A_BURST
     later = np.arange(len(rows))[:, None] + np.arange(1, reach + 1)
     at, step = np.nonzero(np.append(groups[rows], np.full(reach, NO_GROUP))[later] == groups[rows, None])
-    return rows[at], rows[later[at, step]]
+    return np.stack([rows[at], rows[later[at, step]]])
 
 
 def _whole_classes(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -148,10 +173,6 @@ def _without_lone(groups: np.ndarray) -> np.ndarray:
     _, places, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
     numbered[rows] = np.where(sizes > 1, np.cumsum(sizes > 1) - 1, NO_GROUP)[places]
     return numbered
-
-
-def _adds_nothing(groups: np.ndarray, known: np.ndarray) -> bool:
-    return bool((known[groups != NO_GROUP] != NO_GROUP).all() and (joined(known, groups) == known).all())
 
 
 def _findings(found: list[Found], is_one_clip: bool) -> Iterator[Finding]:

@@ -29,7 +29,11 @@ def fellows(groups: np.ndarray, rows: np.ndarray, count: int, by_group: bool = F
     starts, sizes = starts[sizes > 1], sizes[sizes > 1]
     if not len(sizes):
         return rows[:0], rows[:0]
-    chosen = rng.choice(len(sizes), count, p=None if by_group else sizes / sizes.sum())
+    chosen = (
+        np.resize(rng.permutation(len(sizes)), count)
+        if by_group
+        else rng.choice(len(sizes), count, p=sizes / sizes.sum())
+    )
     starts, sizes = starts[chosen], sizes[chosen]
     first = rng.integers(sizes)
     return rows[starts + first], rows[starts + (first + rng.integers(1, sizes)) % sizes]

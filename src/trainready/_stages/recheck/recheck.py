@@ -26,6 +26,7 @@ from trainready._stages.convert.tables import Selection
 from trainready._stages.recheck.result import Left, RecheckResult
 from trainready._stages.recheck.uncured import uncured
 from trainready._stages.reference.result import copies_in_references
+from trainready._stages.semantic.repaired import score_copy
 
 _GROUPS = ("exact_group", "duplicate_group", "group")
 _OF_LABELS_AND_COPIES = (
@@ -86,6 +87,7 @@ def run(job: Job) -> RecheckResult:
         judged=sorted({*judged, *(finding.id for finding in found)}),
         remaining=remaining,
         flags_left={name: Left(int(repaired.flags[name].sum())) for name, flag in FLAGS.items() if not flag.predicate},
+        score=score_copy(job),
     )
 
 

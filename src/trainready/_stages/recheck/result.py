@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from trainready._engine.records import StageResult
 from trainready._findings import Finding
+from trainready._stages.semantic.result import CopyScore
 
 
 class Left(NamedTuple):
@@ -21,3 +22,5 @@ class RecheckResult(StageResult):
     """What the same rules find in the repaired copy."""
     flags_left: dict[str, Left]
     """For each flag whose finding another stage words."""
+    score: CopyScore | None = None
+    """The linear probe on the copy."""

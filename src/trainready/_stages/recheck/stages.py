@@ -8,7 +8,7 @@ STAGES = (
         "trainready._stages.recheck.recheck",
         "convert",
         settings=("thresholds",),
-        cost=Cost(mb_per_million_rows=1000, minutes_per_gib=0.1),
+        cost=Cost(mb_per_million_rows=1400, minutes_per_gib=0.1),
         is_on=lambda settings: bool(settings.formats),
         without_pandas=True,
     ),
