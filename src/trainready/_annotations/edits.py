@@ -10,6 +10,7 @@ from trainready._annotations.class_map import REMOVED, MappedClasses
 from trainready._annotations.columns import BoxColumns
 from trainready._annotations.fixes import Revision
 from trainready._annotations.shapes import box_areas, box_overlaps, covers_image, decode_runs, encode_runs
+from trainready._formats.edits import class_by_distinct_name
 from trainready._text.phrases import counted, listed
 
 _SLACK_PIXELS = 1.5
@@ -35,6 +36,8 @@ def class_of(edit: BoxEdit, mapped: MappedClasses, columns: BoxColumns) -> int:
         if edit.action == "relabel_box" or columns.category:
             raise Misfit("the boxes have no list of classes")
         return 0
+    if (label := class_by_distinct_name(columns.classes, edit.value)) is not None and mapped.ids[label] != REMOVED:
+        return int(mapped.ids[label])
     for spelled in (str.strip, lambda name: name.strip().casefold()):
         for names, ids in ((mapped.classes, range(len(mapped.classes))), (columns.classes, mapped.ids.tolist())):
             found = {new for name, new in zip(names, ids, strict=True) if spelled(name) == spelled(edit.value)}

@@ -4,7 +4,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from trainready._errors import SettingsError
 from trainready._system.files import write_if_changed
 from trainready._text.phrases import listed
-from trainready._text.tables import inert_text
+from trainready._text.tables import typed_text
 
 COLUMNS = ("id", "action", "value", "content_hash")
 """The last two may be absent, and the user may add columns of their own."""
@@ -20,10 +21,12 @@ BOX = "box"
 """The further column that the actions on one box need."""
 NEW_CLASS = "new:"
 """Before a class's name, it says that the dataset need not have that class yet."""
+REJECT = "reject"
+"""The action that records a proposal about a box which a person turned down. It changes nothing in the copy."""
 
 _OF_IMAGES = {"drop": None, "keep": None, "relabel": "a class name", "move": "a split"}
 _OF_BOXES = {"remove_box": None, "relabel_box": "a class name", "move_box": "a box", "add_box": "a class name"}
-_TAKES = _OF_IMAGES | _OF_BOXES
+_TAKES = _OF_IMAGES | _OF_BOXES | {REJECT: "the kind of proposal"}
 BOX_ACTIONS = tuple(_OF_BOXES)
 _MOST_TITLE_ROWS = 20
 _BESIDE_ID = re.compile(r'^[ "]*id[ "]*([,;\t])|([,;\t])[ "]*id[ "]*(?:\2|\s*$)', re.IGNORECASE)
@@ -33,7 +36,7 @@ class Edit(NamedTuple):
     line: int
     id: str
     action: str
-    """`drop`, `keep`, `relabel`, `move` or one of `BOX_ACTIONS`."""
+    """`drop`, `keep`, `relabel`, `move`, `reject` or one of `BOX_ACTIONS`."""
     value: str
     """The class, the split or the box that the action takes."""
     content_hash: str
@@ -43,7 +46,7 @@ class Edit(NamedTuple):
 
     @property
     def box(self) -> str:
-        return self.others.get(BOX, "") if self.action in BOX_ACTIONS else ""
+        return self.others.get(BOX, "") if self.action in (*BOX_ACTIONS, REJECT) else ""
 
     @property
     def key(self) -> str:
@@ -51,7 +54,7 @@ class Edit(NamedTuple):
         return json.dumps([self.id, self.action, self.value, *filter(None, [self.box])])
 
 
-def read_edits(path: str | Path) -> list[Edit]:
+def read_edits(path: str | Path, with_rejections: bool = False) -> list[Edit]:
     """The file's edits in its order, each once. Raises SettingsError for a row that is no edit, or undoes another."""
     edits: dict[tuple[str, ...], Edit] = {}
     for line, cells in _rows(path):
@@ -63,7 +66,23 @@ def read_edits(path: str | Path) -> list[Edit]:
         if fault := _fault(edit, edits):
             raise SettingsError(f"edits: {path}, line {line}: {fault}")
         edits.setdefault((edit.id, edit.action, *([edit.box, edit.value] if edit.box else [])), edit)
-    return list(edits.values())
+    return [edit for edit in edits.values() if with_rejections or edit.action != REJECT]
+
+
+def distinct_names(classes: Sequence[str]) -> list[str]:
+    """The names as the pages and the edits file have them. Classes that share one get their ids: `cat (class 3)`."""
+    uses = Counter(name.strip() for name in classes)
+    return [
+        name if uses[name.strip()] == 1 and name.strip() else f"{name} (class {n})" for n, name in enumerate(classes)
+    ]
+
+
+def class_by_distinct_name(classes: Sequence[str], text: str) -> int | None:
+    """The id in `cat (class 3)`, if that class has that name."""
+    if (found := re.fullmatch(r"(.*)\(class ([0-9]{1,9})\)", text.strip(), re.DOTALL)) is None:
+        return None
+    label = int(found[2])
+    return label if label < len(classes) and classes[label].strip() == found[1].strip() else None
 
 
 def as_first_met(edits: Iterable[Edit], memory: Path) -> list[Edit]:
@@ -91,7 +110,7 @@ def _fault(edit: Edit, earlier: dict[tuple[str, ...], Edit]) -> str | None:
         return f"{edit.action!r} is not an action. The actions are {listed(_TAKES, len(_TAKES))}."
     if (takes := _TAKES[edit.action]) and not edit.value:
         return f"{edit.action} needs {takes} in the column value."
-    if edit.action in BOX_ACTIONS and not edit.box:
+    if edit.action in (*BOX_ACTIONS, REJECT) and not edit.box:
         return f"{edit.action} needs a column {BOX}, with a box's number or its x, y, width and height."
     for action in _OF_IMAGES:
         if other := earlier.get((edit.id, action)):
@@ -112,15 +131,15 @@ def _rows(path: str | Path) -> Iterator[tuple[int, dict[str, str]]]:
     start, delimiter = _find_header(lines, path)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        header = [_column(_typed(name)) for name in next(reader)]
+        header = [_column(typed_text(name)) for name in next(reader)]
         if repeated := [name for name in COLUMNS if header.count(name) > 1]:
             raise SettingsError(f"edits: {path} has two columns named {repeated[0]}. Delete or rename one.")
         if "action" not in header:
             raise SettingsError(f"edits: {path} has no column action. Make its first line: id,action,value")
         for row in reader:
-            if any(map(_typed, row[len(header) :])):
+            if any(map(typed_text, row[len(header) :])):
                 raise csv.Error("the row has more cells than the header")
-            cells = zip(header, map(_typed, row), strict=False)
+            cells = zip(header, map(typed_text, row), strict=False)
             yield start + reader.line_num, {name: cell for name, cell in cells if name}
     except csv.Error as error:
         raise SettingsError(
@@ -141,9 +160,3 @@ def _column(name: str) -> str:
     """Our own column, however it is spelled. Taken for the user's, "Content hash" would silently guard nothing."""
     letters = re.sub(r"[\s_-]", "", name).lower()
     return next((column for column in (*COLUMNS, BOX) if column.replace("_", "") == letters), name)
-
-
-def _typed(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running it as a formula."""
-    cell = cell.strip()
-    return cell[1:] if cell == inert_text(cell[1:]) else cell

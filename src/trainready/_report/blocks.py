@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
+from trainready._stages.annotations.result import Marks
+from trainready._stages.review import BoxProposal
+
 Tone = Literal["pass", "info", "warn", "fail", "absent"]
 
 MOST_ROWS = 1000
@@ -52,6 +55,9 @@ class Card(NamedTuple):
     heading: str
     lines: Sequence[str]
     image_id: str
+    marks: Marks | None = None
+    proposal: BoxProposal | None = None
+    """The picture is cut down to the place that it speaks of."""
 
 
 class Strip(NamedTuple):

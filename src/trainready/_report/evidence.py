@@ -1,6 +1,7 @@
 """Everything that the report may speak of: how each stage ended, and the results of those that finished."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from trainready._engine.records import Artifact, StageResult
@@ -11,6 +12,7 @@ from trainready._stages.audit.result import AuditResult
 from trainready._stages.catalog import STAGES
 from trainready._stages.convert.result import PublishResult, SelectResult
 from trainready._stages.inspect.result import InspectResult
+from trainready._stages.review import StoredReview, stored_reviews
 from trainready._writers.registry import FORMATS
 
 Result = TypeVar("Result", bound=StageResult)
@@ -78,6 +80,10 @@ class Evidence:
         """Those of the repaired copy where there is one, since `class_map` and edits may have changed them."""
         result = (self.published and self.select) or self.audit or self.select or self.inspect
         return result.classes if result else []
+
+    @cached_property
+    def reviews(self) -> list[StoredReview]:
+        return stored_reviews(self.run)
 
     def stages_of(self, target: Target) -> list[str]:
         return [name for name, stage in STAGES.items() if stage.target == target]

@@ -1,5 +1,7 @@
 """A gallery of images for a notebook's cell."""
 
+import base64
+import io
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,15 +9,21 @@ from typing import Any
 
 import pandas as pd
 import xxhash
+from PIL import Image, ImageDraw
 
 from trainready._errors import DataError, SettingsError
 from trainready._flags import FLAGS, STATUSES
+from trainready._pixels.preview import preview
 from trainready._report.blocks import Card
 from trainready._report.rendering import render_template
 from trainready._report.stored_results import StoredResults
 from trainready._sources.reader import stream_images
-from trainready._stages.review import MOST_IN_A_SET, stored_reviews, thumbnail
+from trainready._stages.annotations.overlays import class_colour
+from trainready._stages.annotations.result import Marks
+from trainready._stages.review import MOST_IN_A_SET, stored_reviews
 from trainready._text.phrases import counted, listed, printable
+
+_SIDE = 256
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,7 +61,12 @@ def gallery(results: StoredResults, flag: str | None, ids: Iterable[str] | None,
     order = dict.fromkeys([*(row for row in worst if row in chosen.index), *chosen.index])
     sets = _side_by_side(images, order, flag, limit)
     shown = images.loc[[row for rows in sets for row in rows]]
-    pictures = {image.id: image.thumbnail for review in reviews for image in review.images.values()}
+    stored = {image.id: image for review in reviews for image in review.images.values() if image.thumbnail}
+    pictures = {
+        image: _small(base64.b64decode(stored[image].thumbnail or ""), stored[image].marks)
+        for image in shown["id"]
+        if image in stored
+    }
     pictures |= _from_the_source(results, shown[~shown["id"].isin(pictures)])
     title = counted(len(chosen), "image") + (f" with {flag}" if flag else "")
     if (count := chosen.index.isin(shown.index).sum()) < len(chosen):
@@ -89,18 +102,36 @@ def _side_by_side(images: pd.DataFrame, rows: Iterable[int], flag: str | None, l
     return sets
 
 
-def _from_the_source(results: StoredResults, images: pd.DataFrame) -> dict[str, str | None]:
+def _from_the_source(results: StoredResults, images: pd.DataFrame) -> dict[str, str]:
     """The source may have gone or changed since the run, and then there is no picture, rather than another's."""
     hashes, pictures = dict(zip(images["id"], images["content_hash"], strict=True)), {}
     if results.run and hashes:
         with suppress(DataError, OSError):
             for sample in stream_images(dataset := results.run.dataset, hashes):
-                if sample.data and xxhash.xxh3_128_hexdigest(sample.data) == hashes[sample.id]:
-                    pictures[sample.id] = thumbnail(sample.data, dataset.location.rendering)
+                is_same = sample.data and xxhash.xxh3_128_hexdigest(sample.data) == hashes[sample.id]
+                if is_same and (jpeg := preview(sample.data or b"", dataset.location.rendering, 2 * _SIDE**2)):
+                    pictures[sample.id] = _small(jpeg, None)
     return pictures
 
 
-def _card(image: Any, pictures: dict[str, str | None]) -> Card:
+def _small(jpeg: bytes, marks: Marks | None) -> str:
+    """A notebook runs no script of ours, so the boxes and the mask go into the picture."""
+    picture, buffer = Image.open(io.BytesIO(jpeg)).convert("RGB"), io.BytesIO()
+    picture.thumbnail((_SIDE, _SIDE))
+    if marks and marks.mask:
+        mask = Image.open(io.BytesIO(base64.b64decode(marks.mask))).convert("RGBA").resize(picture.size)
+        picture.paste(mask, mask=mask.getchannel("A").point(lambda alpha: alpha // 2))
+    for each in marks.objects if marks else ():
+        if marks and each.bbox:
+            x, y, width, height = (min(max(n * picture.width / marks.size[0], -_SIDE), 2 * _SIDE) for n in each.bbox)
+            (left, right), (top, bottom) = sorted((x, x + width)), sorted((y, y + height))
+            colour = "red" if each.fault else class_colour(each.category)
+            ImageDraw.Draw(picture).rectangle((left, top, right, bottom), outline=colour, width=2)
+    picture.save(buffer, "JPEG", quality=85)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _card(image: Any, pictures: dict[str, str]) -> Card:
     lines = [image["split"], " ".join(image["flags"]) if image["status"] == "ok" else image["reason"]]
     if pd.notna(suggestion := image.get("suggested_label")):
         lines.append(f"perhaps {suggestion}")

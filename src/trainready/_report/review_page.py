@@ -63,7 +63,7 @@ def _image(image: ReviewedImage, is_dropped: bool) -> dict[str, Any]:
         "id": image.id,
         "split": image.split,
         "label": unnamed if image.class_name is None else image.class_name,
-        "annotations": image.annotations,
+        "annotations": image.marks.words if image.marks else "",
         "name": image.path if image.path and not image.id.rpartition("#")[0].endswith(image.path) else "",
         "hash": image.content_hash or "",
         "size": f"{image.width} × {image.height}" if image.width else "",

@@ -1,38 +1,47 @@
-"""The flagged images that a stage offers for review, with their thumbnails.
+"""The images that a stage offers for review, with their pictures.
 
 The job that sets a flag stores its pictures, since it already has the source and the decoders at hand. The report
 then draws review.html from these files, and reads no source. It imports this module, so the decoders come late.
 """
 
 import base64
-import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from trainready._engine.job import Job
 from trainready._engine.records import Record
 from trainready._engine.run import Run
-from trainready._pixels.rendering import Rendering
-from trainready._sources.model import Dataset
-from trainready._stages.annotations.result import annotations_of
-from trainready._text.phrases import MIB
+from trainready._sources.model import Dataset, Sample
+from trainready._stages.annotations.result import Marks, annotations_of
 
 MOST_IMAGES = 2000
 MOST_IN_A_SET = 48
+"""So many of a set have a picture. The others are only listed, so that a choice for the whole set reaches them."""
+MAP_SUFFIX = ".map"
 
 _SUFFIX = ".review"
-_MOST_SIDE = 192
-_LEAST_SIDE = 144
-"""A JPEG is decoded at a fraction of its size, as small as this, which spares most of the decoding and the resizing."""
-_OVERLAY_SIDE = 256
-_LARGE_BYTES = 64 * MIB
-_MOST_BYTES = 512 * MIB
-"""An image that takes more memory than this to decode gets no thumbnail."""
-_one_at_a_time = threading.Lock()
+_MOST_UNPICTURED = 20_000
+_MOST_SETS = 5000
+_FULL_PIXELS = 600_000
+_FULL_PICTURES = 48
+"""The worst cases have `_FULL_PIXELS`, however many others there are."""
+
+
+class _Budget(NamedTuple):
+    """Pixels that some pictures share. It bounds both the pages' size and the time to make them."""
+
+    total: int
+    least: int
+
+    def each(self, images: Collection[str]) -> dict[str, int]:
+        return dict.fromkeys(images, min(max(self.total // max(len(images), 1), self.least), _FULL_PIXELS))
+
+
+_FOR_FLAGGED = _Budget(80_000_000, 110_000)
+_FOR_BROWSING = _Budget(50_000_000, 50_000)
+_FOR_THE_REPORT = _Budget(20_000_000, 110_000)
 
 
 class BoxProposal(NamedTuple):
@@ -78,118 +87,130 @@ class ReviewedImage(Record):
     width: int | None
     height: int | None
     thumbnail: str | None
-    """A JPEG in base64, with any boxes and masks drawn on it."""
-    annotations: str = ""
-    """Its objects, tags or caption, in a few words."""
+    """A JPEG in base64."""
+    marks: Marks | None = None
 
 
 class StoredReview(Record):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
+    """Under version 1, the annotations were drawn into the pictures."""
     queues: dict[str, list[list[Pick]]]
     images: dict[int, ReviewedImage]
     """By row."""
+    browsed: list[int] = []
+    """The rows of a sample of every class."""
 
 
-def store_review(job: Job, queues: Queues, also: Iterable[str] = ()) -> dict[str, str]:
-    """Store the worst images of each finding beside the job's result. Gives their thumbnails by id, and `also`'s."""
-    chosen = fair_share(queues)
-    rows = _read_rows(job.layout.images_table, {pick.row for sets in chosen.values() for s in sets for pick in s})
-    ids = [*also, *(row["id"] for row in rows.values())]
-    drawn = list(_overlays(job, ids))
-    pictures, words = ({image: each[part] for image, *each in drawn} for part in (0, 1))
-    pictures |= thumbnails(job.dataset, [image for image in ids if image not in pictures], job.threads)
+class StoredMap(Record):
+    format_version: Literal[1] = 1
+    places: dict[int, tuple[float, float]]
+    """By row, from 0 to 1. Images that look alike lie close."""
+    strays: list[int]
+    """The rows whose nearest images are of other classes."""
+
+
+def store_review(job: Job, queues: Queues, also: Iterable[str] = (), browse: bool = False) -> dict[str, str]:
+    """Store the worst images of each finding beside the job's result. Gives their pictures by id, and `also`'s.
+
+    With `browse`, it stores a sample of every class too.
+    """
+    from trainready._stages.browsing import sample_of_classes
+
+    chosen, browsed = fair_share(queues), sample_of_classes(job) if browse else []
+    rows = _read_rows(job.layout.images_table, {pick.row for s in _in_turns(chosen) for pick in s}.union(browsed))
+    flagged = [rows[row]["id"] for row in pictured_rows(chosen)]
+    pixels: dict[str, int] = {}
+    for share in (
+        _FOR_BROWSING.each([rows[row]["id"] for row in browsed]),
+        _FOR_THE_REPORT.each(set(also)),
+        _FOR_FLAGGED.each(flagged),
+        dict.fromkeys(flagged[:_FULL_PICTURES], _FULL_PIXELS),
+    ):
+        pixels |= {image: max(count, pixels.get(image, 0)) for image, count in share.items()}
+    pictures, marks = _pictures(job.dataset, pixels, job.threads), _marks(job, pixels)
     images = {
         number: ReviewedImage(
-            **row, class_name=row["class"], thumbnail=pictures.get(row["id"]), annotations=words.get(row["id"], "")
+            **row, class_name=row["class"], thumbnail=pictures.get(row["id"]), marks=marks.get(row["id"])
         )
         for number, row in rows.items()
     }
-    job.output(_SUFFIX).write_text(StoredReview(queues=chosen, images=images).model_dump_json(), encoding="utf-8")
+    stored = StoredReview(queues=chosen, images=images, browsed=browsed)
+    job.output(_SUFFIX).write_text(stored.model_dump_json(), encoding="utf-8")
     return pictures
+
+
+def stored_review(run: Run, stage: str) -> StoredReview:
+    return StoredReview.model_validate_json(run.side_file(stage, _SUFFIX).read_bytes())
 
 
 def stored_reviews(run: Run) -> list[StoredReview]:
     """Those of the stages whose results are current."""
-    paths = [run.side_file(stage, _SUFFIX) for stage in run.plan.keys if stage not in run.plan.jobs]
-    return [
-        StoredReview.model_validate_json(path.read_bytes())
-        for path in paths
-        if path.is_file() and run.artifact(path.parent.name)
-    ]
+    return [StoredReview.model_validate_json(path.read_bytes()) for path in _current_files(run, _SUFFIX)]
+
+
+def stored_map(run: Run) -> StoredMap | None:
+    return next((StoredMap.model_validate_json(path.read_bytes()) for path in _current_files(run, MAP_SUFFIX)), None)
+
+
+def _current_files(run: Run, suffix: str) -> list[Path]:
+    paths = {stage: run.side_file(stage, suffix) for stage in run.plan.keys if stage not in run.plan.jobs}
+    return [path for stage, path in paths.items() if path.is_file() and run.artifact(stage)]
 
 
 def fair_share(queues: Queues, most: int = MOST_IMAGES) -> dict[str, list[list[Pick]]]:
-    """At most `most` different images. The findings take turns, so that a large one crowds out no other."""
+    """At most `most` different pictures. The findings take turns, so that a large one crowds out no other."""
     waiting = {name: iter(sets) for name, sets in queues.items()}
     chosen: dict[str, list[list[Pick]]] = {}
-    rows: set[int] = set()
+    rows, spare = set[int](), _MOST_UNPICTURED
     while waiting:
         for name in list(waiting):
-            picks = [pick._replace(row=int(pick.row)) for pick in next(waiting[name], ())[:MOST_IN_A_SET]]
-            new = {pick.row for pick in picks} - rows
-            if picks and len(rows) + len(new) <= most:
+            picks = [pick._replace(row=int(pick.row)) for pick in next(waiting[name], ())[: MOST_IN_A_SET + spare]]
+            new = {pick.row for pick in picks[:MOST_IN_A_SET]} - rows
+            if picks and len(rows) + len(new) <= most and len(chosen.get(name, ())) < _MOST_SETS:
                 chosen.setdefault(name, []).append(picks)
                 rows |= new
+                spare -= len(picks[MOST_IN_A_SET:])
             else:
                 del waiting[name]
     return chosen
 
 
+def pictured_rows(queues: Mapping[str, Sequence[Sequence[Pick]]]) -> list[int]:
+    """Each once, and the worst of each finding first."""
+    return list(dict.fromkeys(pick.row for picks in _in_turns(queues) for pick in picks[:MOST_IN_A_SET]))
+
+
+def _in_turns(queues: Mapping[str, Sequence[Sequence[Pick]]]) -> Iterable[Sequence[Pick]]:
+    longest = max(map(len, queues.values()), default=0)
+    return (sets[place] for place in range(longest) for sets in queues.values() if place < len(sets))
+
+
 def thumbnails(dataset: Dataset, ids: Iterable[str], threads: int = 1) -> dict[str, str]:
-    """A small JPEG in base64 for each of these images that can be read, by id."""
+    """For the report, a JPEG in base64 of each of these images that can be read, by id."""
+    return _pictures(dataset, _FOR_THE_REPORT.each(set(ids)), threads)
+
+
+def _pictures(dataset: Dataset, pixels: Mapping[str, int], threads: int) -> dict[str, str]:
+    from trainready._pixels.preview import preview
     from trainready._sources.interface import in_batches
     from trainready._sources.reader import stream_images
 
-    made: dict[str, str | None] = {}
+    def picture(sample: Sample) -> tuple[str, bytes | None]:
+        return sample.id, preview(sample.data or b"", dataset.location.rendering, pixels[sample.id])
+
     with ThreadPoolExecutor(threads) as pool:
-        for batch in in_batches(stream_images(dataset, ids)):
-            pictures = pool.map(
-                partial(thumbnail, rendering=dataset.location.rendering), [sample.data or b"" for sample in batch]
-            )
-            made |= zip([sample.id for sample in batch], pictures, strict=True)
-    return {image: picture for image, picture in made.items() if picture}
+        made = (each for batch in in_batches(stream_images(dataset, pixels)) for each in pool.map(picture, batch))
+        return {image: base64.b64encode(jpeg).decode() for image, jpeg in made if jpeg}
 
 
-def thumbnail(data: bytes, rendering: Rendering) -> str | None:
-    """A small JPEG in base64 of an encoded image; None if it can't be decoded, or is too large to."""
-    import cv2
-
-    from trainready._pixels.decode import UnreadableImage, decode_bytes, decode_rgb, read_header
-    from trainready._pixels.jpeg import decode_reduced
-    from trainready._pixels.tones import as_rgb, upright
-
-    try:
-        header = read_header(data)
-        if decode_bytes(header) > _MOST_BYTES:
-            return None
-        side = max(header.width, header.height)
-        reduction = next((each for each in (8, 4, 2) if side >= each * _LEAST_SIDE and header.format == "JPEG"), None)
-        with _one_at_a_time if decode_bytes(header) > _LARGE_BYTES else nullcontext():
-            reduced = decode_reduced(data, header, reduction) if reduction else None
-            pixels = (
-                decode_rgb(data, rendering=rendering)
-                if reduced is None
-                else as_rgb(upright(reduced, header.orientation))
-            )
-            if (scale := _MOST_SIDE / max(pixels.shape[:2])) < 1:
-                size = [max(1, round(length * scale)) for length in pixels.shape[1::-1]]
-                pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA).astype("uint8", copy=False)
-    except (UnreadableImage, MemoryError):
-        return None
-    # A small image is shown enlarged, and JPEG's artefacts with it.
-    quality = 75 if side > _MOST_SIDE else 92
-    encoded = cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
-    return base64.b64encode(encoded.tobytes()).decode()
-
-
-def _overlays(run: Run, ids: list[str]) -> Iterable[tuple[str, str, str]]:
-    """The id, the picture and the words of each that can be drawn. Nothing, for a dataset without annotations."""
+def _marks(run: Run, ids: Collection[str]) -> dict[str, Marks]:
+    """Nothing, for a dataset without annotations."""
     if not ids or (annotated := annotations_of(run)) is None:
-        return ()
+        return {}
     from trainready._annotations.columns import AnnotationColumns
-    from trainready._stages.annotations.overlays import draw_overlays
+    from trainready._stages.annotations.overlays import read_marks
 
-    return draw_overlays(run.dataset, AnnotationColumns(**annotated.columns), ids, _OVERLAY_SIDE)
+    return dict(read_marks(run.dataset, AnnotationColumns(**annotated.columns), ids))
 
 
 def _read_rows(images_table: Path, numbers: set[int]) -> dict[int, dict[str, Any]]:

@@ -20,7 +20,15 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
 
 def inert_text(cell: str) -> str:
-    return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) or cell.startswith(("\t", "\r")) else cell
+    """A cell that already looks guarded is guarded again, so that taking one apostrophe off always gives it back."""
+    bare = cell.lstrip("'")
+    return f"'{cell}" if bare.startswith(_FORMULA_STARTS) or bare[:1].isspace() else cell
+
+
+def typed_text(cell: str) -> str:
+    """Without the spaces around it, and without the apostrophe that `inert_text` gave it."""
+    cell = cell.strip()
+    return cell[1:] if cell == inert_text(cell[1:]) else cell
 
 
 def text_table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:

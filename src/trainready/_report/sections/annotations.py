@@ -13,6 +13,7 @@ from trainready._stages.annotations.result import (
     PLACES,
     AnnotationsInCopy,
     AnnotationsResult,
+    Overlay,
     annotations_in_copy,
     annotations_of,
 )
@@ -32,7 +33,7 @@ _GALLERIES = {
     "turned": ("Photos with an EXIF rotation", "Upright, as the conversion gives them.", "turned_annotations"),
     "sample": (
         "From across the dataset",
-        "Each class has a colour, polygons and keypoints are white, and a crowd has a thin box.",
+        "Each class has a colour, and a crowd has a thin box. Enlarge a picture for the names.",
         "",
     ),
 }
@@ -55,7 +56,7 @@ def annotations_section(evidence: Evidence, summary: Summary) -> Section | None:
     strips = [
         Strip(title, detail, cards, f"annotations-{name}", [finding])
         for name, (title, detail, finding) in _GALLERIES.items()
-        if (cards := [Card(o.jpeg_base64, o.caption, [o.split, o.note], o.id) for o in result.overlays.get(name, ())])
+        if (cards := [_card(overlay) for overlay in result.overlays.get(name, ())])
     ]
     return Section(
         "Annotations",
@@ -71,6 +72,11 @@ def annotations_section(evidence: Evidence, summary: Summary) -> Section | None:
         "Every box, mask and caption was read. The pictures are drawn by the code that moves annotations in the "
         "conversion. A mask's value counts as a class if it covers areas, and not only the edges between them.",
     )
+
+
+def _card(overlay: Overlay) -> Card:
+    words, faults = (overlay.marks.words, overlay.marks.faults) if overlay.marks else ("", "")
+    return Card(overlay.jpeg_base64, words, [overlay.split, overlay.note, faults], overlay.id, overlay.marks)
 
 
 def _counts(result: AnnotationsResult) -> Iterator[Block]:

@@ -11,6 +11,7 @@ from trainready._settings.source import SourceSettings
 from trainready._sources.accounting import Unread, ignored
 from trainready._sources.annotations.labelmaps import LabelMap, read_labelmap
 from trainready._sources.annotations.registry import AnnotationSet, annotation_sets
+from trainready._sources.annotations.whereabouts import as_patterns
 from trainready._sources.annotations.yolo_config import read_configs
 from trainready._sources.card import read_card
 from trainready._sources.model import Derivation
@@ -138,7 +139,8 @@ def read_layout(whole: ImageTree, settings: SourceSettings) -> Reading:
     )
     notes += labelmap.doubts + card.notes + tables.notes + splits.notes + unplaced_notes + labels.notes
     origin = labels.origin if is_labelled.any() else None
-    derivation = Derivation(splits.origin, origin, labels.value.are_folders, labels.name)
+    object_files = as_patterns(name for each in used if each.kind == "objects" for name in each.files)
+    derivation = Derivation(splits.origin, origin, labels.value.are_folders, labels.name, object_files)
     files = frozenset(name for each in used for name in each.files) | {config.file for config in configs}
     names = frozenset(name for each in used for name in each.columns.column_names)
     return Reading(tree, placed, labels.value, columns, derivation, subset, unread, notes, files, names)

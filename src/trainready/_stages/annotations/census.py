@@ -186,7 +186,7 @@ class Census:
         wanted = max(_SHOWN // 2 - len(self.overlays[flag]), not self.flags.has(flag, nouns, phrase))
         shown = {overlay.id for overlay in self.overlays[flag]}
         for row in [row for row in np.unique(rows)[:_SHOWN].tolist() if run.ids[row] not in shown][:wanted]:
-            self._show(flag, run, row, f"{nouns[0]} {phrase}" if phrase else "")
+            self._show(flag, run, row, f"{nouns[0]} {phrase}" if nouns == MASK else "")
         self.flags.add(flag, nouns, phrase, run.first + rows, [run.ids[row] for row in np.unique(rows)[:_SHOWN]])
 
     def _show(self, gallery: str, run: MeasuredRows, row: int, note: str) -> None:

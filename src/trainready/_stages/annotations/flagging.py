@@ -21,9 +21,9 @@ _HAS = {
 }
 _REMEDIES = {
     "bad_box": "The conversion clips or removes what it can, and lists that in fixed_annotations.csv. "
-    "`edits` can move, relabel, remove and add a box.",
+    "In review.html you can move, relabel, remove and add a box.",
     "bad_mask": "The conversion rescales a mask that has its image's shape. Correct the others in the source.",
-    "empty_caption": "Correct them in the source. `drop: [empty_caption]` takes such images out of train.",
+    "empty_caption": "Correct them in the source. With empty_caption in `drop`, such images leave train.",
     "broken_annotation": "Such an image would teach a false background, so the conversion takes it out of train. "
     "Correct it in the source, or with `edits`.",
     "unannotated": "They are stored as unknown and not as background, and no loader trains a detector or a segmenter "

@@ -15,11 +15,11 @@ from trainready._stages.annotations.box_classes import class_findings
 from trainready._stages.annotations.census import Census
 from trainready._stages.annotations.mask_faults import MaskClasses, learn_mask_classes, settle_mask_forms
 from trainready._stages.annotations.measuring import measured_rows, with_other_fields, without_false_masks
-from trainready._stages.annotations.overlays import draw_overlays
+from trainready._stages.annotations.overlays import read_marks
 from trainready._stages.annotations.result import AnnotationsResult, Overlay
+from trainready._stages.review import thumbnails
 from trainready._text.phrases import counted, listed
 
-_OVERLAY_SIDE = 320
 _MASK_FORMS = {"stored": "their stored values", "grey": "their greys", "colour": "their colours"}
 
 
@@ -68,11 +68,12 @@ def _masks(job: Job, forms: Sequence[MaskForm]) -> Iterator[dict[str, Any]]:
 
 
 def _draw(job: Job, columns: AnnotationColumns, galleries: dict[str, list[Overlay]]) -> None:
+    pictures = thumbnails(job.dataset, {each.id for overlays in galleries.values() for each in overlays}, job.threads)
+
     def fill(overlays: list[Overlay], columns: AnnotationColumns) -> None:
-        drawn = draw_overlays(job.dataset, columns, (each.id for each in overlays), _OVERLAY_SIDE)
-        pictures = {image: rest for image, *rest in drawn}
-        for overlay in (each for each in overlays if each.id in pictures):
-            overlay.jpeg_base64, overlay.caption = pictures[overlay.id]
+        marks = dict(read_marks(job.dataset, columns, (each.id for each in overlays)))
+        for overlay in overlays:
+            overlay.jpeg_base64, overlay.marks = pictures.get(overlay.id), marks.get(overlay.id)
 
     fill([overlay for overlays in galleries.values() for overlay in overlays], columns)
     if (boxes := columns.boxes) and not boxes.format:

@@ -1,6 +1,6 @@
 """What the `annotations` stage stores, and how other stages read it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trainready._engine.records import Record, StageResult
 from trainready._engine.run import Run
@@ -38,15 +38,49 @@ class AnnotatedSplit(Record):
     """How many masks hold each value that is a class."""
 
 
+class DrawnObject(NamedTuple):
+    number: int
+    """Its place among its image's boxes, as the edits file counts."""
+    bbox: list[float] | None
+    """x, y, width and height; None where the source's is not four numbers."""
+    name: str
+    category: int
+    fault: str = ""
+    lines: str = ""
+    """An SVG path of its outlines and its skeleton."""
+    dots: str = ""
+    """An SVG path of its keypoints."""
+    is_crowd: bool = False
+
+
+class Marks(Record):
+    """An image's annotations, as a page draws them over its picture. Lengths are in pixels of the upright source."""
+
+    size: list[int]
+    objects: list[DrawnObject] = []
+    mask: str | None = None
+    """A PNG in base64, clear where nothing is marked."""
+    words: str = ""
+    """Its classes, its tags or its first caption."""
+    file: str = ""
+    """Where its objects are stated, if one has a fault."""
+
+    @property
+    def faults(self) -> str:
+        """What is wrong with its objects, and in which file."""
+        faults = [f"Box {each.number} ({each.name}): {each.fault}" for each in self.objects if each.fault]
+        more = f", and {len(faults) - 3:,} more" * (len(faults) > 3)
+        return f"{'. '.join(faults[:3])}{more}. In {self.file}" if faults else ""
+
+
 class Overlay(Record):
-    """An image with its annotations drawn on it."""
+    """An image that the report shows with its annotations."""
 
     id: str
     split: str
     note: str
-    caption: str = ""
-    """Its classes, its tags or its first caption."""
     jpeg_base64: str | None = None
+    marks: Marks | None = None
 
 
 class AnnotationsResult(StageResult):
