@@ -80,6 +80,10 @@ class PlannedFixes:
             counts += np.bincount(categories[is_chosen[rows]], minlength=len(counts))
         return counts
 
+    def box_classes(self) -> np.ndarray:
+        """Two rows: the image and the class of each box of the copy."""
+        return np.hstack([np.empty((2, 0), np.int32), *(self._boxes if self.classes else ())])
+
     def rarest_classes(self) -> np.ndarray:
         """For each image, the class among its boxes that has the fewest in the dataset; -1 without any."""
         by_rarity = np.argsort(self.boxes_by_class(np.ones(len(self.marks), bool)), kind="stable")
