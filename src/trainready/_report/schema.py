@@ -6,6 +6,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from trainready._engine.records import Record
 from trainready._findings import Severity
+from trainready._stages.semantic.result import Baseline
 
 Verdict = Literal["pass", "warn", "fail"]
 State = Literal["done", "failed", "not_run", "off"]
@@ -127,6 +128,8 @@ class Summary(Record):
     """The folders, beside the report, that hold this run's repaired copy."""
     to_review: int = 0
     """How many images review.html shows."""
+    baseline: Baseline | None = None
+    """What a linear probe scores. None until the semantic check has run on labelled images."""
     pixel_mean: list[float] | None
     pixel_std: list[float] | None
     recommended: dict[str, Any] | None

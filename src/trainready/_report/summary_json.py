@@ -5,6 +5,7 @@ import hashlib
 from trainready._report.evidence import Evidence
 from trainready._report.gathering import gather_findings
 from trainready._report.schema import InputFile, Inputs, Provenance, SplitCounts, StageRecord, Summary
+from trainready._report.sections.semantic import baseline_of
 from trainready._report.verdict import judge_repaired, judge_source
 from trainready._sources.model import Dataset
 from trainready._stages.annotations.result import annotations_in_copy, annotations_of
@@ -39,6 +40,7 @@ def summarize(evidence: Evidence) -> Summary:
         object_classes=objects.object_classes if objects else [],
         splits=splits,
         converted=list(evidence.published),
+        baseline=baseline_of(evidence),
         pixel_mean=audit.pixel_mean if audit else None,
         pixel_std=audit.pixel_std if audit else None,
         recommended=advice.recommended.model_dump() if advice else None,

@@ -108,7 +108,7 @@ def _assumptions(columns: AnnotationColumns, census: Census) -> Iterator[Finding
         message = f"Not checked, and in the way of any rotation or resize: {listed(names)}, which may be geometry."
         remedy = "Set `column_roles` to `plain` for a column that is none, or to `omit` to leave it out."
         yield Finding("geometry_not_understood", "info", len(names), message, remedy, tuple(names[:5]))
-    if not columns.kinds:
+    if not columns.kinds or columns.boxes or columns.masks:
         return
     message = f"This dataset has {listed(columns.kinds)}. The memory and speed figures are for its images alone."
     remedy = "Allow for more. `ParquetImageDataset(..., annotations=True)` and `tfdata.load` give the annotations too."
