@@ -18,7 +18,7 @@ find_python() {
     return 1
 }
 
-# use_environment run|dev
+# use_environment dev | use_environment run [ARGUMENTS OF SNAKEMAKE]
 use_environment() {
     local python
     python=$(find_python)

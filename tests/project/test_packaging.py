@@ -3,19 +3,23 @@
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 import tomllib
 
+import pytest
 import yaml
 from builders import write_dataset
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from workflow_runner import PROJECT, jobs_in
 
+INSTALL = runpy.run_path(str(PROJECT / "scripts/install.py"))
+
 
 def pins():
-    return dict(re.findall(r"^(\S+)==(\S+)$", (PROJECT / "envs/requirements.txt").read_text(), re.MULTILINE))
+    return dict(re.findall(r"^(\S+)==(\S+)", (PROJECT / "envs/requirements.txt").read_text(), re.MULTILINE))
 
 
 def test_every_dependency_is_pinned_within_its_range():
@@ -78,3 +82,29 @@ def test_the_install_refuses_a_folder_that_holds_other_files(tmp_path):
     )
     assert done.returncode == 1 and "holds other files" in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "steps"),
+    [
+        ("audit --config data=all", ["core"]),
+        ("--cores 8 inspect", ["core"]),
+        ("audit --forcerun convert", ["core"]),
+        ("audit semantic", ["core", "pytorch"]),
+        ("audit convert", ["core", "pytorch", "tensorflow"]),
+        ("--forcerun audit", ["core", "pytorch", "tensorflow"]),
+        ("", ["core", "pytorch", "tensorflow"]),
+    ],
+)
+def test_a_target_installs_only_what_it_needs(arguments, steps):
+    assert list(INSTALL["steps_for"](arguments.split())) == steps
+
+
+def test_the_audit_runs_without_the_libraries_of_later_targets(tmp_path):
+    absent = [*INSTALL["WITH_PYTORCH"], "tensorflow"]
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({absent}))")
+    data = write_dataset(tmp_path / "data")
+    words = [sys.executable, "-m", "snakemake", "-s", PROJECT / "Snakefile", "-c", "2", "audit", "--config"]
+    path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+    subprocess.run([*words, f"data={data}"], cwd=tmp_path, env={**os.environ, "PYTHONPATH": path}, check=True)
+    assert json.loads((tmp_path / "results/summary.json").read_text())["audited"]
