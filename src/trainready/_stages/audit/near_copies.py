@@ -123,7 +123,8 @@ class NearSearch:
 
         sample = describe(self._sketches[sample_of(rows, SAMPLE_SIZE)]["grey"], AS_IT_IS)[:, WHOLE]
         neighbours = self._pool.submit(Neighbours, sample, len(rows), _NEIGHBOURS, self._sketches.folder).result()
-        batch_size = min(max(len(rows) // 64, 2 * _CHUNK), _LARGEST_BATCH)
+        # Each cell is read back with one system call for each batch, so batches are few.
+        batch_size = min(max(len(rows) // 16, 2 * _CHUNK), _LARGEST_BATCH)
         list(self._pool.map(add, range(0, len(rows), batch_size)))
         shortlists = _Shortlists(len(self._sketches))
         neighbours.search(shortlists.offer, self._pool)
