@@ -52,9 +52,13 @@ def undecided(folder, ids, labels, splits, flags, groups, exact=None, likely=Non
     """Fates and flags of images that need not exist. Their bytes are their ids. `likely` is the semantic table."""
     as_groups = lambda numbers: pa.array(numbers or [None] * len(ids), pa.int64())  # noqa: E731
     table = {"flags": pa.array(flags, pa.list_(pa.string())), "duplicate_group": as_groups(groups)}
-    pq.write_table(pa.table(table | {"exact_group": as_groups(exact)}), folder / "audit", row_group_size=3000)
+    pq.write_table(
+        pa.table(table | {"exact_group": as_groups(exact), "group": as_groups(groups)}),
+        folder / "audit",
+        row_group_size=3000,
+    )
     if likely:
-        pq.write_table(pa.table(likely), folder / "semantic")
+        pq.write_table(pa.table({"group": as_groups(groups)} | likely), folder / "semantic")
     images = {
         "id": pa.array(ids, pa.large_string()),
         "status": ["ok"] * len(ids),

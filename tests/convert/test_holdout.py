@@ -1,23 +1,26 @@
-"""A holdout gives each class its share, keeps copies together, and moves no image once it is cut."""
+"""A holdout, or a fold, gets its share of each class, divides no group, and moves no image once it is cut."""
 
+import re
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 from audit.photos import photos
 from builders import write_shard
-from convert.converting import convert, stored, undecided
+from convert.converting import convert, dropped, findings, stored, undecided
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainready import TrainreadyError
 from trainready._engine.run import Run
-from trainready._stages.convert.cut import Cut, adopt_released_cut
+from trainready._findings import Stop
+from trainready._settings.assignments import parse_assignments
+from trainready._stages.convert.balance import Strata, choose_sides
+from trainready._stages.convert.cut import UNDECIDED, Cut, adopt_released_cut
 from trainready._stages.convert.fates import NONE
-from trainready._stages.convert.holdout import Strata, apply_cut, extend_cut
+from trainready._stages.convert.holdout import apply_cut, draw_folds, empty_folds, extend_cut, fold_cut
 
 IMAGES = photos(36, size=(48, 48))
 
@@ -30,7 +33,7 @@ def sides(folder, rows, labels, groups, shares, seed=0, likely=None):
         folder, ids, labels[rows], [0] * len(ids), [[]] * len(ids), numbers, likely=likely, names=names
     )
     cut = Cut(folder, shares, seed, fates.images)
-    extend_cut(cut, fates, audited.groups("copy_group"), Strata(fates.classes, fates.label))
+    extend_cut(cut, fates, audited.groups("copy_group"), Strata.of_labels(fates.classes, fates.label))
     apply_cut(cut, fates, audited, keep=())
     cut.remember()
     return {int(row): names[split] for row, split in zip(rows[fates.is_kept], fates.split[fates.is_kept], strict=True)}
@@ -66,6 +69,82 @@ def test_no_image_crosses_as_images_come_go_and_are_relabelled_and_each_class_ke
             for label in range(-1, 7):
                 taken = [now[row] == "test" for row in rows[labels[rows] == label]]
                 assert abs(sum(taken) - share * len(taken)) < 6 + 0.05 * len(taken)
+
+
+def folds_of(folder, rows, labels, groups, count, seed=0):
+    ids = list(map(str, rows))
+    fates, _ = undecided(folder, ids, labels[rows], [0] * len(ids), [[]] * len(ids), None)
+    cut = fold_cut(folder, count, seed, fates.images)
+    folds = draw_folds(cut, fates, groups[rows], Strata.of_labels(fates.classes, fates.label))
+    cut.remember()
+    return dict(zip(rows.tolist(), folds.tolist(), strict=True))
+
+
+def divided(side_of, groups):
+    """The groups that lie on two sides."""
+    found = defaultdict(set)
+    for row, side in side_of.items():
+        found[groups[row]].add(side)
+    return [group for group in found.keys() - {NONE} if len(found[group]) > 1]
+
+
+@settings(max_examples=40)
+@given(
+    seed=st.integers(0, 2**40),
+    size=st.integers(1, 60),
+    grouped=st.floats(0, 1),
+    count=st.integers(2, 7),
+    share=st.floats(0.05, 0.4),
+)
+def test_no_group_is_ever_on_two_sides_of_a_holdout_or_of_a_fold(seed, size, grouped, count, share):
+    rng, shares = np.random.default_rng(seed), {"test": share, "validation": 0.15}
+    labels = rng.integers(-1, 7, 600)
+    groups = np.where(rng.random(600) < grouped, rng.integers(0, 600 // size, 600), NONE)
+    with tempfile.TemporaryDirectory() as folder:
+        splits, folds = {}, {}
+        for end, links in ((300, 0), (450, 0), (600, 6)):
+            # A search that runs later, or a new image, joins groups that were cut apart.
+            for ours, theirs in rng.integers(0, 600 // size, (links, 2)):
+                groups[groups == ours] = theirs
+            rows = rng.permutation(end)[5:]
+            new_splits = sides(Path(folder), rows, labels, groups, shares, seed)
+            new_folds = folds_of(Path(folder), rows, labels, groups, count, seed)
+            assert not divided(new_splits, groups) and not divided(new_folds, groups)
+            assert not crossed(splits, new_splits) and set(new_folds.values()) <= set(range(count))
+            assert links or (len(new_splits) == len(rows) and not crossed(folds, new_folds))
+            splits, folds = splits | new_splits, folds | new_folds
+
+
+def test_folds_share_out_each_class_and_too_few_groups_are_a_stop(tmp_path):
+    labels, groups = np.arange(203) % 3, np.where(np.arange(203) < 90, np.arange(203) % 30, NONE)
+    folds = folds_of(tmp_path, np.arange(203), labels, groups, 5)
+    counts = Counter((fold, labels[row]) for row, fold in folds.items())
+    assert len(counts) == 15 and set(counts.values()) <= {13, 14}
+    few = np.array(list(folds_of(tmp_path, np.arange(60), labels, np.arange(60) ** 2 // 1200, 5, seed=1).values()))
+    [stop] = empty_folds(few, 5, "train")
+    assert stop.stops and stop.choices[0].settings == ("folds=3",)
+
+
+def test_many_classes_of_a_few_groups_each_still_give_the_share(tmp_path):
+    rows = np.arange(1200)
+    fates, _ = undecided(tmp_path, list(map(str, rows)), rows * 0, [0] * 1200, [[]] * 1200, None)
+    strata = Strata.of_labels(list(map(str, range(100))), rows // 12)
+    cut = Cut(tmp_path, {"test": 0.1}, 0, fates.images)
+    is_taken = choose_sides(cut, cut.sides, fates.is_kept, rows // 4, strata, spares_the_rest=True) == 0
+    assert 108 <= is_taken.sum() <= 132 and strata.counts(is_taken).max() == 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_class_of_boxes_gives_its_share_though_a_few_images_hold_most_of_them(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    fates, _ = undecided(tmp_path, list(map(str, range(400))), [-1] * 400, [0] * 400, [[]] * 400, None)
+    boxes = rng.geometric([0.1, 0.5, 0.3], (400, 3)) * (rng.random((400, 3)) < [0.1, 0.8, 0.2])
+    rows, classes = (np.repeat(each.ravel(), boxes.ravel()) for each in np.indices(boxes.shape))
+    strata, cut = Strata.of("abc", rows, classes, 400), Cut(tmp_path, {"a": 0.1, "b": 0.1}, seed, fates.images)
+    chosen = choose_sides(cut, np.full(400, UNDECIDED), fates.is_kept, np.full(400, NONE), strata, True)
+    for side in (0, 1):
+        assert boxes[chosen == side].sum(axis=0) / boxes.sum(axis=0) == pytest.approx(0.1, abs=0.015)
+        assert 32 <= (chosen == side).sum() <= 48
 
 
 def test_a_new_image_that_links_the_two_sides_takes_the_train_side_out_and_moves_nothing(tmp_path):
@@ -128,14 +207,75 @@ def test_edits_move_no_other_image_even_in_a_new_results_folder(tmp_path):
     assert [row["id"] for row in stored(tmp_path / "edited", "validation")] == first[2:]
 
 
-def test_a_patient_and_the_versions_of_a_photo_stay_on_one_side_but_a_subject_that_is_the_class_does_not(tmp_path):
-    labels = [row // 18 for row in range(36)]
-    # Patients of three images come first, and then photos in three versions.
-    paths = [f"{row}.jpg" if row % 18 < 9 else f"{row // 3}_jpg.rf.{row:x}.jpg" for row in range(36)]
-    other = {"Patient ID": [row // 3 if row % 18 < 9 else None for row in range(36)], "subject": labels}
-    write_shard(tmp_path / "data/train.parquet", IMAGES, labels, ["ant", "bee"], paths, other)
-    convert(tmp_path / "data", tmp_path / "results", "assemble", holdout={"validation": 0.5}, formats="parquet")
-    table = pq.read_table(next((tmp_path / "results/clean/validation").glob("*.parquet")))
-    held = [int(name.rpartition("#")[2]) for name in table["id"].to_pylist()]
-    assert list(Counter(row // 3 for row in held).values()) == [3] * 6
-    assert Counter(table["label"].to_pylist()) == {0: 9, 1: 9}
+def write_patients(data, **columns):
+    """Twelve patients of three images, of which the last is in test for half of them."""
+    in_test = [row for row in range(36) if row % 6 == 2]
+    for name, rows in (("train", [row for row in range(36) if row not in in_test]), ("test", in_test)):
+        other = {"Patient ID": [row // 3 for row in rows], "subject": [row // 18 for row in rows]}
+        other |= {column: [value] * len(rows) for column, value in columns.items()}
+        write_shard(
+            data / f"{name}.parquet", [IMAGES[row] for row in rows], other["subject"], ["ant", "bee"], None, other
+        )
+    return data
+
+
+def patients(results, split):
+    return Counter(row["Patient ID"] for row in stored(results, split))
+
+
+def test_a_costly_group_leak_stops_and_the_resplit_that_it_offers_cures_it_with_no_loss(tmp_path):
+    data, results = write_patients(tmp_path / "data"), tmp_path / "results"
+    with pytest.raises(Stop) as stop:
+        convert(data, results)
+    [finding] = stop.value.findings
+    assert (finding.id, finding.count) == ("too_many_leaks", 12)
+    assert finding.choices[0].settings == ("resplit=true", 'holdout={"test": 0.167}')
+    run = convert(data, results, "verify", "recheck", **parse_assignments(finding.choices[0].settings))
+    assert not dropped(results) and list(patients(results, "test").values()) == [3, 3]
+    assert Counter(row["label"] for row in stored(results, "test")) == {0: 3, 1: 3}
+    assert "group_leak" not in {each["id"] for each in run.artifact("recheck").result["remaining"]}
+    assert findings(run)["holdout_unchecked"]["severity"] == "warn"
+    held = patients(results, "test")
+    convert(data, results, resplit=True)
+    assert patients(results, "test") == held
+
+
+def test_a_group_leak_leaves_train_and_keep_or_group_none_lets_it_stay(tmp_path):
+    data, results = write_patients(tmp_path / "data"), tmp_path / "results"
+    convert(data, results, drop="group_leak")
+    assert set(dropped(results).values()) == {"group_leak"} and len(stored(results, "test")) == 6
+    assert not patients(results, "train").keys() & patients(results, "test").keys()
+    assert "in the group of test.parquet#0" in (results / "dropped.csv").read_text()
+    for given in ({"keep": "group_leak"}, {"keep": "leak"}, {"group": "none"}):
+        convert(data, results, "select", **given)
+        assert not dropped(results)
+
+
+def test_resplit_with_folds_pools_all_and_the_sources_own_columns_keep_their_values(tmp_path):
+    data, results = write_patients(tmp_path / "data", group="control", fold=7), tmp_path / "results"
+    convert(data, results, resplit=True, folds=3)
+    rows = stored(results)
+    assert [path.name for path in (results / "clean").iterdir() if path.is_dir()] == ["train"]
+    assert {(row["source_group"], row["source_fold"]) for row in rows} == {("control", 7)}
+    assert (
+        len({(row["Patient ID"], row["group"], row["fold"]) for row in rows}) == len({r["group"] for r in rows}) == 12
+    )
+    assert set(Counter((row["fold"], row["label"]) for row in rows).values()) == {6}
+    convert(data, results, group="none")
+    assert {row["fold"] for row in stored(results)} == {7} and len({row["group"] for row in stored(results)}) == 30
+
+
+def test_resplit_leaves_an_unlabelled_split_alone(tmp_path):
+    data, results = write_patients(tmp_path / "data"), tmp_path / "results"
+    write_shard(data / "validation.parquet", photos(40, size=(48, 48))[36:], [-1] * 4, ["ant", "bee"])
+    with pytest.raises(TrainreadyError, match="`resplit` pools only labelled splits"):
+        convert(data, results, resplit=True, holdout={"val": 0.2})
+    convert(data, results, resplit=True)
+    assert [len(stored(results, split)) for split in ("train", "validation", "test")] == [30, 4, 6]
+
+
+@pytest.mark.parametrize(("trap", "pattern"), [("patients", r"(g\d+)x"), ("augmented-versions", r"(s\d+)_jpg")])
+def test_the_shared_traps_are_cut_by_their_groups(shared, tmp_path, trap, pattern):
+    convert(shared / "traps" / trap, tmp_path, holdout={"validation": 0.33})
+    train, held = ({re.search(pattern, row["id"])[1] for row in stored(tmp_path, s)} for s in ("train", "validation"))
+    assert len(held) == 4 and not train & held

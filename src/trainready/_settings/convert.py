@@ -39,8 +39,8 @@ class ConvertSettings(Group):
     holdout: Annotated[dict[str, float], BeforeValidator(_as_mapping), AfterValidator(_as_shares)] = Field(default={})
     """Splits to cut from train, with the share of each class that they take, such as `{validation: 0.1}`."""
     resplit: bool = False
-    """Pool the source's labelled splits, and cut them anew with each group whole. Without `holdout`, each split gets
-    the share that it had."""
+    """Pool the source's labelled splits, and cut them anew with each group whole. Without `holdout` or `folds`,
+    each split gets the share that it had."""
     folds: Annotated[int, Field(ge=2, le=1000)] | None = None
     """Divide train into this many folds, with each group whole, and write them to the column `fold`."""
     strip_location: bool = True

@@ -19,7 +19,8 @@ GROUP_ROWS, GROUP_BYTES = 256, 4 * 2**20
 _OPTIONS = {"compression": "none", "use_dictionary": False, "write_statistics": ["label"], "write_page_checksum": True}
 _ABOUT = """\
 `image` holds encoded bytes that Pillow and TensorFlow both decode to upright RGB, `label` is
-a class id or -1 for none, and `id` names the source's file and row. Any other columns are the source's."""
+a class id or -1 for none, and `id` names the source's file and row. Images with the same `group` belong on
+one side of a split. With the setting `folds`, `fold` is a train image's fold. Any other columns are the source's."""
 
 
 class CleanManifest(ShardsManifest):

@@ -54,12 +54,17 @@ class SnapshotWriter(Writer):
         """An element's components, in the sorted order in which they are stored. A slash stands for a dict within."""
         image = Spec(protos.UINT8, (self._side, self._side, 3)) if self._side else Spec(protos.STRING)
         own = {"id": Spec(protos.STRING), "image": image, "label": _LABEL}
-        return dict(sorted((own | annotation_specs(self.annotations)).items()))
+        return dict(sorted((own | dict.fromkeys(self._folds, _LABEL) | annotation_specs(self.annotations)).items()))
+
+    @property
+    def _folds(self) -> list[str]:
+        return ["fold"] * self.has_folds
 
     @property
     def _stored_schema(self) -> pa.Schema:
         """An annotation is held as the bytes of its tensor."""
-        return pa.schema([*_SCHEMA, *((name, pa.large_binary()) for name in annotation_specs(self.annotations))])
+        annotations = ((name, pa.large_binary()) for name in annotation_specs(self.annotations))
+        return pa.schema([*_SCHEMA, *annotations, *((name, pa.int64()) for name in self._folds)])
 
     def row_bytes(self, images: np.ndarray, other: int) -> np.ndarray:
         return super().row_bytes(np.full_like(images, self._side**2 * 3) if self._side else images, other)
@@ -76,14 +81,15 @@ class SnapshotWriter(Writer):
         annotations = annotation_tensors(rows, self.annotations, self._side) if self.annotations.kinds else []
         if self._side:
             images = list(map_in_threads(partial(_square_tensor, self._side), images.to_pylist(), self.threads))
-        return pa.table([rows["id"], images, rows["label"], *annotations], schema=self._stored_schema)
+        folds = rows.select(self._folds).columns
+        return pa.table([rows["id"], images, rows["label"], *annotations, *folds], schema=self._stored_schema)
 
     def write(self, path: Path, tables: Iterable[pa.Table]) -> None:
         image_tensor = partial(protos.tensor, self._specs["image"]) if self._side else protos.string_tensor
         to_record: dict[str, Callable[[Any], bytes]] = dict.fromkeys(self._specs, record) | {
             "id": lambda id: record(protos.string_tensor(id.encode())),
             "image": lambda image: record(image_tensor(image)),
-            "label": _label,
+            **dict.fromkeys(["label", *self._folds], _label),
         }
         with open(path, "wb") as file:
             shard = ShardWriter(path.name, file, self._compression)
@@ -103,7 +109,8 @@ class SnapshotWriter(Writer):
                 ids, images, labels = (np.concatenate([batch[name] for batch in some]) for name in _SCHEMA.names)
                 stored = [image.tobytes() for image in images] if self._side else images.tolist()
                 annotations = [[to_tensor(spec, batch[name][0]) for batch in some] for name, spec in specs.items()]
-                yield pa.table([ids.tolist(), stored, labels.tolist(), *annotations], schema=schema)
+                folds = [np.concatenate([batch[name] for batch in some]) for name in self._folds]
+                yield pa.table([ids.tolist(), stored, labels.tolist(), *annotations, *folds], schema=schema)
 
     def decoded_sizes(self, path: Path, rows: int) -> np.ndarray | None:
         if self._side:
@@ -171,6 +178,7 @@ class SnapshotWriter(Writer):
                 files=write_description(folder / name, spec, dtypes, split.rows),
                 classes=contents.classes,
                 unlabelled=contents.unlabelled[name],
+                folds=contents.folds.get(name, []),
                 source=split.source,
                 annotations=annotations,
                 pixels=contents.pixels,

@@ -25,7 +25,18 @@ from trainready._formats.manifests import (
 
 IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 OWN_SCHEMA = pa.schema([("image", IMAGE_TYPE), ("label", pa.int64()), ("id", pa.string())])
-"""The first columns of the rows that a writer is given. The source's other columns follow."""
+"""The first columns of the rows that a writer is given. The source's other columns follow, and then the added ones."""
+
+_ADDED = {b"trainready": b"added"}
+
+
+def added_field(name: str) -> pa.Field:
+    """`group` or `fold`. The mark tells it from a column of the source, which may be called `fold` too."""
+    return pa.field(name, pa.int64(), metadata=_ADDED)
+
+
+def source_columns(schema: pa.Schema) -> pa.Schema:
+    return pa.schema([field for field in list(schema)[len(OWN_SCHEMA) :] if field.metadata != _ADDED])
 
 
 class ListedSplit(Entry):
@@ -57,6 +68,8 @@ class Contents:
     pixels: dict[str, Any] | None = None
     earlier_card: str | None = None
     """The README.md that the folder had before, which the user may have edited."""
+    folds: dict[str, list[int]] = field(default_factory=dict)
+    """For train, the rows of each fold."""
 
 
 @dataclass
@@ -112,7 +125,7 @@ class Writer(ABC):
     suffix: ClassVar[str]
     manifest: ClassVar[type[Manifest]]
     carries_columns: ClassVar[bool] = True
-    """Whether it is given all of the source's other columns, or only its annotations."""
+    """Whether it is given all of the source's other columns, or only its annotations and the fold."""
 
     def __init__(
         self, settings: Mapping[str, Any], schema: pa.Schema, threads: int = 1, image_formats: Sequence[str] = ()
@@ -121,10 +134,12 @@ class Writer(ABC):
         """Those that its line in the registry names."""
         self.annotations = columns_in(schema)
         annotated = [schema.field(name) for name in self.annotations.names if self.annotations.kinds]
-        self.schema = schema if self.carries_columns else pa.schema([*OWN_SCHEMA, *annotated])
-        """Of the rows that `stored` is given."""
-        self.other_columns = pa.schema(list(schema)[len(OWN_SCHEMA) :])
+        self.other_columns = source_columns(schema)
         """All of the source's, whether it is given them or not."""
+        self.has_folds = "fold" in schema.names and "fold" not in self.other_columns.names
+        folds = [added_field("fold")] * self.has_folds
+        self.schema = schema if self.carries_columns else pa.schema([*OWN_SCHEMA, *annotated, *folds])
+        """Of the rows that `stored` is given."""
         self.threads = threads
         self.image_formats = image_formats
         """The encodings among all the images of the dataset, such as `JPEG`."""

@@ -49,6 +49,7 @@ def load(
     image_size: int | None = None,
     batch_size: int | None = None,
     with_unlabelled: bool | None = None,
+    fold: int | None = None,
 ) -> tf.data.Dataset:
     """Open a split of results/tfdata, or what `save`, `tf.data.Dataset.save` or ScalarStop wrote.
 
@@ -69,6 +70,8 @@ def load(
             captions are then ragged.
         with_unlabelled: Also give the rows that have no label, as -1, or whose annotations are unknown. By default
             they are left out, with a warning, unless all rows are such.
+        fold: For data that was converted with `folds`: results/tfdata/validation is then this fold of train, whether
+            or not that folder is there, and results/tfdata/train is the other folds.
 
     Raises:
         DatasetNotFoundError, SpecNotFoundError, ShardSelectionError, FormatVersionError, DamagedDatasetError.
@@ -78,6 +81,8 @@ def load(
             whole_number(name, value, 1)
     rank, world_size = _check_worker(rank, world_size)
     folder = Path(os.path.abspath(os.path.expanduser(path)))
+    is_held_out = fold is not None and folder.name == "validation"
+    folder = folder.with_name("train") if is_held_out else folder
     if is_snapshot(folder):
         snapshot, is_numbered = open_snapshot(folder, element_spec), False
     elif _scalarstop.is_split(folder):
@@ -90,12 +95,13 @@ def load(
     manifest = snapshot.manifest if isinstance(snapshot, ListedSnapshot) else None
     is_annotated = bool(manifest and manifest.annotations and image_size is None)
     labelled = None if with_unlabelled or not manifest else _labelled(snapshot, manifest, shards, is_annotated)
+    chosen = labelled if fold is None else _of_fold(snapshot, shards, labelled, fold, is_held_out, folder)
     # Workers get shares of one size only if they divide the rows that are left.
-    share = _share_of(shards, rank, world_size, snapshot.is_round_robin and labelled is None)
-    dataset = _read(snapshot, share.shards) if labelled is None else labelled
+    share = _share_of(shards, rank, world_size, snapshot.is_round_robin and chosen is None)
+    dataset = _read(snapshot, share.shards) if chosen is None else chosen
     stored = int(dataset.cardinality())
     if labelled is not None and with_unlabelled is None:
-        left_out = counted(_selected_rows(snapshot, shards) - stored, "image")
+        left_out = counted(_selected_rows(snapshot, shards) - int(labelled.cardinality()), "image")
         warnings.warn(
             f"{folder} has {left_out} with no label, which load leaves out. "
             "with_unlabelled=True gives them, and with_unlabelled=False ends this warning.",
@@ -108,12 +114,13 @@ def load(
         dataset = dataset.map(lambda _, element: element)
     if shuffle is None:
         shuffle = batch_size is not None and folder.name == "train" and bool(manifest and manifest.source)
+        shuffle &= not is_held_out
     if shuffle:
         buffer = shuffle_buffer or int(_SHUFFLE_BYTES / (snapshot.row_bytes(share.shards) + _BYTES_OF_A_BUFFERED_ROW))
         rows = rows_in_turn(stored, share.step, share.first)
         dataset = _shuffled(dataset, max(min(buffer, rows), 1), _global_seed(world_size) if seed is None else seed)
     if equal_shares and world_size > 1:
-        dataset = dataset.take((_selected_rows(snapshot, shards) if labelled is None else stored) // world_size)
+        dataset = dataset.take((_selected_rows(snapshot, shards) if chosen is None else stored) // world_size)
     if image_size is not None:
         dataset = as_pairs(dataset, image_size)
     if is_annotated and "mask" in dataset.element_spec:
@@ -175,6 +182,26 @@ def _labelled(
         rows = manifest.rows - manifest.unlabelled
     if rows == _selected_rows(snapshot, shards) or (is_annotated and not rows):
         return None
+    return dataset.apply(tf.data.experimental.assert_cardinality(rows))
+
+
+def _of_fold(
+    snapshot: Snapshot, shards: range, labelled: tf.data.Dataset | None, fold: int, is_held_out: bool, folder: Path
+) -> tf.data.Dataset:
+    """The rows of a fold, or those of the others. They are counted by reading only if some are left out already."""
+    sizes = snapshot.manifest.folds if isinstance(snapshot, ListedSnapshot) else []
+    if not sizes:
+        raise ValueError(
+            f"{folder} has no folds. Convert with the setting folds, and give the train or validation split."
+        )
+    if (fold := whole_number("fold", fold, 0)) >= len(sizes):
+        raise ValueError(f"fold {fold} is out of range: {folder} has {len(sizes)} folds, numbered from 0.")
+    dataset = _read(snapshot, shards) if labelled is None else labelled
+    dataset = dataset.filter(lambda row: tf.equal(row["fold"] == fold, is_held_out))
+    if labelled is None and len(shards) == len(snapshot.files):
+        rows = sizes[fold] if is_held_out else sum(sizes) - sizes[fold]
+    else:
+        rows = int(dataset.reduce(0, lambda count, _: count + 1))
     return dataset.apply(tf.data.experimental.assert_cardinality(rows))
 
 

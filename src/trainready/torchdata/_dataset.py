@@ -35,6 +35,7 @@ class ParquetImageDataset(Dataset[tuple[Any, Any]]):
         first_class: The id of the objects' first class. 1 keeps 0 for the background, as torchvision's detectors do.
         with_unlabelled: Also give the images that have no label, as -1. By default they are left out, with a warning,
             unless no image has one or `annotations` are asked for.
+        fold: With data that has folds, the split `validation` is this fold of train, and `train` is the other folds.
         **source: The workflow's settings for reading the data, such as `label_column` or `subset`.
     """
 
@@ -48,11 +49,12 @@ class ParquetImageDataset(Dataset[tuple[Any, Any]]):
         annotations: bool = False,
         first_class: int = 1,
         with_unlabelled: bool | None = None,
+        fold: int | None = None,
         **source: Any,
     ) -> None:
         of_annotations = {name: source.pop(name) for name in AnnotationSettings.model_fields if name in source}
         settings = AnnotationSettings(**of_annotations)
-        self._rows = with_class_map(open_rows(data, split, skip, **source), settings.class_map, annotations)
+        self._rows = with_class_map(open_rows(data, split, skip, fold, **source), settings.class_map, annotations)
         served = served_positions(
             self._rows, annotations if annotations and with_unlabelled is None else with_unlabelled
         )

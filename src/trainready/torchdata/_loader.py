@@ -73,6 +73,7 @@ class ImageLoader:
             from the exact ones by about 1 of 255. It does nothing with `cache`, or for other formats.
         with_unlabelled: Also give the images that have no label, as -1. By default they are left out, with a warning,
             unless no image has one.
+        fold: With data that has folds, the split `validation` is this fold of train, and `train` is the other folds.
         **source: The workflow's settings for reading the data, such as `label_column` or `subset`.
     """
 
@@ -104,6 +105,7 @@ class ImageLoader:
         augment: Callable[..., Any] | None = None,
         fast_decode: bool = False,
         with_unlabelled: bool | None = None,
+        fold: int | None = None,
         **source: Any,
     ) -> None:
         self.batch_size = whole_number("batch_size", batch_size, 1)
@@ -126,7 +128,7 @@ class ImageLoader:
         self._with_ids = bool(with_ids)
         self._transform = DeviceTransform(augment, mean, std, self.device)
         class_map = AnnotationSettings(class_map=source.pop("class_map")).class_map if "class_map" in source else None
-        self._rows = with_class_map(open_rows(data, split, skip, **source), class_map)
+        self._rows = with_class_map(open_rows(data, split, skip, fold, **source), class_map)
         self._source_ids = _source_ids(self._rows) if with_ids else {}
         positions, is_train = served_positions(self._rows, with_unlabelled), self._rows.is_train
         self._usual = self._sampling = _Sampling(

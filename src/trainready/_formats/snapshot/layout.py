@@ -33,6 +33,8 @@ class SnapshotManifest(Manifest):
     """The metadata and the element spec."""
     classes: list[str] = Field(default_factory=list)
     unlabelled: int = 0
+    folds: list[int] = Field(default_factory=list, exclude_if=lambda folds: not folds)
+    """The rows of each fold."""
     source: list[Origin] = Field(default_factory=list)
     annotations: AnnotationSummary = None
     pixels: PixelSummary = None

@@ -61,9 +61,14 @@ def _sentence(evidence: Evidence, selected: SelectResult, summary: Summary) -> s
     sentences = [f"{share} kept{place}, with {listed(changes) or 'no byte changed'}."]
     if selected.edits_applied:
         sentences.append(f"{counted(selected.edits_applied, 'edit was', 'edits were')} applied.")
-    if held_out := evidence.run.settings.holdout:
-        cuts = listed(f"{selected.splits[name].kept:,} for {name}" for name in held_out)
+    if selected.pooled:
+        sentences.append(f"`resplit` put {listed(selected.pooled)} into {selected.train_split}.")
+    if selected.holdout:
+        cuts = listed(f"{selected.splits[name].kept:,} for {name}" for name in selected.holdout)
         sentences.append(f"Of {selected.train_split}, `holdout` took {cuts}.")
+    if selected.folds:
+        sizes = " to ".join(dict.fromkeys(f"{size:,}" for size in (min(selected.folds), max(selected.folds))))
+        sentences.append(f"The {len(selected.folds)} folds of {selected.train_split} have {sizes} images each.")
     if selected.shuffle_seed is not None:
         sentences.append(f"The {selected.train_split} split is stored shuffled, with seed {selected.shuffle_seed}.")
     elif streamed := [f"`{each.folder}/`" for each in FORMATS if each.is_streamed and each.folder in summary.converted]:

@@ -12,9 +12,10 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
-from trainready._errors import DataError, SettingsError
+from trainready._errors import DataError, SettingsError, whole_number
 from trainready._findings import Finding, Stop, raise_stops
 from trainready._flags import UNLISTED
 from trainready._pixels.decode import MAX_PIXELS, UnreadableImage, as_rgb, decode, read_header
@@ -29,11 +30,12 @@ from trainready._sources.model import Dataset, Sample, image_id
 from trainready._sources.opening import open_dataset, resolve_split
 from trainready._sources.parts import stamp
 from trainready._sources.paths import read_image_file, read_loose
-from trainready._sources.reader import whole_split
+from trainready._sources.reader import small_values, whole_split
 from trainready._sources.rows.entries import ENTRY, Kind, list_entries
+from trainready._sources.splits import canonical
 from trainready._sources.survey import survey
 from trainready._system.files import cache_folder
-from trainready._text.phrases import GIB
+from trainready._text.phrases import GIB, listed
 from trainready.progress import Progress
 
 # Listing a split's images touches each once, which is worth keeping for a split that is not read in a moment.
@@ -92,16 +94,16 @@ class RowIndex:
             self._entries["item"], self._entries["size"] = -1, self._states[:, 0].clip(0, 2**31 - 1)
             self._file_of = np.arange(len(files), dtype=np.int32)
         else:
-            keep, listed = files.total_bytes >= _KEEP_ENTRIES_FROM, []
+            keep, by_file = files.total_bytes >= _KEEP_ENTRIES_FROM, []
             with Progress(files.rows, f"Indexing {self.split}", "rows") as progress:
                 for number in range(len(files)):
                     one = replace(part, files=files.slice(number, number + 1))
                     entries, copied = list_entries(one, cache or cache_folder(), keep, progress.advance)
-                    listed.append(entries)
+                    by_file.append(entries)
                     if copied:
                         self._copies[number] = str(copied)
-            self._entries = np.concatenate(listed)
-            self._file_of = np.repeat(np.arange(len(files), dtype=np.int32), [len(each) for each in listed])
+            self._entries = np.concatenate(by_file)
+            self._file_of = np.repeat(np.arange(len(files), dtype=np.int32), [len(each) for each in by_file])
         self.labels = labels.at(dataset.files.span(self.split)[0] + self._file_of, self._entries["row"])
         if indices is not None:
             self._select(indices)
@@ -135,6 +137,11 @@ class RowIndex:
     def data_bytes(self) -> int:
         """What an epoch reads from `files`."""
         return int(self._entries["size"].clip(0).sum(dtype=np.int64))
+
+    @property
+    def source_rows(self) -> np.ndarray:
+        """Before any `subset`, each image's row in the split. A row may hold several."""
+        return np.cumsum(self._entries["item"] <= 0) - 1
 
     def id(self, position: int) -> str:
         entry = self._entries[position]
@@ -225,28 +232,53 @@ class RowIndex:
 Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | RowIndex
 
 
-def open_rows(data: Source, split: str, skip: Sequence[int] | np.ndarray = (), **source: Any) -> RowIndex:
-    """`source` are settings such as `image_column`. `skip` are positions to leave out."""
+def open_rows(
+    data: Source, split: str, skip: Sequence[int] | np.ndarray = (), fold: int | None = None, **source: Any
+) -> RowIndex:
+    """`source` are settings such as `image_column`. `skip` are positions to leave out.
+
+    With `fold`, the split `validation` is that fold of train, and train is the rest.
+    """
     if unknown := source.keys() - SourceSettings.model_fields.keys():
         known = ", ".join(name for name in SourceSettings.model_fields if name != "part_mb")
         raise TypeError(f"Unexpected argument {min(unknown)!r}. The settings for reading the data are {known}.")
     if isinstance(data, RowIndex):
-        rows = data
+        if fold is not None:
+            raise TypeError("fold needs the data's path, and not rows that are open already.")
+        rows, is_served = data, np.ones(len(data), bool)
     else:
         settings = SourceSettings(**source)
         paths = [os.fspath(path) for path in ([data] if isinstance(data, str | os.PathLike) else data)]
         dataset, doubts = survey(open_dataset(paths, settings), settings)
         _raise_stops([*dataset.notes, *doubts])
-        rows = RowIndex(dataset, split, max_pixels=settings.max_image_pixels)
+        is_held_out = fold is not None and canonical(split.lower()) == "validation"
+        rows = RowIndex(dataset, dataset.train_split if is_held_out else split, max_pixels=settings.max_image_pixels)
+        is_served = np.ones(len(rows), bool) if fold is None else _in_fold(dataset, rows, fold) == is_held_out
+        rows.is_train &= not is_held_out
         _raise_stops(rows.label_notes)
         rows.refuses_pages = settings.bands is None
-    if not len(skip):
-        return rows
-    if not 0 <= min(skip) <= max(skip) < len(rows):
+    if len(skip) and not 0 <= min(skip) <= max(skip) < len(rows):
         raise SettingsError(
             f"skip holds positions from {min(skip)} to {max(skip)}, and the split has {len(rows):,} images."
         )
-    return rows.subset(np.delete(np.arange(len(rows)), skip))
+    is_served[np.asarray(skip, int)] = False
+    return rows if is_served.all() else rows.subset(np.flatnonzero(is_served))
+
+
+def _in_fold(dataset: Dataset, rows: RowIndex, fold: int) -> np.ndarray:
+    if rows.split != dataset.train_split:
+        raise SettingsError(
+            f"fold divides {dataset.train_split} into itself and validation. Leave it out for {rows.split}."
+        )
+    folds = small_values(whole_split(dataset, rows.split), ["fold"])["fold"]
+    is_in = pc.equal(folds, str(whole_number("fold", fold, 0))).fill_null(False).to_numpy(zero_copy_only=False)
+    if not is_in.any():
+        known = sorted(folds.drop_null().unique().to_pylist(), key=lambda name: (len(name), name))
+        way_out = (
+            f"Its folds are {listed(known, 12)}." if known else "Convert it with the setting folds, such as folds=5."
+        )
+        raise SettingsError(f"{dataset.source} has no fold {fold}. {way_out}")
+    return np.asarray(is_in[rows.source_rows])
 
 
 @contextmanager

@@ -9,31 +9,38 @@ import pyarrow as pa
 
 from trainready._sources.annotations.sheet import DECLARATION
 from trainready._sources.arrow_types import is_list
-from trainready._writers.writer import OWN_SCHEMA
+from trainready._writers.writer import OWN_SCHEMA, added_field
 
 _CARRIED_FEATURES = {"Value", "ClassLabel", "Image", "List", "LargeList", "Sequence"}
 
 
-def renamed_columns(names: Sequence[str]) -> dict[str, str]:
+def renamed_columns(names: Sequence[str], added: Sequence[str]) -> dict[str, str]:
     """New names for those that clash with ours, in any letter case: SQL engines can't tell those apart."""
-    taken = {name.lower() for name in [*OWN_SCHEMA.names, *names]}
+    ours = [*OWN_SCHEMA.names, *added]
+    taken = {name.lower() for name in [*ours, *names]}
     renamed = {}
     for name in names:
-        if name.lower() in OWN_SCHEMA.names:
+        if name.lower() in ours:
             renamed[name] = _unused(name, taken, prefix="source_")
             taken.add(renamed[name].lower())
     return renamed
 
 
-def clean_schema(other: pa.Schema, other_features: Mapping[str, Any], classes: Sequence[str]) -> pa.Schema:
-    """The schema of the converted rows, given the source's other columns and their `datasets` features."""
-    renamed = renamed_columns(other.names)
+def clean_schema(
+    other: pa.Schema, other_features: Mapping[str, Any], classes: Sequence[str], added: Sequence[str]
+) -> pa.Schema:
+    """The schema of the converted rows, given the source's other columns and their `datasets` features.
+
+    `added` are the columns of the selection that follow them.
+    """
+    renamed = renamed_columns(other.names, added)
     label = {"names": _distinct(classes), "_type": "ClassLabel"} if classes else {"dtype": "int64", "_type": "Value"}
     features = {"image": {"_type": "Image"}, "label": label, "id": {"dtype": "string", "_type": "Value"}}
     features |= {renamed.get(name, name): feature for name, feature in other_features.items() if _is_carried(feature)}
+    features |= {name: {"dtype": "int64", "_type": "Value"} for name in added}
     fields = [pa.field(renamed.get(f.name, f.name), _portable(f.type), metadata=_declaration(f)) for f in other]
     metadata = {"huggingface": json.dumps({"info": {"features": features}}), "trainready_format_version": "1"}
-    return pa.schema([*OWN_SCHEMA, *fields], metadata)
+    return pa.schema([*OWN_SCHEMA, *fields, *map(added_field, added)], metadata)
 
 
 def _declaration(field: pa.Field) -> dict[bytes, bytes]:

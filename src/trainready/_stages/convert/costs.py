@@ -8,10 +8,11 @@ import numpy as np
 from trainready._findings import Choice, Finding
 from trainready._settings import Settings
 from trainready._settings.assignments import as_assignment
+from trainready._stages.convert.drops import LEAKS_IN
 from trainready._stages.convert.fates import BY_CLASS_MAP, BY_EDIT, TRAIN, Fates
 from trainready._text.phrases import counted, listed
 
-_LEAKS = ("leak", "likely_leak", "group_leak", "in_reference")
+_LEAKS = (*LEAKS_IN, "in_reference")
 _MOST_LOST = 0.25
 # A few are mistakes, however small the dataset. Many suggest a row for each of an image's labels.
 _MANY_CONFLICTS = 20
@@ -41,13 +42,25 @@ class _Cost(NamedTuple):
 
 
 def costly_drops(
-    fates: Fates, kinds: Sequence[Classes], settings: Settings, decide: Callable[[Collection[str]], Fates]
+    fates: Fates,
+    kinds: Sequence[Classes],
+    settings: Settings,
+    decide: Callable[[Collection[str]], Fates],
+    cut_anew: Callable[[], tuple[tuple[str, ...], Fates] | None] = lambda: None,
 ) -> list[Finding]:
-    """`decide` gives the fates that another value of `keep` leads to, so that no way out ends in another stop."""
+    """`decide` gives the fates that another value of `keep` leads to, so that no way out ends in another stop.
+
+    `cut_anew` gives the settings that draw new splits, if there are any to draw, and the fates that those lead to.
+    """
     cost = _cost(fates, kinds, settings.drop)
     if not (cost.excessive or cost.emptied):
         return []
     train, choices = fates.splits[TRAIN], []
+    if not LEAKS_IN.keys().isdisjoint([*cost.excessive, *cost.causes]) and (anew := cut_anew()):
+        assignments, resplit = anew
+        left = _cost(resplit, kinds, settings.drop)
+        if resplit.is_held_out.any() and not (left.excessive or left.emptied):
+            choices.append(Choice("the splits may be cut anew, with each group on one side", assignments))
     if cost.leaves_something and (removal := _removal(cost.emptied, kinds, settings.class_map or {})) is not None:
         meanings = [f"you can do without {listed(cost.emptied, 3)}, in every split"] * bool(cost.emptied)
         meanings += [f"{train} may lose its images with {_flags(cost.excessive)}"] * bool(cost.excessive)

@@ -12,6 +12,7 @@ from trainready._sources.labels import UNLABELLED
 from trainready._stages.audit.tables import has_flag
 from trainready._stages.convert.digests import mix
 from trainready._stages.convert.fates import NONE, TRAIN, Fates
+from trainready._stages.grouping import first_in_group
 from trainready._stages.semantic.result import SEMANTIC_FLAGS
 
 KEEPS_FIRST_OF = {"exact_duplicate": "exact_group", "near_duplicate": "duplicate_group", "likely_copy": "copy_group"}
@@ -28,12 +29,11 @@ class Audited:
     def __init__(self, images_table: Path, semantic_table: Path | None = None) -> None:
         self._groups: dict[str, np.ndarray] = {}
         self._flags: list[pa.ChunkedArray] = []
-        tables = ((images_table, ["duplicate_group", "exact_group", "group"]), (semantic_table, ["copy_group"]))
-        for path, groups in tables:
+        for path, copies in ((images_table, ["duplicate_group", "exact_group"]), (semantic_table, ["copy_group"])):
             if path:
                 with open(path, "rb") as file:
-                    table = pq.ParquetFile(file).read(["flags", *groups])
-                self._groups |= {name: table[name].fill_null(NONE).to_numpy() for name in groups}
+                    table = pq.ParquetFile(file).read(["flags", "group", *copies])
+                self._groups |= {name: table[name].fill_null(NONE).to_numpy() for name in ("group", *copies)}
                 self._flags.append(table["flags"])
         self.newer_flags: dict[str, np.ndarray] = {}
         """These stand in for the audit's, as the annotations' do once they are fixed."""
@@ -43,7 +43,7 @@ class Audited:
         """Whether its annotation says that it shows nothing."""
 
     def groups(self, column: str = "duplicate_group") -> np.ndarray:
-        """The semantic table's groups are the audit's, joined by likely copies; without it they are the audit's."""
+        """The semantic table's groups are the audit's, joined by what it found; without it they are the audit's."""
         return self._groups.get(column, self._groups["duplicate_group"])
 
     def has(self, flag: str, is_suspicion_enough: bool = False) -> np.ndarray:
@@ -55,6 +55,7 @@ class Audited:
 
 def flags_that_drop(drop: Collection[str], keep: Collection[str]) -> list[str]:
     """Leaks go first, as the gravest reason. Copies go last, so that the one that stays is dropped for nothing else."""
+    # Every `leak` is a `group_leak` too, so keeping the one means keeping the other.
     flags = {*CURED, *drop}.difference(keep, ["group_leak"] * ("leak" in keep))
     return sorted(flags, key=lambda flag: ([*LEAKS_IN, flag].index(flag), flag in KEEPS_FIRST_OF, _ORDER.index(flag)))
 
@@ -64,7 +65,7 @@ def apply_drops(fates: Fates, audited: Audited, drop: Collection[str], keep: Col
     is_there, in_train = fates.is_kept, fates.split == TRAIN
     for flag in flags_that_drop(drop, keep):
         if flag in LEAKS_IN:
-            drop_leaks(fates, audited, flag, fates.is_scored)
+            drop_leaks(fates, audited, flag, fates.is_scored, among=in_train)
         elif flag in KEEPS_FIRST_OF:
             _thin(fates, audited, flag, is_named=flag in drop)
         else:
@@ -72,9 +73,9 @@ def apply_drops(fates: Fates, audited: Audited, drop: Collection[str], keep: Col
             fates.drop(has_it & fates.is_kept & in_train & ~fates.is_exempt, flag)
 
 
-def drop_leaks(fates: Fates, audited: Audited, flag: str, is_scored: np.ndarray) -> None:
+def drop_leaks(fates: Fates, audited: Audited, flag: str, is_scored: np.ndarray, among: np.ndarray) -> None:
     """By groups and not by the flag, since an image that an edit or `holdout` moved out of train has none."""
-    _drop_copies(fates, flag, first_in_group(audited.groups(LEAKS_IN[flag]), among=is_scored))
+    _drop_copies(fates, flag, first_in_group(audited.groups(LEAKS_IN[flag]), among=is_scored), among)
 
 
 def _thin(fates: Fates, audited: Audited, flag: str, is_named: bool) -> None:
@@ -82,17 +83,17 @@ def _thin(fates: Fates, audited: Audited, flag: str, is_named: bool) -> None:
     groups = audited.groups(KEEPS_FIRST_OF[flag])
     # A copy that nobody drew on would teach that the objects in the other are background.
     drawn_on = first_in_group(groups, among=is_flagged & ~audited.is_background)
-    _drop_copies(fates, flag, np.where(is_flagged & audited.is_background, drawn_on, NONE))
+    _drop_copies(fates, flag, np.where(audited.is_background, drawn_on, NONE), is_flagged)
     if not is_named:
         # A picture may have a row for each of its captions, say, and then none of them is extra.
         sameness = mix(mix(groups.view(np.uint64), fates.label.view(np.uint64)), audited.targets)
         groups = np.where(groups == NONE, NONE, (sameness >> np.uint64(1)).astype(np.int64))
     first = first_in_group(groups, among=is_flagged & fates.is_kept)
-    _drop_copies(fates, flag, np.where(is_flagged & (first != np.arange(len(first))), first, NONE))
+    _drop_copies(fates, flag, np.where(first != np.arange(len(first)), first, NONE), is_flagged)
 
 
-def _drop_copies(fates: Fates, flag: str, originals: np.ndarray) -> None:
-    is_dropped = (originals != NONE) & fates.is_kept & (fates.split == TRAIN) & ~fates.is_exempt
+def _drop_copies(fates: Fates, flag: str, originals: np.ndarray, among: np.ndarray) -> None:
+    is_dropped = (originals != NONE) & fates.is_kept & among & ~fates.is_exempt
     fates.drop(is_dropped, flag)
     fates.original[is_dropped] = originals[is_dropped]
 
@@ -108,16 +109,6 @@ def _still_has(fates: Fates, audited: Audited, flag: str, is_there: np.ndarray, 
     elif flag == "unannotated" and not is_named:
         has_it = has_it & ~is_labelled & (is_there & ~has_it & (fates.split == TRAIN)).any()
     return has_it & ~fates.is_label_given if flag in (*_NO_VALID_LABEL, "label_conflict", "suspect_label") else has_it
-
-
-def first_in_group(groups: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """For each row, the first of the rows `among` that shares its group, or NONE."""
-    candidates = np.flatnonzero(among & (groups != NONE))
-    if not len(candidates):
-        return np.full(len(groups), NONE)
-    names, first = np.unique(groups[candidates], return_index=True)
-    found = np.minimum(np.searchsorted(names, groups), len(names) - 1)
-    return np.where(names[found] == groups, candidates[first][found], NONE)
 
 
 def differs_in_group(groups: np.ndarray, values: np.ndarray, among: np.ndarray) -> np.ndarray:

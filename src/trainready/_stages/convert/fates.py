@@ -1,4 +1,4 @@
-"""Each image's label and split, and whether it is kept. Edits, drops and `holdout` decide those, in that order."""
+"""Each image's label and split, and whether it is kept. Edits, `resplit`, drops and `holdout` decide, in that order."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,10 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainready._annotations.class_map import REMOVED, map_classes
-from trainready._errors import SettingsError
 from trainready._flags import UNLISTED
 from trainready._sources.labels import UNLABELLED
-from trainready._sources.splits import canonical, split_order
 
 NONE = -1
 """For no group, no row and no reason."""
@@ -49,6 +47,8 @@ class Fates:
         self.original = np.full(len(images), NONE)
         """For an image that is dropped as a copy, the one that it copies."""
         self.is_relabelled, self.is_label_given, self.is_exempt, self.is_placed = np.zeros((4, len(images)), bool)
+        self.pooled: list[int] = []
+        """The splits whose images `resplit` has put into train."""
         self.is_held_out, self.has_edited_boxes = np.zeros((2, len(images)), bool)
 
     @property
@@ -78,18 +78,12 @@ class Fates:
         codes = [code for code, reason in enumerate(self.reasons) if reason in reasons]
         return np.isin(self.reason, codes) & self.is_sound
 
+    def pool(self, splits: Sequence[int]) -> None:
+        self.pooled = list(splits)
+        self.split[np.isin(self.split, splits) & ~self.is_placed] = TRAIN
+
     def drop_removed_classes(self) -> None:
         """This follows the edits, which may give such an image another class."""
         is_removed = self.label == REMOVED
         self.drop(is_removed & (self.reason == NONE), BY_CLASS_MAP)
         self.label[is_removed] = UNLABELLED
-
-
-def with_holdout(splits: Sequence[str], shares: dict[str, float]) -> list[str]:
-    """The names of the converted splits."""
-    for name in shares:
-        if canonical(name.lower()) in (canonical(split.lower()) for split in splits):
-            raise SettingsError(
-                f"holdout: the data has the split {name} already, and only edits may change it. Name another split."
-            )
-    return [*splits, *sorted(shares, key=split_order)]

@@ -36,7 +36,7 @@ def run(job: Job) -> PublishResult:
     _compare_rows(job, plan)
     for shard in restore_images(job, plan, plan.shards):
         _read_back(plan, shard)
-    shards: dict[str, list[Shard]] = {name: [] for name in plan.selected.splits}
+    shards: dict[str, list[Shard]] = {name: [] for name in plan.selected.written_splits}
     for shard in plan.shards:
         file = written[shard.name]
         if checked[shard.name].checksum != file.checksum or not shard.still_holds(file):
@@ -158,9 +158,10 @@ def _contents(job: Job, plan: ShardPlan, shards: Mapping[str, list[Shard]]) -> C
             name: ListedSplit(
                 rows=split.kept, dropped=split.dropped_by_reason, shards=shards[name], source=split.source
             )
-            for name, split in selected.splits.items()
+            for name, split in selected.written_splits.items()
         },
         unlabelled={name: split.unlabelled for name, split in selected.splits.items()},
+        folds={selected.train_split: selected.folds},
         pixels=job.result("audit", AuditResult).pixels,
         earlier_card=Ledger(job.layout, job.stage.name).withdrawn_card(plan.folder / CARD),
     )

@@ -77,7 +77,19 @@ class SelectResult(StageResult):
     """The encodings among the kept images, as converted, such as `JPEG`."""
     edits_applied: int = 0
     renamed_columns: dict[str, str] = Field(default_factory=dict)
-    """Source columns whose names clash with `image`, `label` or `id`, and their names in the converted data."""
+    """Source columns whose names clash with the copy's own, and their names in the converted data."""
+    holdout: dict[str, float] = Field(default_factory=dict)
+    """The splits that were cut, by `holdout` or by `resplit` alone, with the shares that were asked for."""
+    pooled: list[str] = Field(default_factory=list)
+    """The source's splits whose images `resplit` put into train first."""
+    folds: list[int] = Field(default_factory=list)
+    """The images of each fold."""
+
+    @property
+    def written_splits(self) -> dict[str, SelectedSplit]:
+        """All but those that `resplit` has done away with."""
+        is_gone = {name: not self.splits[name].kept and name not in self.holdout for name in self.pooled}
+        return {name: split for name, split in self.splits.items() if not is_gone.get(name)}
 
 
 class SpoolResult(StageResult):

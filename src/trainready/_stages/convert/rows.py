@@ -26,7 +26,7 @@ from trainready._stages.annotations.fixing import stored_requests
 from trainready._stages.audit.tables import as_scanned
 from trainready._stages.convert.location import without_location
 from trainready._stages.convert.tables import Selection, within
-from trainready._writers.writer import IMAGE_TYPE, OWN_SCHEMA
+from trainready._writers.writer import IMAGE_TYPE, source_columns
 
 _EXTENSIONS = {"JPEG": (".jpg", ".jpeg"), "PNG": (".png",)}
 _RECORDED = ["source_hash", "hash", "offset", "bytes", "stripped"]
@@ -37,9 +37,7 @@ def converted_rows(
 ) -> Iterator[pa.Table]:
     """Tables of `schema` for these sorted rows of the selection. `renamed` has the new names of source columns."""
     source_names = {new: old for old, new in renamed.items()}
-    other = pa.schema(
-        [field.with_name(source_names.get(field.name, field.name)) for field in schema][len(OWN_SCHEMA) :]
-    )
+    other = pa.schema([field.with_name(source_names.get(field.name, field.name)) for field in source_columns(schema)])
     requests = stored_requests(run)
     for part, span in selection.parts.items():
         if not len(wanted := within(rows, span)):
@@ -53,6 +51,7 @@ def converted_rows(
                 if len(other):
                     table = conform(carried, other, len(samples))
                     columns += _moved(table, selection.annotations, requests, samples, fates)
+                columns += [fates[name] for name in schema.names[len(columns) :]]
                 yield pa.Table.from_arrays(columns, schema=schema)
 
 

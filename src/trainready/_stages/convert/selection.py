@@ -16,13 +16,16 @@ from trainready._stages.convert.columns import clean_schema, renamed_columns
 from trainready._stages.convert.decisions import decide
 from trainready._stages.convert.digests import mix, row_digests
 from trainready._stages.convert.drops import flags_that_drop
-from trainready._stages.convert.fates import TRAIN, Fates, with_holdout
+from trainready._stages.convert.fates import NONE, TRAIN, Fates
 from trainready._stages.convert.order import cut_blocks, shuffle_keys, streamed_order, weights
+from trainready._stages.convert.resplit import with_holdout
 from trainready._stages.convert.result import SelectResult
 from trainready._stages.convert.space import require_space_for_all, withdraw_other_formats
+from trainready._stages.convert.stages import needs_search
 from trainready._stages.convert.tables import read_repairs, write_selection
 from trainready._stages.convert.tally import dropped_images, findings, tally
 from trainready._text.tables import write_csv
+from trainready._writers.registry import FORMATS
 
 _DROPPED = "dropped.csv"
 _SCANNED = (
@@ -48,10 +51,15 @@ def run(job: Job) -> SelectResult:
     stamps = (
         images["stamp"].to_numpy() ^ fixes.marks ^ np.uint64(xxh3_64_intdigest(annotations.model_dump_json().encode()))
     )
+    groups = _group_numbers(decided.groups, marks)
+    stamps ^= mix(groups.view(np.uint64), decided.folds.astype(np.uint64))
+    added = ["group", *["fold"] * bool(settings.folds)]
     columns = {name: images[name].combine_chunks() for name in images.column_names} | {
         **_places(fates, decided.is_kept_without_edits, marks, settings.shuffle_seed),
         "split": fates.split,
         "label": fates.label,
+        "group": groups,
+        "fold": decided.folds,
         "relabelled": fates.is_relabelled,
         "vouched": fates.is_exempt,
         "label_cleared": fates.was_out_of_range,
@@ -60,7 +68,7 @@ def run(job: Job) -> SelectResult:
             fates.label.view(np.uint64),
         ),
     }
-    write_selection(job, columns, edges, clean_schema(other.schema, other.features, fates.classes), annotations)
+    write_selection(job, columns, edges, clean_schema(other.schema, other.features, fates.classes, added), annotations)
 
     sources = [(origins(dataset, name), carried_bytes(dataset, name)) for name in dataset.splits]
     result = SelectResult(
@@ -72,23 +80,49 @@ def run(job: Job) -> SelectResult:
         shuffle_seed=settings.shuffle_seed,
         image_formats=_image_formats(images.select(["format", "offset"]).filter(fates.is_kept)),
         edits_applied=decided.edits_applied,
-        renamed_columns=renamed_columns(other.schema.names),
+        renamed_columns=renamed_columns(other.schema.names, added),
+        holdout=decided.holdout,
+        pooled=[splits[number] for number in fates.pooled],
+        folds=np.bincount(decided.folds[decided.folds != NONE]).tolist(),
     )
     withdraw_other_formats(job)
     if job.is_on("repair"):
         job.say(require_space_for_all(job, result))
     write_csv(job.scratch / _DROPPED, ["id", "split", "reason", "detail"], _dropped_lines(fates))
     job.publish(job.scratch / _DROPPED, job.layout.root / _DROPPED)
-    result.findings = list(findings(fates, result, settings.holdout, decided.strata, converts=job.is_on("repair")))
-    if settings.holdout and job.is_on("semantic") and "semantic" not in job.plan.needs["select"]:
-        message = "`holdout` kept copies together, but the semantic check, which finds shots of one scene, has not run."
-        remedy = "Run the `semantic` target, and convert again. Train then loses the shots that were held out too."
-        result.findings.append(Finding("holdout_unchecked", "info", 1, message, remedy))
-    if shared := decided.grouped_by:
-        message = f"The holdout keeps images with the same {' or '.join(shared)} on one side."
-        result.findings.append(Finding("holdout_grouped", "info", len(shared), message, "Nothing."))
+    result.findings = list(findings(fates, result, decided.strata, converts=job.is_on("repair")))
+    if needs_search(settings) and "semantic" not in job.plan.needs["select"]:
+        result.findings.append(_unsearched(job))
+    if settings.folds and all(each.is_tree for each in FORMATS if job.is_on(each.stage)):
+        message = "No copy in `formats` has a place for the column `fold`, so the folds are written nowhere."
+        result.findings.append(Finding("folds_not_written", "warn", 1, message, "Add parquet to `formats`."))
     result.findings += fixes.publish(splits, fates.split, fates.is_kept)
     return result
+
+
+def _unsearched(job: Job) -> Finding:
+    cause, way_out = (
+        ("its encoder could not be fetched", "Run again with the network, or set `encoder` to a folder of weights.")
+        if job.is_on("semantic")
+        else ("`encoder` is none", "Unset `encoder`.")
+    )
+    return Finding(
+        "holdout_unchecked",
+        "warn",
+        1,
+        "The cut keeps copies and named groups whole, but may divide the rotated, cropped or recoloured versions of "
+        f"a picture: the search for those did not run, as {cause}.",
+        f"{way_out} If there are no such versions, add holdout_unchecked to `ignore`.",
+    )
+
+
+def _group_numbers(groups: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """From the members' ids, so that other images change none. 53 bits are exact in JSON and as floats."""
+    numbers, rows = (marks >> np.uint64(11)).astype(np.int64), np.flatnonzero(groups != NONE)
+    least = np.full(len(groups), np.iinfo(np.int64).max)
+    np.minimum.at(least, groups[rows], numbers[rows])
+    numbers[rows] = least[groups[rows]]
+    return numbers
 
 
 def _earlier_findings(job: Job) -> Iterator[Finding]:

@@ -115,8 +115,8 @@ class ShardPlan:
         common += writer.schema.serialize().to_pybytes()
         work = weights(selection["bytes"], selection["source_bytes"])
         total, done = max(int(work[selection["place"] >= 0].sum()), 1), 0
-        for number, (name, split) in enumerate(self.selected.splits.items()):
-            order = selection.stored_order(number, self.format.is_streamed)
+        for name, split in self.selected.written_splits.items():
+            order = selection.stored_order(list(self.selected.splits).index(name), self.format.is_streamed)
             self.row_bytes[order] = writer.row_bytes(selection["bytes"][order], split.other_bytes)
             slices = writer.divide(self.row_bytes[order], selection["block"][order])
             for index, rows in enumerate(order[each] for each in slices):

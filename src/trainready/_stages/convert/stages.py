@@ -31,6 +31,16 @@ def _converts(settings: Settings) -> bool:
     return bool(settings.formats)
 
 
+def cuts(settings: Settings) -> bool:
+    """Whether the conversion draws splits or folds of its own."""
+    return bool(settings.holdout or settings.resplit or settings.folds)
+
+
+def needs_search(settings: Settings) -> bool:
+    """Whether the copy can be called free of leaks only if the pixels have been searched for groups."""
+    return cuts(settings) and (settings.group or "").lower() != "none"
+
+
 def drops_by_meaning(settings: Settings) -> bool:
     """Whether `select` reads the semantic check's table."""
     return settings.encoder.lower() != "none" and not SEMANTIC_FLAGS.keys().isdisjoint(settings.drop)
@@ -62,12 +72,12 @@ def _require_among(known: Collection[str], name: str, setting: str, noun: str) -
 
 
 def _decisions(settings: Settings) -> object:
-    return decisions_in_key(read_edits(settings.edits) if settings.edits else [], settings.holdout, settings.seed)
+    return decisions_in_key(read_edits(settings.edits) if settings.edits else [], settings, settings.seed)
 
 
-def decisions_in_key(edits: Sequence[Edit], holdout: dict[str, float], seed: int) -> object:
+def decisions_in_key(edits: Sequence[Edit], settings: Settings, seed: int) -> object:
     """The edits count by what they say, not by how they were saved. `seed` is the timings' too, so it seldom counts."""
-    return sorted((edit.key, edit.content_hash) for edit in edits), seed if holdout else None
+    return sorted((edit.key, edit.content_hash) for edit in edits), seed if cuts(settings) else None
 
 
 def _adopt_released_cut(old: Run) -> None:
@@ -110,7 +120,7 @@ def runs_of_parts(parts: Sequence[PlannedPart], count: int) -> list[Sequence[Pla
 def _spool_shares(format: Format, settings: Settings, parts: Sequence[PlannedPart]) -> list[PlannedPart]:
     """None, unless several jobs would each need rows from all over the source."""
     jobs = _shares(format, settings, parts)
-    is_scattered = format.is_streamed or settings.shuffle_seed is not None or bool(settings.holdout)
+    is_scattered = format.is_streamed or settings.shuffle_seed is not None or bool(settings.holdout or settings.resplit)
     return jobs if is_scattered and len(jobs) > 1 else []
 
 
@@ -152,10 +162,10 @@ STAGES = (
         "select",
         f"{_PACKAGE}.selection",
         "convert",
-        settings=("drop", "keep", "class_map", "holdout", "shuffle_seed", "column_roles"),
+        settings=("drop", "keep", "class_map", "group", "holdout", "resplit", "folds", "shuffle_seed", "column_roles"),
         state=_decisions,
         wishes=("semantic",),
-        insists=lambda settings: bool(settings.holdout),
+        insists=needs_search,
         migrate=_adopt_released_cut,
         cost=Cost(mb_per_million_rows=1000, minutes_per_gib=0.05),
         publishes=("dropped.csv", "fixed_annotations.csv"),

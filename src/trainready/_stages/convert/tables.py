@@ -37,6 +37,8 @@ SELECTION_SCHEMA = pa.schema(
         ("streamed_place", pa.int64()),  # The same in a format that is streamed, where train is always shuffled.
         ("block", pa.int32()),  # See `order.cut_blocks`.
         ("label", pa.int64()),
+        ("group", pa.int64()),  # As in the clean data, where a lone image has a number too.
+        ("fold", pa.int64()),  # -1 outside train, and without `folds`.
         ("relabelled", pa.bool_()),  # An edit gave it a label other than the source's.
         ("vouched", pa.bool_()),  # An edit says to keep it.
         ("label_cleared", pa.bool_()),  # Its label named no class, and became -1.

@@ -10,14 +10,15 @@ from trainready._findings import Finding
 from trainready._flags import UNLISTED
 from trainready._formats.manifests import Origin
 from trainready._sources.labels import UNLABELLED
+from trainready._stages.convert.balance import Strata
 from trainready._stages.convert.drops import KEEPS_FIRST_OF
 from trainready._stages.convert.fates import BY_CLASS_MAP, BY_EDIT, NONE, TRAIN, Fates
-from trainready._stages.convert.holdout import Strata
 from trainready._stages.convert.result import DroppedImage, SelectedSplit, SelectResult
 from trainready._text.phrases import counted, listed, printable
 
 _EXAMPLES = 5
 _NAMED = 20
+_NEAR_ENOUGH = 0.8
 
 
 def dropped_images(fates: Fates, rows: np.ndarray) -> pa.Table:
@@ -25,7 +26,8 @@ def dropped_images(fates: Fates, rows: np.ndarray) -> pa.Table:
     images, is_sound = fates.images.select(["id", "status", "fault"]).take(rows), pa.array(fates.is_sound[rows])
     reasons = pa.array([*fates.reasons, ""]).take(np.maximum(fates.reason[rows], 0))
     originals = fates.images["id"].take(pa.array(fates.original[rows], mask=fates.original[rows] == NONE))
-    copies = pc.utf8_replace_slice(originals, 0, 0, "a copy of ")
+    relations = pc.if_else(pc.equal(reasons, "group_leak"), "in the group of", "a copy of").cast(originals.type)
+    copies = pc.binary_join_element_wise(relations, originals, pa.scalar(" ", originals.type))
     return pa.table(
         {
             "id": images["id"],
@@ -66,10 +68,10 @@ def tally(fates: Fates, split: int, sources: Sequence[tuple[list[Origin], int]])
     )
 
 
-def findings(
-    fates: Fates, result: SelectResult, holdout: dict[str, float], strata: Strata, converts: bool
-) -> Iterator[Finding]:
-    if emptied := [name for name, split in result.splits.items() if split.images and not split.kept]:
+def findings(fates: Fates, result: SelectResult, strata: Strata, converts: bool) -> Iterator[Finding]:
+    if emptied := [
+        name for name, split in result.splits.items() if split.images and not split.kept and name not in result.pooled
+    ]:
         yield Finding(
             "split_emptied",
             "fail" if result.train_split in emptied else "warn",
@@ -80,7 +82,11 @@ def findings(
         )
     yield from _arbitrary_labels(fates)
     yield from _of_edits(fates, converts)
-    yield from _of_holdout(fates, holdout, strata)
+    if result.pooled:
+        message = f"`resplit` pooled {listed([result.train_split, *result.pooled])}, and cut them anew."
+        remedy = "Scores on the converted data can't be compared with scores on the source's splits."
+        yield Finding("resplit", "info", 1 + len(result.pooled), message, remedy)
+    yield from _of_holdout(fates, result.holdout, strata)
     if converts:
         yield from _of_the_copy(fates, result)
 
@@ -127,7 +133,7 @@ def _of_edits(fates: Fates, converts: bool) -> Iterator[Finding]:
             "moved in": is_in & is_moved,
             "moved out": was_in & is_moved,
         }
-        if fates.splits[split] == UNLISTED:
+        if fates.splits[split] == UNLISTED or split in fates.pooled:
             continue
         if counts := [f"{rows.sum():,} {verb}" for verb, rows in changes.items() if rows.any()]:
             sentences.append(f"Edits changed {fates.splits[split]}: {', '.join(counts)}.")
@@ -151,22 +157,23 @@ def _of_edits(fates: Fates, converts: bool) -> Iterator[Finding]:
         )
 
 
-def _of_holdout(fates: Fates, holdout: dict[str, float], shared_by: Strata) -> Iterator[Finding]:
+def _of_holdout(fates: Fates, holdout: dict[str, float], strata: Strata) -> Iterator[Finding]:
     numbers = [fates.splits.index(name) for name in holdout]
-    names = [*shared_by.names, "no label"]
-    strata = np.where(shared_by.labels < 0, len(shared_by.names), shared_by.labels)
-    sizes = np.bincount(strata[fates.is_kept & np.isin(fates.split, [TRAIN, *numbers])], minlength=len(names))
+    is_cut = fates.is_kept & np.isin(fates.split, [TRAIN, *numbers])
+    sizes = strata.counts(is_cut)
     for number, (name, share) in zip(numbers, holdout.items(), strict=True):
-        taken = np.bincount(strata[fates.is_kept & (fates.split == number)], minlength=len(names))
-        short = [names[label] for label in np.flatnonzero(taken < share * sizes - 1 - 1e-9)]
-        if short or not taken.any():
+        is_taken = fates.is_kept & (fates.split == number)
+        # Whole groups, and images with many boxes, seldom add up to the very share.
+        is_short = strata.counts(is_taken) < _NEAR_ENOUGH * share * sizes - 1
+        short = [strata.names[label] or "no label" for label in np.flatnonzero(is_short)]
+        if short or not is_taken.any():
             yield Finding(
                 "holdout_short",
-                "info" if taken.sum() > share * sizes.sum() / 2 else "warn",
+                "info" if is_taken.sum() > share * is_cut.sum() / 2 else "warn",
                 len(short) or 1,
-                f"{name} has {taken.sum():,} of the {share * sizes.sum():,.0f} images that holdout asks for"
+                f"{name} has {is_taken.sum():,} of the {share * is_cut.sum():,.0f} images that holdout asks for"
                 + (f", and too few of {listed(short)}." if short else "."),
-                "A group of copies is never divided, an image of each class stays in train, and no image crosses an "
+                "A group is never divided, an image of each class stays in train, and no image crosses an "
                 "earlier cut. Another `seed` cuts anew.",
                 tuple(short[:_NAMED]),
             )
@@ -194,7 +201,7 @@ def _of_the_copy(fates: Fates, result: SelectResult) -> Iterator[Finding]:
             "columns_renamed",
             "info",
             len(result.renamed_columns),
-            "The clean data has its own image, label and id, so the source's "
+            "The clean data has columns of its own, so the source's "
             f"{listed(f'{old} is {new}' for old, new in result.renamed_columns.items())} there.",
             "Use the new name when you read the column from clean/.",
             tuple(result.renamed_columns),

@@ -14,6 +14,7 @@ from trainready._flags import UNLISTED
 from trainready._stages.audit.tables import has_flag
 from trainready._stages.convert.result import SelectResult
 from trainready._stages.convert.tables import Selection
+from trainready._stages.grouping import group_leaks
 from trainready._stages.recheck.result import Left
 from trainready._stages.semantic.result import WARN_SHARES
 
@@ -21,7 +22,7 @@ from trainready._stages.semantic.result import WARN_SHARES
 def suspects_left(run: Run) -> dict[str, Left]:
     """By finding. These flags are guesses, so an edit that keeps or relabels an image settles them too."""
     audit = _read(run.layout.images_table, ["flags"])
-    semantic = _read(run.layout.root / "semantic" / "images.parquet", ["flags", "copy_group"])
+    semantic = _read(run.layout.root / "semantic" / "images.parquet", ["flags", "copy_group", "group"])
     selection = Selection(run)
     splits = run.result("select", SelectResult).splits
     is_kept, split = selection["place"] >= 0, selection["split"]
@@ -35,12 +36,16 @@ def suspects_left(run: Run) -> dict[str, Left]:
     in_group, in_its_split = np.zeros((2, len(selection)), int)
     in_group[rows], in_its_split[rows] = _how_often(group[rows]), _how_often(places)
     is_parted = (in_group > in_its_split) & np.isin(group, group[is_kept & (split != source_split)])
+    is_likely_leak = has_flag(semantic["flags"], "likely_leak") & (in_group > in_its_split)
+    wider = semantic["group"].fill_null(-1).to_numpy()
+    is_group_leak = group_leaks(wider, is_kept & (split == 0), is_kept & is_listed & (split != 0))
+    is_group_leak &= np.isin(wider, wider[is_open])
     left = {
         "suspect_label": has_flag(semantic["flags"], "suspect_label") & is_open & ~selection["relabelled"],
         "outlier": has_flag(semantic["flags"], "outlier") & is_open,
-        "likely_leak": has_flag(semantic["flags"], "likely_leak")
+        "likely_leak": (is_likely_leak | is_group_leak)
         & ~has_flag(audit["flags"], "leak")
-        & (in_group > in_its_split),
+        & ~has_flag(audit["flags"], "group_leak"),
         # Putting two copies in different splits does not cure them.
         "likely_copy": (in_its_split > 1) | has_flag(semantic["flags"], "likely_copy") & is_parted,
         "likely_in_reference": has_flag(semantic["flags"], "in_reference")
