@@ -57,11 +57,15 @@ def test_no_image_crosses_as_images_come_go_and_are_relabelled_and_each_class_ke
             for label in range(-1, 7):
                 taken = [ever[row] == name for row in range(400) if labels[row] == label]
                 assert abs(sum(taken) - each * len(taken)) < 1
+        absent = set()
         for end in 400 + np.cumsum(steps):
             labels[rng.integers(0, end, 3)] = 0
             rows = rng.permutation(end)[3:]
             now = sides(Path(folder), rows, labels, groups, shares, seed)
-            assert len(now) == len(rows) and not crossed(ever, now)
+            # A group may get a new side while its only old member is away, and that one's return is then a leak.
+            assert {groups[row] for row in rows if row not in now} <= absent - {NONE} and not crossed(ever, now)
+            absent |= set(np.delete(groups[:end], rows))
+            rows = np.array(list(now))
             ever |= now
             assert all(
                 len({now[row] for row in rows[groups[rows] == group]}) == 1 for group in set(groups[rows]) - {NONE}
@@ -246,8 +250,8 @@ def test_a_group_leak_leaves_train_and_keep_or_group_none_lets_it_stay(tmp_path)
     assert set(dropped(results).values()) == {"group_leak"} and len(stored(results, "test")) == 6
     assert not patients(results, "train").keys() & patients(results, "test").keys()
     assert "in the group of test.parquet#0" in (results / "dropped.csv").read_text()
-    for given in ({"keep": "group_leak"}, {"keep": "leak"}, {"group": "none"}):
-        convert(data, results, "select", **given)
+    for chosen in ({"keep": "group_leak"}, {"keep": "leak"}, {"group": "none"}):
+        convert(data, results, "select", **chosen)
         assert not dropped(results)
 
 

@@ -177,3 +177,17 @@ def test_all_eight_exif_photos_come_out_upright_through_pillow_and_tensorflow(sh
             assert pixels.shape == (1200, 1800, 3)
             # They are not equal: each is marked with its own number.
             assert np.abs(pixels - upright).mean() < 5
+
+
+def test_validation_is_a_fold_of_train_and_train_is_the_rest(source, results, tmp_path):
+    run_stages(source, tmp_path, "verify", folds=3, num_shards=2, encoder="none")
+    folds = {row["id"].encode(): row["fold"] for row in pq.read_table(tmp_path / "clean/train").to_pylist()}
+    for split, is_held_out in (("train", False), ("validation", True)):
+        shares = [load(tmp_path / "tfdata" / split, fold=1, rank=rank, world_size=2) for rank in range(2)]
+        ids = [row["id"] for share in shares for row in share.as_numpy_iterator()]
+        assert sorted(ids) == sorted(name for name, fold in folds.items() if (fold == 1) == is_held_out)
+        assert sum(map(len, shares)) == len(ids)
+    with pytest.raises(ValueError, match="has 3 folds"):
+        load(tmp_path / "tfdata/train", fold=3)
+    with pytest.raises(ValueError, match="has no folds"):
+        load(results / "tfdata/train", fold=0)

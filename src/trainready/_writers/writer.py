@@ -27,7 +27,7 @@ IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 OWN_SCHEMA = pa.schema([("image", IMAGE_TYPE), ("label", pa.int64()), ("id", pa.string())])
 """The first columns of the rows that a writer is given. The source's other columns follow, and then the added ones."""
 
-_ADDED = {b"trainready": b"added"}
+_ADDED = {b"trainready_added": b"true"}
 
 
 def added_field(name: str) -> pa.Field:

@@ -56,7 +56,7 @@ def run(job: Job) -> AuditResult:
         job.publish(folder, job.layout.images_table.parent)
         galleries = [*result.examples.values(), *(group.members for group in result.duplicates.examples)]
         examples = [example for gallery in galleries for example in gallery if example.width]
-        thumbnails = store_review(job, queues, also=[example.id for example in examples])
+        thumbnails = store_review(job, queues, also=[example.id for example in examples], browse=True)
         for example in examples:
             example.thumbnail = thumbnails.get(example.id)
         progress.advance()

@@ -11,7 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainready._findings import Finding
-from trainready._formats.edits import BOX_ACTIONS, NEW_CLASS, Edit, as_first_met, remember_first_met
+from trainready._formats.edits import (
+    BOX_ACTIONS,
+    NEW_CLASS,
+    Edit,
+    as_first_met,
+    class_by_distinct_name,
+    remember_first_met,
+)
 from trainready._sources.splits import canonical
 from trainready._stages.convert.fates import BY_EDIT, Fates
 from trainready._text.phrases import counted, listed, printable
@@ -108,6 +115,8 @@ class Editing:
     def _labels(self, name: str) -> set[int]:
         """The source's names come first, since the report shows those; then the names that `class_map` gives."""
         fates = self._fates
+        if (numbered := class_by_distinct_name(fates.source_classes, name)) is not None:
+            return {int(fates.mapped.ids[numbered])}
         for plain in (str.strip, _plain):
             if found := [label for label, each in enumerate(fates.source_classes) if plain(each) == plain(name)]:
                 return set(fates.mapped.ids[found].tolist())
