@@ -129,8 +129,8 @@ keep: []
 edits: null
 # Splits to cut from train, with the share of each class that they take, such as `{validation: 0.1}`.
 holdout: {}
-# Pool the source's labelled splits, and cut them anew with each group whole. Without `holdout`, each split gets the
-# share that it had.
+# Pool the source's labelled splits, and cut them anew with each group whole. Without `holdout` or `folds`, each split
+# gets the share that it had.
 resplit: false
 # Divide train into this many folds, with each group whole, and write them to the column `fold`.
 folds: null
