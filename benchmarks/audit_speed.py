@@ -1,9 +1,9 @@
 """The whole `audit` target beside CleanVision's `find_issues`, and `scan` beside a loop that only decodes.
 
-    pip install --no-deps --target /tmp/cleanvision cleanvision imagehash tabulate PyWavelets scipy
-    python benchmarks/audit_speed.py --cleanvision /tmp/cleanvision [--quick] [--only jpeg png fashion]
+    python benchmarks/audit_speed.py [--quick] [--only jpeg png fashion] [--photos FOLDER ...]
 
-Every contender reads the same parquet files on the same cores, and ours starts from an empty results folder.
+--photos adds a contest on all the JPEGs in those folders and the grocery photos, as they are.
+The contenders take turns on the same parquet files and cores, and ours starts from an empty results folder.
 CleanVision is timed around `find_issues` alone, without its imports or the loading of the dataset. With several
 processes, its default, it pickles the dataset for every few images, so try `--peer-jobs 1` as well.
 """
@@ -21,6 +21,7 @@ from pathlib import Path
 
 import datasets_for_benchmarks as data
 from harness import show, time_command
+from peer_environment import python_with
 
 ROOT = Path(__file__).resolve().parents[1]
 CORES = len(os.sched_getaffinity(0))
@@ -28,11 +29,10 @@ CORES = len(os.sched_getaffinity(0))
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--cleanvision", help="the folder that CleanVision is installed in, if not this environment")
-    parser.add_argument("--only", nargs="+", choices=["jpeg", "png", "fashion"], default=["jpeg", "png", "fashion"])
+    parser.add_argument("--photos", nargs="+", type=Path, default=[])
+    parser.add_argument("--only", nargs="*", choices=["jpeg", "png", "fashion"], default=["jpeg", "png", "fashion"])
     parser.add_argument("--quick", action="store_true", help="a smoke run on 400 photos, whose ratios mean nothing")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--peer-repeats", type=int, default=1, help="CleanVision takes minutes each time")
     parser.add_argument(
         "--peer-jobs", type=int, default=CORES, help="CleanVision's n_jobs; by default one for each core"
     )
@@ -47,7 +47,9 @@ def main():
     }
     if arguments.quick:
         arguments.only, arguments.repeats = ["jpeg"], 1
-    rows = [contest(sources[name](), arguments) for name in arguments.only]
+    folders = [sources[name]() for name in arguments.only]
+    folders += [data.varied_photos(arguments.photos)] if arguments.photos else []
+    rows = [contest(folder, arguments) for folder in folders]
     show(f"Wall seconds on {CORES} cores: median (least to most)", [whole for whole, _ in rows])
     return show("`scan` against bare decoding, as whole processes: wall seconds", [scan for _, scan in rows])
 
@@ -70,18 +72,17 @@ def contest(folder, arguments):
             scans.append(sum(time_command(job).seconds for job in jobs))
             for decoder, seconds in bare.items():
                 seconds.append(time_command([sys.executable, __file__, "--child", "decode", folder, decoder]).seconds)
-        images = sum(part.rows for part in run.plan.parts)
-        for _ in range(arguments.peer_repeats):
-            options = ["--peer-jobs", arguments.peer_jobs, "--cleanvision", arguments.cleanvision or ""]
-            time_command([sys.executable, __file__, *options, "--child", "cleanvision", folder, answer], cwd=scratch)
+            options = ["--peer-jobs", arguments.peer_jobs, "--child", "cleanvision", folder, answer]
+            time_command([python_with("cleanvision", "imagehash", "PyWavelets"), __file__, *options], cwd=scratch)
             peer.append(float(answer.read_text()))
+        images = sum(part.rows for part in run.plan.parts)
     seconds = [measured.seconds for measured in ours]
     whole = {
         "Dataset": folder.name,
         "Images": images,
         "CleanVision": spread(peer),
         "trainready": spread(seconds),
-        "Times faster": statistics.median(peer) / statistics.median(seconds) if peer else "",
+        "Times faster": statistics.median(peer) / statistics.median(seconds),
         "Our CPU seconds": statistics.median(measured.cpu_seconds for measured in ours),
         "Our peak MiB": max(measured.peak_mb for measured in ours),
     }
@@ -98,12 +99,11 @@ def contest(folder, arguments):
 
 def spread(seconds):
     if len(seconds) < 2:
-        return f"{seconds[0]:.1f}" if seconds else "not run"
+        return f"{seconds[0]:.1f}"
     return f"{statistics.median(seconds):.1f} ({min(seconds):.1f} to {max(seconds):.1f})"
 
 
 def find_issues(arguments, folder, answer):
-    sys.path.append(arguments.cleanvision)
     import datasets
     from cleanvision import Imagelab
 

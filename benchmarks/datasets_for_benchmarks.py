@@ -45,6 +45,18 @@ def photos(count: int, format: str = "JPEG") -> Path:
     return _built_once(f"photos-{count}-{format.lower()}", build)
 
 
+def varied_photos(folders: list[Path]) -> Path:
+    """A train split of the grocery photos and the JPEGs in these folders, unchanged. Each folder is a class."""
+    found = [sorted(folder.rglob("*.jp*g")) for folder in folders]
+
+    def build(folder):
+        sets = [_originals()[0], *([path.read_bytes() for path in paths] for paths in found)]
+        images, labels = zip(*((data, label) for label, each in enumerate(sets) for data in each), strict=True)
+        _write(folder / "train.parquet", images, list(labels), ["grocery", *(each.name for each in folders)])
+
+    return _built_once(f"varied-{sum(map(len, found))}", build)
+
+
 def fashion_mnist() -> Path:
     if not FASHION_MNIST.is_dir():
         raise SystemExit("Fashion-MNIST is absent. Install Debian's dataset-fashion-mnist.")
