@@ -13,9 +13,9 @@ def opened(browser, results, name="report.html", width=1366, **options):
     address = (results / name).as_uri()
     faults = []
     with browser.new_context(viewport={"width": width, "height": 768}, offline=True, **options) as context:
+        context.on("weberror", lambda error: faults.append(str(error.error)))
         page = context.new_page()
         page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
         page.goto(address)

@@ -3,10 +3,12 @@ import shutil
 
 import pytest
 from builders import encode, jpegs, picture, write_shard
+from convert.converting import convert
 from playwright.sync_api import sync_playwright
 from stage_runner import run_stages
 
 from trainready._engine.run import Run
+from trainready._report.finish import write_summary
 
 
 @pytest.fixture(scope="module")
@@ -71,3 +73,22 @@ def edit_result(artifact_of):
         path.write_text(json.dumps(artifact))
 
     return edit
+
+
+@pytest.fixture(scope="session")
+def audited(tmp_path_factory, awkward_classes):
+    """Train's rows 0 and 1 are also in validation, and its rows 20 to 23 are dark, the last one most."""
+    folder = tmp_path_factory.mktemp("review")
+    images = jpegs(20)
+    dark = [encode(picture(40 + n).point(lambda value, n=n: value // (4 + 2 * n))) for n in range(4)]
+    write_shard(folder / "data" / "train.parquet", [*images, *dark], classes=awkward_classes)
+    write_shard(folder / "data" / "validation.parquet", [*images[:2], *jpegs(3, 50)], classes=awkward_classes)
+    convert(folder / "data", folder / "results", "inspect", "audit", image_size=32)
+    write_summary(folder / "results")
+    return folder
+
+
+@pytest.fixture
+def results(audited, tmp_path):
+    """A copy of its results folder, which a test may change."""
+    return shutil.copytree(audited / "results", tmp_path / "results")

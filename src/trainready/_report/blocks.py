@@ -79,6 +79,10 @@ class Gallery(Block):
     """Gives each strip the whole width, with four pictures to a row."""
     wide: bool = True
 
+    @property
+    def is_marked(self) -> bool:
+        return any(card.marks for strip in self.strips for card in strip.cards)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Picture(Block):
@@ -94,7 +98,7 @@ class Status(NamedTuple):
     tone: Tone
     label: str
     reasons: Sequence[str] = ()
-    """The findings behind a status that is not ok."""
+    """The ids of the findings behind a status that is not ok."""
 
 
 @dataclass(frozen=True)

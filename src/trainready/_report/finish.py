@@ -86,7 +86,7 @@ def write_summary(results: Path) -> Summary:
 
     evidence = Evidence(run)
     summary = summarize(evidence)
-    review = Review(run, summary.findings)
+    review = Review(evidence, summary.findings)
     summary.to_review = len(review.rows)
     ledger = Ledger(layout, "summary")
     if flagged not in stamps and flagged.name in ledger.files:
@@ -94,7 +94,7 @@ def write_summary(results: Path) -> Summary:
     ledger.write(as_json, summary.model_dump_json(indent=2).encode() + b"\n")
     ledger.write(as_markdown, render_markdown(summary).encode())
     ledger.write(layout.report, render_page(evidence, summary, review.queues).encode())
-    if review_page in stamps:
+    if review_page in stamps and evidence.audit:
         ledger.write(review_page, review.render(summary).encode())
     if flagged in outdated and evidence.audit:
         draft = layout.scratch("summary").with_suffix(".csv")

@@ -93,7 +93,8 @@ def _mark_resolved(source: list[ReportedFinding], repaired: list[ReportedFinding
             continue
         finding.repaired_severity = left.severity
         if (left.message, left.severity) != (finding.message, finding.severity):
-            finding.in_repaired = left.message
+            # What there is to do, and to how many images, now depends on the copy.
+            finding.in_repaired, finding.remedy = left.message, left.remedy
 
 
 def _remedy(finding: Finding, evidence: Evidence, is_converted: bool) -> str:

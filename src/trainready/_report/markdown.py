@@ -3,6 +3,7 @@
 import re
 
 from trainready._report.schema import ReportedFinding, Summary
+from trainready._report.sections.semantic import baseline_sentences
 from trainready._report.wording import (
     CODE_SPAN,
     DEMO_NOTICE,
@@ -30,6 +31,8 @@ def render_markdown(summary: Summary) -> str:
         headline = f"Repaired copy: {summary.repaired_verdict.upper()}. {summary.repaired_headline}."
         blocks.append(f"**{headline}** {_prose(summary.repaired_explanation)}")
     blocks += [f"> {_prose(caveat)}" for caveat in summary.caveats]
+    if summary.baseline:
+        blocks.append(f"**True score:** {_prose(' '.join(baseline_sentences(summary.baseline)))}")
     if summary.synthetic:
         blocks.append(f"> {DEMO_NOTICE}")
     elif summary.how_read:
@@ -40,6 +43,8 @@ def render_markdown(summary: Summary) -> str:
     new = [finding for finding in summary.new_in_repaired if finding.severity != "info"][:_SHOWN_FINDINGS]
     if items := [*map(_item, shown), *(_item(finding, ", only in the repaired copy") for finding in new)]:
         blocks.append("\n".join(items))
+    if summary.next_command:
+        blocks += ["**Next**, to write the copy as advised:", f"    {printable(summary.next_command, keep='')}"]
     if summary.converted:
         blocks.append(f"**Repaired data:** {converted_folders(summary)}.")
     if summary.recommended:

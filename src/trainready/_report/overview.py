@@ -7,16 +7,23 @@ from typing import NamedTuple
 
 from trainready._flags import UNLISTED
 from trainready._report.evidence import Evidence
+from trainready._report.in_copy import extra_copies
 from trainready._report.schema import Summary
+from trainready._report.sections.semantic import baseline_sentences
 from trainready._report.training import training_advice, training_figures, training_settings, training_snippets
 from trainready._report.wording import DEMO_NOTICE, channels, converted_folders, dataset_name, percent
+from trainready._stages.annotations.result import annotations_of
 from trainready._text.phrases import byte_size, counted, listed
+
+_IN_COPY = "in the copy"
 
 
 class Figure(NamedTuple):
     label: str
     value: str
     detail: str
+    subject: str = ""
+    """Which data the value is of, where that is not plain."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,7 @@ class Overview:
     name: str
     source: str
     figures: list[Figure]
+    score: str
     settings: list[tuple[str, str]]
     advice: list[str]
     snippets: list[tuple[str, str]]
@@ -38,7 +46,8 @@ def overview(evidence: Evidence, summary: Summary) -> Overview:
     return Overview(
         name=dataset_name(summary),
         source=source,
-        figures=[*_data_figures(evidence, summary), *map(Figure._make, training_figures(evidence))],
+        figures=[*_data_figures(evidence, summary), *(Figure(*each) for each in training_figures(evidence))],
+        score=" ".join(baseline_sentences(summary.baseline)) if summary.baseline else "",
         settings=training_settings(evidence),
         advice=[*training_advice(evidence), *_where(summary)],
         snippets=_snippets(evidence, summary),
@@ -51,6 +60,9 @@ def _data_figures(evidence: Evidence, summary: Summary) -> list[Figure]:
     images = sum(split.images for split in summary.splits.values())
     splits = listed(summary.splits) if len(summary.splits) < 3 else counted(len(summary.splits), "split")
     figures = [Figure("Images", f"{images:,}", f"in {splits}")]
+    if summary.repaired_verdict:
+        kept = sum(split.kept or 0 for split in summary.splits.values())
+        figures = [Figure("Images", f"{kept:,}", f"Source: {images:,}", _IN_COPY)]
     audit = evidence.audit
     detail = "" if summary.classes else "no labels"
     if audit and audit.classes:
@@ -59,22 +71,33 @@ def _data_figures(evidence: Evidence, summary: Summary) -> list[Figure]:
         detail += f" each in {audit.train_split}"
     classes = audit.classes if audit else summary.classes
     if summary.annotations and not classes:
-        classes = summary.object_classes
+        classes = annotated.object_classes if (annotated := annotations_of(evidence.run)) else []
         detail = "of boxes" if classes else f"only {listed(summary.annotations)}"
-    figures.append(Figure("Classes", f"{len(classes):,}", detail))
+    if summary.repaired_verdict and classes:
+        in_copy = summary.classes or summary.object_classes
+        figures.append(Figure("Classes", f"{len(in_copy):,}", f"Source: {len(classes):,} ({detail})", _IN_COPY))
+    else:
+        figures.append(Figure("Classes", f"{len(classes):,}", detail))
     if audit is None:
         return figures
     unreadable = images - sum(split.status["ok"] for split in audit.splits)
-    redundant, leaked = audit.duplicates.redundant, sum(split.flags.get("leak", 0) for split in audit.splits)
-    figures.append(Figure("Unreadable", f"{unreadable:,}", _share(unreadable, images, "images")))
-    figures.append(Figure("Extra copies", f"{redundant:,}", _share(redundant, images, "images")))
-    if held_out := sum(split.images for split in audit.splits[1:] if split.name != UNLISTED):
-        figures.append(Figure("Leaked", f"{leaked:,}", _share(leaked, held_out, "held out")))
+    held_out = sum(split.images for split in audit.splits[1:] if split.name != UNLISTED)
+    found, left = ({each.id: each.count for each in some} for some in (summary.findings, summary.repaired_findings))
+
+    def fault(label: str, count: int, whole: int, noun: str, in_copy: int) -> Figure:
+        share = f"{percent(count, whole) if count else 'none'} of {whole:,} {noun}"
+        if summary.repaired_verdict:
+            return Figure(label, f"{in_copy:,}", f"Source: {f'{count:,}, ' * bool(count)}{share}", _IN_COPY)
+        return Figure(label, f"{count:,}", share)
+
+    figures.append(fault("Unreadable", unreadable, images, "images", 0))
+    extra = extra_copies(evidence) if summary.repaired_verdict else 0
+    figures.append(fault("Extra copies", audit.duplicates.redundant, images, "images", extra))
+    if held_out:
+        figures.append(fault("Leaked", found.get("leak", 0), held_out, "held out", left.get("leak", 0)))
+    if held_out and "group_leak" in found:
+        figures.append(fault("Leaked by group", found["group_leak"], held_out, "held out", left.get("group_leak", 0)))
     return figures
-
-
-def _share(part: int, whole: int, noun: str) -> str:
-    return f"{percent(part, whole) if part else 'none'} of {whole:,} {noun}"
 
 
 def _where(summary: Summary) -> list[str]:

@@ -128,6 +128,8 @@ class Summary(Record):
     """The folders, beside the report, that hold this run's repaired copy."""
     to_review: int = 0
     """How many images review.html shows."""
+    next_command: str = ""
+    """Writes the copy, without the images that the warnings advise against. Empty if there is no such step."""
     baseline: Baseline | None = None
     """What a linear probe scores. None until the semantic check has run on labelled images."""
     pixel_mean: list[float] | None

@@ -12,13 +12,15 @@ from trainready._sources.model import Dataset, SourceFile, parse_image_id
 from trainready._sources.reader import fetch
 from trainready._sources.signatures import image_format
 from trainready._system.files import write_if_changed
-from trainready._text.phrases import counted
+from trainready._text.phrases import counted, printable
+from trainready._text.tables import typed_text
 
 _LONGEST_STEM = 60
 
 
 def save_image(run: Run, image_id: str, output: Path, decoded: bool) -> Path:
     """Write the image to `output`, or into it if that is a folder, and return the file's path."""
+    image_id = _as_meant(run, image_id)
     data = _stored_bytes(run, image_id)
     if decoded:
         data = _as_png(data, image_id, run)
@@ -32,6 +34,15 @@ def save_image(run: Run, image_id: str, output: Path, decoded: bool) -> Path:
             f"{path} can't be written: {error.strerror}. Give another place with --output."
         ) from error
     return path
+
+
+def _as_meant(run: Run, copied: str) -> str:
+    """The id that was copied from a CSV file, which may guard it, or from a page, which spells out control codes."""
+    name, _, place = typed_text(copied).rpartition("#")
+    if not run.has_dataset or any(run.dataset.files.named([copied.rpartition("#")[0]])):
+        return copied.rstrip()
+    names = (each for (each,) in run.dataset.files.values("name"))
+    return next((f"{each}#{place}" for each in names if name in (each, printable(each))), copied)
 
 
 def _stored_bytes(run: Run, image_id: str) -> bytes:

@@ -7,8 +7,6 @@ from trainready._report.evidence import Evidence, Outcome
 from trainready._report.schema import ReportedFinding, Summary
 from trainready._text.phrases import listed
 
-_SHOWN_REASONS = 3
-
 DATASET_FINDINGS = (
     "class_imbalance",
     "classes_absent",
@@ -24,7 +22,7 @@ def status_of_findings(findings: Iterable[ReportedFinding]) -> Status:
     faults = [finding for finding in findings if finding.severity != "info" and not finding.ignored]
     if not faults:
         return Status("pass", "ok")
-    return Status(faults[0].severity, faults[0].severity, [fault.message for fault in faults[:_SHOWN_REASONS]])
+    return Status(faults[0].severity, faults[0].severity, list(dict.fromkeys(fault.id for fault in faults)))
 
 
 def status_of_stages(evidence: Evidence, summary: Summary, stages: Sequence[str]) -> Status:

@@ -4,6 +4,7 @@ import hashlib
 
 from trainready._report.evidence import Evidence
 from trainready._report.gathering import gather_findings
+from trainready._report.next_command import next_command
 from trainready._report.schema import InputFile, Inputs, Provenance, SplitCounts, StageRecord, Summary
 from trainready._report.sections.semantic import baseline_of
 from trainready._report.verdict import judge_repaired, judge_source
@@ -23,6 +24,7 @@ def summarize(evidence: Evidence) -> Summary:
     objects = (evidence.published and annotations_in_copy(evidence.run)) or annotated
     audit, plan = evidence.audit, evidence.run.plan
     advice = evidence.outcomes["recommend"].result(RecommendResult)
+    following = next_command(evidence, findings)
     return Summary(
         verdict=judgement.verdict,
         headline=judgement.headline,
@@ -40,6 +42,7 @@ def summarize(evidence: Evidence) -> Summary:
         object_classes=objects.object_classes if objects else [],
         splits=splits,
         converted=list(evidence.published),
+        next_command=following.command if following else "",
         baseline=baseline_of(evidence),
         pixel_mean=audit.pixel_mean if audit else None,
         pixel_std=audit.pixel_std if audit else None,
@@ -87,13 +90,15 @@ def _inputs(dataset: Dataset) -> Inputs:
     digest = hashlib.sha256()
     for file in dataset.files:
         digest.update(f"{file.name}\0{file.split}\0{file.size}\0{file.fingerprint}\0".encode(errors="replace"))
+    # A file that a column divides is listed once for each of its splits.
+    sizes = {} if dataset.files.are_images else {file.name: file.size for file in dataset.files}
     return Inputs(
         source=dataset.source,
         subset=dataset.subset,
         revision=dataset.revision,
         fingerprint=digest.hexdigest()[:32],
-        file_count=len(dataset.files),
-        bytes=dataset.files.total_bytes,
+        file_count=len(sizes or dataset.files),
+        bytes=sum(sizes.values()) or dataset.files.total_bytes,
         files=[
             InputFile(name=file.name, split=file.split, bytes=file.size, fingerprint=file.fingerprint)
             for file in dataset.files

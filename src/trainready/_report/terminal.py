@@ -30,6 +30,11 @@ def verdict_text(summary: Summary, results: Path, run: Run | None = None) -> str
         opening.append(f"Repaired copy: {summary.repaired_verdict.upper()}. {summary.repaired_headline}.")
         opening.append(_wrapped(summary.repaired_explanation, "  "))
     opening += [_wrapped(caveat, "  ") for caveat in summary.caveats]
+    if summary.baseline:
+        # The sections come late, so that a run with nothing to do need not load them.
+        from trainready._report.sections.semantic import baseline_sentences
+
+        opening.append(_wrapped(" ".join(baseline_sentences(summary.baseline)), "True score: "))
     if summary.synthetic:
         opening.append(_wrapped(DEMO_NOTICE, "  "))
     elif summary.how_read:
@@ -39,9 +44,9 @@ def verdict_text(summary: Summary, results: Path, run: Run | None = None) -> str
     ending = [printable(line, keep="") for line in [*ending, f"Report: {results.absolute() / 'report.html'}"]]
     if summary.recommended:
         ending.insert(0, _wrapped(recommended_line(summary.recommended), "Recommended: "))
-    return "\n\n".join(
-        "\n".join(block) for block in (opening, _findings(summary, run), _stops(summary, run), ending) if block
-    )
+    following = ["Next, to write the copy as advised:", f"    {printable(summary.next_command, keep='')}"]
+    blocks = opening, _findings(summary, run), following * bool(summary.next_command), _stops(summary, run), ending
+    return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
 def _stops(summary: Summary, run: Run | None) -> list[str]:

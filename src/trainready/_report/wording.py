@@ -10,12 +10,13 @@ from trainready._text.phrases import counted, listed
 
 DEMO_NOTICE = (
     "This is the synthetic demo, with faults planted on purpose. "
-    "For your own images, add `--config data=PATH`, or use `trainready run PATH`."
+    "For your own images, use `trainready run PATH`, or give Snakemake `--config data=PATH`."
 )
 
 TRANSFORM_TITLES = {"random_crop": "random crops with a flip", "center_crop": "centre crops"}
 
-CODE_SPAN = re.compile(r"`([^`\n]+)`")
+CODE_SPAN = re.compile(r"(?<!\w)`([^`\n]+)`(?!\w)")
+"""A backtick inside a word, as in men`s, is an apostrophe."""
 
 
 def clipped(text: str, limit: int = 200) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from trainready._formats.edits import distinct_names
 from trainready._report.blocks import Block, Card, Facts, Gallery, Section, Status, Strip, Table
 from trainready._report.charts import Axis, Bar, Bars, Dot, Plot
 from trainready._report.evidence import Evidence
@@ -87,7 +88,9 @@ def _counts(result: AnnotationsResult) -> Iterator[Block]:
         [name, s.images, s.annotated, *(getattr(s, kind) for kind in kinds)] for name, s in splits.items()
     ]
     yield Table(title="By split", columns=["Split", "Images", "Annotated", *map(str.capitalize, kinds)], rows=rows)
-    yield from _by_class("Boxes by class", result.object_classes, {n: s.boxes_by_class for n, s in splits.items()})
+    yield from _by_class(
+        "Boxes by class", distinct_names(result.object_classes), {n: s.boxes_by_class for n, s in splits.items()}
+    )
     yield from _by_class("Images by tag", result.tag_classes, {n: s.images_by_tag for n, s in splits.items()})
     values = sorted({value for split in splits.values() for value in split.masks_by_value})
     are_colours = any(value > 0xFFFF for value in values)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from trainready._formats.edits import distinct_names
 from trainready._report.blocks import Block, Facts, Section, Table
 from trainready._report.charts import Bar, Bars, Line, Plot, linear_axis
 from trainready._report.evidence import Evidence
@@ -9,7 +10,7 @@ from trainready._report.schema import Summary
 from trainready._report.status import DATASET_FINDINGS, absent_section, status_of_findings
 from trainready._report.wording import clipped, percent
 from trainready._sources.model import ColumnSummary
-from trainready._stages.inspect.result import InspectResult
+from trainready._stages.inspect.result import FileSummary, InspectResult
 from trainready._text.phrases import byte_size, counted, listed
 
 _TITLE = "Dataset"
@@ -29,7 +30,7 @@ def dataset_section(evidence: Evidence, summary: Summary) -> Section:
     if not source.files:
         content = f"{counted(rows, 'image file')} ({byte_size(size)})"
     else:
-        content = f"{counted(rows, 'row')} in {counted(len(source.files), source.file_noun)} ({byte_size(size)})"
+        content = f"{counted(rows, 'row')} in {counted(len(_files(source)), source.file_noun)} ({byte_size(size)})"
     labels = counted(len(source.classes), "class", "classes") if source.classes else "no labels"
     if summary.annotations:
         labels = listed([*[labels] * bool(source.classes), *summary.annotations])
@@ -45,12 +46,29 @@ def dataset_section(evidence: Evidence, summary: Summary) -> Section:
     )
 
 
+def _files(source: InspectResult) -> list[list[str | int]]:
+    """A row for each. `source` lists a file that a column divides once for each of its splits."""
+    by_name: dict[str, list[FileSummary]] = {}
+    for file in source.files:
+        by_name.setdefault(file.name, []).append(file)
+    return [
+        [
+            name,
+            listed(part.split for part in parts),
+            sum(part.rows for part in parts),
+            max(part.row_groups for part in parts),
+            byte_size(parts[0].bytes),
+        ]
+        for name, parts in by_name.items()
+    ]
+
+
 def _class_charts(source: InspectResult) -> list[Block]:
-    if not source.classes:
+    if not (classes := distinct_names(source.classes)):
         return []
     splits = source.splits[:_SERIES]
     if len(source.classes) <= _BARRED_CLASSES:
-        by_class = zip(source.classes, *(split.label_counts for split in splits), strict=True)
+        by_class = zip(classes, *(split.label_counts for split in splits), strict=True)
         bars = [Bar(name, counts, " + ".join(f"{count:,}" for count in counts)) for name, *counts in by_class]
         return [Bars(title="Rows in each class", bars=bars, series=[split.name for split in splits], wide=True)]
     first = splits[0]
@@ -66,9 +84,7 @@ def _class_charts(source: InspectResult) -> list[Block]:
         y=linear_axis("Rows", counts[0], whole=True),
         lines=[Line(first.name, [(0, counts[0]), *corners, (len(counts), counts[-1])], filled=True)],
     )
-    extremes = [
-        (source.classes[label], first.label_counts[label]) for label in ranked[:_EXTREMES] + ranked[-_EXTREMES:]
-    ]
+    extremes = [(classes[label], first.label_counts[label]) for label in ranked[:_EXTREMES] + ranked[-_EXTREMES:]]
     bars = [Bar(name, [count], f"{count:,}") for name, count in extremes]
     bars.insert(_EXTREMES, Bar(f"… {len(counts) - 2 * _EXTREMES:,} more", [], ""))
     return [plot, Bars(title=f"The largest and smallest classes of {first.name}", bars=bars)]
@@ -79,7 +95,7 @@ def _splits(source: InspectResult) -> Table:
         "Split": [split.name for split in source.splits],
         "Rows": [split.rows for split in source.splits],
     }
-    if source.files:
+    if source.files and len(_files(source)) == len(source.files):
         columns["Files"] = [split.files for split in source.splits]
         columns["Row groups"] = [split.row_groups for split in source.splits]
     columns["Size"] = [byte_size(split.bytes) for split in source.splits]
@@ -91,7 +107,7 @@ def _splits(source: InspectResult) -> Table:
 
 
 def _storage(evidence: Evidence, source: InspectResult) -> Facts:
-    items = [("Read as", source.how_read), ("Images", source.image_storage)]
+    items = [("Images", source.image_storage)]
     if audit := evidence.audit:
         formats: Counter[str] = sum((Counter(split.formats) for split in audit.splits), Counter())
         modes: Counter[str] = sum((Counter(split.modes) for split in audit.splits), Counter())
@@ -135,7 +151,7 @@ def _values(column: ColumnSummary) -> str:
 
 def _shares(counts: Counter[str]) -> str:
     total = counts.total()
-    return listed((f"{clipped(name, 32)} ({percent(n, total)})" for name, n in counts.most_common()), _NAMED_VALUES)
+    return listed((f"{clipped(name)} ({percent(n, total)})" for name, n in counts.most_common()), _NAMED_VALUES)
 
 
 def _value_tables(source: InspectResult) -> list[Table]:
@@ -187,7 +203,7 @@ def _appendices(source: InspectResult) -> list[Block]:
             Table(
                 title="Files",
                 columns=["File", "Split", "Rows", "Row groups", "Size"],
-                rows=[[f.name, f.split, f.rows, f.row_groups, byte_size(f.bytes)] for f in source.files],
+                rows=_files(source),
                 text_columns=2,
                 folded=True,
             ),

@@ -3,10 +3,12 @@
 from collections import Counter
 
 from trainready._flags import FLAGS
+from trainready._formats.edits import distinct_names
 from trainready._report.blocks import Block, Card, Facts, Gallery, Section, Status, Strip
 from trainready._report.charts import Bar, Bars
 from trainready._report.evidence import Evidence
 from trainready._report.schema import Summary
+from trainready._report.sections.groups import GROUP_FINDINGS
 from trainready._report.status import DATASET_FINDINGS, absent_section, status_of_findings
 from trainready._report.wording import percent
 from trainready._stages.audit.result import AuditResult, DuplicateGroup, Example
@@ -48,9 +50,10 @@ def problems_section(evidence: Evidence, summary: Summary) -> Section:
         blocks.append(Gallery(title="Copies and leaks, side by side", strips=strips, note=note))
     strips = [_worst_cases(name, count, audit) for name, count in counts.items() if audit.examples.get(name)]
     if strips:
-        note = "Under each is its id, `file#row`. `trainready show RESULTS ID` saves any image at full size."
+        note = "Under each is its id, `file#row`. Enlarge a picture for the command that saves it at full size."
         blocks.append(Gallery(title="The worst cases of each flag", strips=strips, note=note))
-    status = status_of_findings(f for f in summary.findings if f.stage in _STAGES and f.id not in DATASET_FINDINGS)
+    elsewhere = (*DATASET_FINDINGS, *GROUP_FINDINGS)
+    status = status_of_findings(f for f in summary.findings if f.stage in _STAGES and f.id not in elsewhere)
     return Section(
         _TITLE,
         Status(status.tone, status.label),
@@ -89,9 +92,9 @@ def _facts(audit: AuditResult) -> Facts:
         "Groups whose labels differ": duplicates.conflict_groups,
         "Images beyond the first of a group": duplicates.redundant,
         "Images in the largest group": duplicates.largest_group,
-        "Sound images that stop stock Pillow": audit.stops_pillow,
-        "Sound images that stop stock TensorFlow": audit.stops_tensorflow,
-        "Sound images that the conversion repairs": audit.needs_repair,
+        "Valid images that stop stock Pillow": audit.stops_pillow,
+        "Valid images that stop stock TensorFlow": audit.stops_tensorflow,
+        "Valid images that the conversion repairs": audit.needs_repair,
     }
     return Facts(title="Copies and repairs", items=[(label, f"{count:,}") for label, count in figures.items()])
 
@@ -118,7 +121,7 @@ def _worst_cases(name: str, count: int, audit: AuditResult) -> Strip:
 
 def _card(example: Example, audit: AuditResult, note: str) -> Card:
     if 0 <= example.label < len(audit.classes):
-        label = audit.classes[example.label]
+        label = distinct_names(audit.classes)[example.label]
     else:
         label = "no label" if example.label == -1 else f"label {example.label}"
     size = f", {example.width} × {example.height}" if example.width else ""

@@ -84,14 +84,6 @@ class PlannedFixes:
         """Two rows: the image and the class of each box of the copy."""
         return np.hstack([np.empty((2, 0), np.int32), *(self._boxes if self.classes else ())])
 
-    def rarest_classes(self) -> np.ndarray:
-        """For each image, the class among its boxes that has the fewest in the dataset; -1 without any."""
-        by_rarity = np.argsort(self.boxes_by_class(np.ones(len(self.marks), bool)), kind="stable")
-        ranks, rank_of = np.full(len(self.marks), len(by_rarity)), np.argsort(by_rarity)
-        for rows, categories in self._boxes if self.classes else ():
-            np.minimum.at(ranks, rows, rank_of[categories])
-        return np.append(by_rarity, -1)[ranks]
-
     def contents(self, among: np.ndarray) -> np.ndarray | None:
         """For these images, a digest of what their annotations say in the copy, in whatever order. None without any."""
         if not self._audited:
