@@ -47,10 +47,11 @@ def semantic_section(evidence: Evidence, summary: Summary) -> Section:
 
 def baseline_of(evidence: Evidence) -> Baseline | None:
     """For summary.json. None unless `semantic` has run on labelled images."""
-    result, recheck = evidence.outcomes["semantic"].result(SemanticResult), evidence.outcomes["recheck"]
+    result = evidence.outcomes["semantic"].result(SemanticResult)
     if result is None or result.probe is None:
         return None
-    copy = getattr(recheck.result(RecheckResult), "score", None) if evidence.published else None
+    recheck = evidence.outcomes["recheck"].result(RecheckResult)
+    copy = recheck.score if recheck and evidence.published else None
     scores = {"given": result.probe.given, "honest": result.probe.honest}
     scores |= {"repaired": copy.repaired if copy else None, "change": copy.change if copy else None}
     return Baseline.model_validate(

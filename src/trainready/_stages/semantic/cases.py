@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainready._findings import Finding, Severity
+from trainready._formats.edits import distinct_names
 from trainready._stages.audit.descriptors import sample_of
 from trainready._stages.grouping import first_in_group
 from trainready._stages.review import MOST_IMAGES, Pick
@@ -115,7 +116,7 @@ def _in_reference(found: Suspicions, has: np.ndarray) -> Iterator[ShownFinding]:
 
 
 def _labels(found: Suspicions, is_suspect: np.ndarray, is_outlier: np.ndarray, encoder: str) -> Iterator[ShownFinding]:
-    labels, classes = found.labels, found.images.classes
+    labels, classes = found.labels, distinct_names(found.images.classes)
     if labels is None:
         return
 

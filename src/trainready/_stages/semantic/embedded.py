@@ -36,6 +36,7 @@ class Embedded:
         self.count_with_references = sum(pq.read_metadata(scan).num_rows for scan, _ in parts)
         self.sketches = Sketches(self.count_with_references, scratch)
         self.is_valid = np.empty(self.count_with_references, bool)
+        self.is_small = np.empty(self.count_with_references, bool)
         brightness = np.empty(self.count_with_references, np.float32)
         self._stored: list[tuple[np.ndarray, Path]] = []
         for scan, vectors in parts:
@@ -46,7 +47,8 @@ class Embedded:
                     rows = slice(len(self.sketches), len(self.sketches) + len(scanned))
                     self.is_valid[rows] = to_numpy(pc.equal(scanned["status"], "ok"))
                     brightness[rows] = to_numpy(scanned["mean"]) @ _LUMA
-                    self.sketches.append(sketches_in(scanned))
+                    self.sketches.append(sketches := sketches_in(scanned))
+                    self.is_small[rows] = sketches["is_small"]
             self._stored.append((start + np.flatnonzero(self.is_valid[start : len(self.sketches)]), vectors))
 
         self.splits, self.labels, self.groups, copies, formats = np.empty((5, self.count), np.int32)

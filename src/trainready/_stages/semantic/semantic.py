@@ -1,7 +1,6 @@
 """The `semantic` stage: judge the stored embeddings, write the table, and keep pictures of the worst cases."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -9,11 +8,13 @@ from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
 from trainready._stages.annotations.result import upright_boxes
 from trainready._stages.audit.closeups import reader_of
+from trainready._stages.audit.neighbours import worker_pool
 from trainready._stages.audit.result import AuditResult
 from trainready._stages.reference.reference import pictures_in_references
 from trainready._stages.review import Pick, store_review
 from trainready._stages.semantic.cases import ShownFinding, make_cases
 from trainready._stages.semantic.embedded import Embedded
+from trainready._stages.semantic.picture_map import store_map
 from trainready._stages.semantic.result import EmbedResult, LabelCheck, SemanticResult, Shortcut, Shown
 from trainready._stages.semantic.space import NONE
 from trainready._stages.semantic.suspicions import Suspicions, find_suspicions, write_table
@@ -47,7 +48,7 @@ def run(job: Job) -> SemanticResult:
     files = [(job.side_file(scan, ".parquet", part), job.side_file(embed, ".npy", part)) for scan, embed, part in parts]
     encoder, folder = encoder_title(job.settings.encoder), job.scratch / "semantic"
     folder.mkdir()
-    with ThreadPoolExecutor(job.threads) as pool, Progress(3, "semantic", "steps", job.console) as progress:
+    with worker_pool(job.threads) as pool, Progress(3, "semantic", "steps", job.console) as progress:
         classes = job.result("audit", AuditResult).classes
         images = Embedded(job.layout.images_table, job.dataset.splits, classes, files, job.scratch)
         progress.advance()
@@ -55,10 +56,11 @@ def run(job: Job) -> SemanticResult:
         found = find_suspicions(images, pool, read, upright_boxes(job), finds_groups=job.settings.group != "none")
         progress.advance()
         write_table(found, folder / "images.parquet")
-        if found.space:
-            found.space.save(job.output(".npy"), images.count)
         cases = make_cases(found, encoder)
         examples = _examples(job, found, cases)
+        if found.space:
+            found.space.save(job.output(".npy"), images.count)
+            store_map(job, found.space)
         progress.advance()
     job.publish(folder, job.layout.root / "semantic")
     for case in cases:

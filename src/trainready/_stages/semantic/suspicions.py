@@ -1,5 +1,6 @@
 """Runs each of the semantic checks on an embedded dataset, and writes semantic/images.parquet."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from trainready._stages.semantic.probe import score_source
 from trainready._stages.semantic.result import ProbeScores
 from trainready._stages.semantic.scenes import ScenePairs, Scenes, SceneSearch, gather_scenes
 from trainready._stages.semantic.space import NONE, Space, leaders_of
+from trainready._stages.semantic.versions import Pictures, VersionSearch
 
 SEMANTIC_SCHEMA = pa.schema(
     [
@@ -97,6 +99,12 @@ def find_suspicions(
         search.pairs_with(leaders[images.splits[leaders] == 0], references) if len(references) else _NO_PAIRS
     )
     del search
+    if read and finds_groups:
+        started, known = time.process_time(), joined(images.groups, pairs=[(pairs.first, pairs.second)])
+        with closing(Pictures(read, images.aspects, images.sketches.folder, pool)) as pictures:
+            versions = VersionSearch(space, leaders[~images.is_small[leaders]], known, pictures, pool).pairs()
+        print(f"The search for versions made {len(versions.first)} links in {time.process_time() - started:.1f} CPU s.")
+        pairs = ScenePairs(*map(np.concatenate, zip(pairs, versions, strict=True)))
     scenes = gather_scenes(images.leaders, pairs, images.splits, images.is_listed)
     groups = joined(images.groups, scenes.group) if finds_groups else images.groups
     found = Suspicions(images, scenes, groups, outlier_scores, space, pairs, reference_pairs)
