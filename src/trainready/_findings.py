@@ -24,13 +24,9 @@ class Choice:
     """Unquoted `KEY=VALUE` words, as `--set` takes them."""
 
 
-def setting(key: str, value: object) -> str:
-    """A word of a `Choice`. Lists and mappings are JSON, in which a comma in a name stays text."""
-    return f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
-
-
 def read_as(question: str, name: str) -> str:
-    return setting("read_as", {question: name})
+    """A word of a `Choice`."""
+    return f"read_as={json.dumps({question: name}, ensure_ascii=False)}"
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,14 @@ def test_clips_that_are_numbered_again_in_each_split_do_not_leak(tmp_path):
     assert table["group"].to_pylist() == [row // 3 for row in range(48)]
 
 
+def test_many_photos_with_one_name_do_not_become_a_group_beside_true_versions(tmp_path):
+    images = [view(row // 3, row % 3) for row in range(36)] + [view(100 + row, 0) for row in range(60)]
+    paths = [f"{row // 3 if row < 36 else 'image'}_jpg.rf.{row:x}.jpg" for row in range(96)]
+    write_shard(tmp_path / "data/train.parquet", images, [0] * 96, paths=paths)
+    table = pq.read_table(convert(tmp_path / "data", tmp_path / "results", "audit").layout.images_table)
+    assert table["group"].to_pylist()[:36] == [row // 3 for row in range(36)] and table["group"].null_count >= 54
+
+
 def test_a_column_is_used_for_its_name_or_its_pictures_but_not_where_it_restates_the_label(tmp_path):
     scene, label = (lambda s, v: f"p{s}"), (lambda s, v: s % 2)
     assert audited(tmp_path / "a", unrelated=True, columns={"PatientID": scene})[1] == EACH_SCENE

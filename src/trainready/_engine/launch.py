@@ -182,15 +182,17 @@ class Launch:
         if asked and not self._asked.is_all and stage not in asked:
             # Its result stays current through a run that can't make it again.
             return was_granted
-        if was_granted or wish in asked or (self._is_same_data and self.layout.artifact(wish).is_file()):
-            return True
-        if not self._stages[stage].insists(self.settings):
-            return self._asked.is_all and not self._reason_to_leave_out(wish)
-        if lack := self._lacking_download(wish):
-            self.notices.append(f"`{stage}` does without `{wish}`. {lack}")
-        elif (due := self._estimate(wish)).seconds > _MODEST_SECONDS:
-            self.notices.append(f"With these settings `{stage}` needs `{wish}`, which will take {due}.")
-        return not lack
+        is_known = was_granted or (self._is_same_data and self.layout.artifact(wish).is_file())
+        if not is_known and wish not in asked:
+            if not self._stages[stage].insists(self.settings):
+                return self._asked.is_all and not self._reason_to_leave_out(wish)
+            if lack := self._lacking_download(wish):
+                self.notices.append(f"`{stage}` does without `{wish}`. {lack}")
+                return False
+        if wish not in asked and (due := self._estimate(wish)).seconds > _MODEST_SECONDS:
+            why = ", which has run in this folder before" if is_known else " with these settings"
+            self.notices.append(f"`{stage}` needs `{wish}`{why}. That will take {due}.")
+        return True
 
     def _reason_to_leave_out(self, stage: str) -> str | None:
         """Its jobs would take long, or lack what they need. Only those with no result count, so a made stage stays."""

@@ -6,7 +6,8 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trainready._findings import Choice, Finding, Severity, doubt, setting
+from trainready._findings import Choice, Finding, Severity, doubt
+from trainready._settings.assignments import as_assignment
 from trainready._settings.source import SourceSettings
 from trainready._sources import vocabulary
 from trainready._sources.listing import Entries, Entry, Listing
@@ -133,7 +134,7 @@ def _may_hold_answers(names: list[str], unread: Unread, settings: SourceSettings
         else:
             remedy = "Correct that." if failure else "Write them as a table with a column of file names."
             globs = files if len(files) <= _MOST_REASONS else sorted({_glob_of(name) for name in files})
-            choice = Choice("the copy is to be made without what is in there", (setting("exclude", globs),))
+            choice = Choice("the copy is to be made without what is in there", (as_assignment("exclude", globs),))
             notes.append(doubt(f"{listed(files, 3)} seems to hold {holds}, but {cause}.", remedy, [choice], files))
     rest = [name for _, files in ranked[_MOST_REASONS:] for name in files]
     return notes + ignored(rest, "they can't be used, for further reasons", "Correct the others first.")

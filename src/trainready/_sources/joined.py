@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainready._errors import DataError
-from trainready._findings import Choice, Finding, doubt, setting
+from trainready._findings import Choice, Finding, doubt
+from trainready._settings.assignments import as_assignment
 from trainready._settings.source import SourceSettings
 from trainready._sources.annotations.registry import annotation_sets
 from trainready._sources.arrow_types import conform, wider_type
@@ -120,7 +121,7 @@ def _doubt_class_folders(datasets: Sequence[Dataset], root: Path) -> list[Findin
             message = (
                 f"{each.source} is listed as a dataset, but looks like a {'split' if is_split else 'class'} of one."
             )
-            whole = Choice(f"the dataset is {root}", (setting("data", str(root)),))
+            whole = Choice(f"the dataset is {root}", (as_assignment("data", str(root)),))
             unlabelled = Choice("they are datasets with no labels", ("label_column=none",))
             return [doubt(message, "Say which is right.", [whole] if is_split else [whole, unlabelled])]
     return []

@@ -184,6 +184,13 @@ def is_id_column(name: str) -> bool:
     return len(words) > 1 and words[-1] in ("id", "uid", "uuid")
 
 
+def is_no_class_id(name: str) -> bool:
+    """Whether a column names an individual, a place or a file, as `whale_id` need not. `lesion` may hold kinds."""
+    is_of_a_file = is_id_column(name) and KEY_WORDS.issuperset(words_in(name))
+    is_of_a_place = is_id_column(name) and is_place_column(name)
+    return is_of_a_file or is_of_a_place or (is_group_column(name) and name.lower() not in ("lesion", "subject"))
+
+
 def _words_of_column(name: str) -> list[str]:
     """`patientid` has two as well."""
     words = words_in(name)

@@ -3,7 +3,8 @@
 import glob
 from collections.abc import Iterable
 
-from trainready._findings import Choice, setting
+from trainready._findings import Choice
+from trainready._settings.assignments import as_assignment
 from trainready._settings.source import SourceSettings
 
 
@@ -13,4 +14,4 @@ def literal(name: str) -> str:
 
 
 def leaving_out(meaning: str, names: Iterable[str], settings: SourceSettings) -> Choice:
-    return Choice(meaning, (setting("exclude", [*settings.exclude, *map(literal, names)]),))
+    return Choice(meaning, (as_assignment("exclude", [*settings.exclude, *map(literal, names)]),))

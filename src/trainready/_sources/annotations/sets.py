@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainready._findings import Finding, setting
+from trainready._findings import Finding
+from trainready._settings.assignments import as_assignment
 from trainready._sources.annotations.sheet import Layer
 from trainready._text.phrases import counted, listed
 
@@ -57,7 +58,7 @@ def set_of(
         columns,
         covered,
         splits_of(layers),
-        (setting("annotation_files", list(globs)),),
+        (as_assignment("annotation_files", list(globs)),),
         _notes(list(dict.fromkeys(orphan for layer in layers for orphan in layer.orphans))),
     )
 

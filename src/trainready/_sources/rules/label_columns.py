@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from trainready._errors import DataError
-from trainready._findings import Finding, setting
+from trainready._findings import Finding
+from trainready._settings.assignments import as_assignment
 from trainready._sources import vocabulary
 from trainready._sources.arrow_types import distinct_values, is_countable, is_text, plain_type
 from trainready._sources.card import class_names
@@ -58,7 +59,7 @@ def label_strengths(columns: ColumnSet, heads: Mapping[str, str] | None = None) 
 
 def column_proposal(value: Any, strength: Strength, name: str, origin: str) -> Proposal[Any]:
     why = "" if strength >= Strength.CONVENTION else f"The column {name} could hold labels."
-    return Proposal(value, strength, name, origin, setting=setting("label_column", name), evidence=why)
+    return Proposal(value, strength, name, origin, setting=as_assignment("label_column", name), evidence=why)
 
 
 def choose_label_column(
@@ -159,7 +160,7 @@ def may_be_classes(name: str, column: pa.Array | pa.ChunkedArray) -> bool:
         return False
     if has_word(name, vocabulary.NO_LABEL_WORDS) or not words_in(name):
         return False
-    if vocabulary.is_group_column(name) and len(words_in(name)) > 1:
+    if vocabulary.is_no_class_id(name):
         return False
     filled = column.cast(kind).drop_null()
     # An id that repeats names an individual, such as one whale, and not a row.

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trainready._errors import DataError
-from trainready._findings import Choice, Finding, Severity, setting
+from trainready._findings import Choice, Finding, Severity
+from trainready._settings.assignments import as_assignment
 from trainready._settings.source import SourceSettings
 from trainready._sources.accounting import ignored
 from trainready._sources.card import Card
@@ -164,5 +165,7 @@ def choose_subset(
     for default in (marked or "default", "default"):
         if default in subsets:
             return default
-    choices = [Choice(f"you mean {'the top folder' if n == '.' else n}", (setting("subset", n),)) for n in subsets[:10]]
+    choices = [
+        Choice(f"you mean {'the top folder' if n == '.' else n}", (as_assignment("subset", n),)) for n in subsets[:10]
+    ]
     raise refusal(f"The dataset has {len(subsets)} subsets, which must not be merged: {names}.", [*choices, *ways_out])

@@ -11,8 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainready._errors import DataError
-from trainready._findings import setting
 from trainready._flags import UNLISTED
+from trainready._settings.assignments import as_assignment
 from trainready._sources.arrow_types import distinct_values
 from trainready._sources.model import SourceFile, SplitRows
 from trainready._sources.rules.proposals import Proposal, Strength
@@ -42,7 +42,7 @@ def column_proposals(
     named = [text for text in texts if split_in_name(text.strip())]
 
     def proposal(splits: dict[str, str], strength: Strength) -> Proposal[dict[str, str]]:
-        word = setting("split_column", column)
+        word = as_assignment("split_column", column)
         meaning = f"in {origin}, " + listed(f"{text} is {split}" for text, split in splits.items())
         return Proposal(splits, Strength.SET if is_chosen else strength, column, origin, meaning, word)
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from trainready._findings import Finding
 from trainready._sources.model import Dataset
@@ -26,13 +27,16 @@ _USUAL, _GUESSED, _SURE = 0.38, 0.2, 0.1
 """The highest mean rank of a grouping's pairs: by its basis, and where they are too few to rule out chance."""
 _UNRELATED = 0.35
 """The mean rank from which some of a grouping's pairs are refuted."""
-_LINKED = 0.2
-"""The highest rank of one pair of versions, or of shots in a burst."""
+_LINKED, _SURELY_LINKED = 0.2, 0.01
+"""The highest rank of one pair of versions or of shots in a burst: as a rule, and in a group that is refuted."""
 _SPREAD = 12**-0.5
 """The standard deviation of an unrelated pair's rank."""
 _NEIGHBOURS_OF_A_VERSION, _NEIGHBOURS_IN_A_BURST = 6, 2
 _PAIRS_OF_A_GUESS = 6
 _BASES = {Basis.STATED: "`group` names it", Basis.NAMED: "its name"}
+
+
+Ranks = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Found(NamedTuple):
@@ -47,6 +51,8 @@ def find_groups(
     names = images.take(np.arange(len(images)), ["path", "item"])
     found = borne_out(proposals(dataset, names, images["taken"], setting), images, boxes) if len(images) else []
     is_one_clip = setting is None and share_in_one_clip(names) >= _RESTATES
+    del names
+    pa.default_memory_pool().release_unused()
     return found, list(_findings(found, is_one_clip))
 
 
@@ -108,7 +114,7 @@ class _Judge:
         return self._by_likeness(proposal, groups, partial(self._likeness.ranks, proposed))
 
     def _by_likeness(
-        self, proposal: Proposal, groups: np.ndarray, ranks: Callable[[np.ndarray, np.ndarray], np.ndarray]
+        self, proposal: Proposal, groups: np.ndarray, ranks: Ranks
     ) -> tuple[np.ndarray, float | None, str | None]:
         is_guess, pairs = proposal.basis == Basis.GUESSED, self._new_pairs(proposal, groups)
         if not pairs.size:
@@ -125,20 +131,8 @@ class _Judge:
         if rank is None or rank > min(beyond_chance, _GUESSED if is_guess else _USUAL):
             return self._nothing, rank, "its members look no more alike than others of their class"
         if proposal.basis == Basis.PAIRWISE:
-            pairs = _neighbours(groups, proposal.times)
-            first, second = pairs[:, ranks(*pairs) <= _LINKED]
-            return joined(self._nothing, pairs=[(first, second)]), rank, None
-        # A large group that is none would do the most harm, so it gets the most pairs. A guess bears the doubt.
-        rows, count = np.flatnonzero(groups != NO_GROUP), groups.max() + 1
-        first, second = np.hstack(
-            [fellows(groups, rows, _SAMPLED_PAIRS), fellows(groups, rows, _PAIRS_OF_A_GUESS * count * is_guess, True)]
-        )
-        tried = np.minimum(np.bincount(groups[first], minlength=count), np.bincount(groups[rows]) - 1).clip(1)
-        means = np.bincount(groups[first], ranks(first, second), count) / np.bincount(groups[first], None, count).clip(
-            1
-        )
-        stands = means + (0.5 if is_guess else -3) * _SPREAD / np.sqrt(tried) < _UNRELATED
-        return _without_lone(np.where(stands[groups], groups, NO_GROUP)), rank, None
+            return _linked(groups, _neighbours(groups, proposal.times), ranks), rank, None
+        return _without_unrelated(groups, ranks, is_guess), rank, None
 
     def _new_pairs(self, proposal: Proposal, groups: np.ndarray) -> np.ndarray:
         """A sample of the pairs that these groups say are alike, and that are not known to be."""
@@ -148,6 +142,34 @@ class _Judge:
             pairs = np.random.default_rng(0).permutation(_neighbours(groups, proposal.times), axis=1)
         first, second = self.known[pairs]
         return pairs[:, (first != second) | (first == NO_GROUP)]
+
+
+def _linked(groups: np.ndarray, pairs: np.ndarray, ranks: Ranks) -> np.ndarray:
+    """The parts of each group that its pairs hold together."""
+    found = ranks(*pairs)
+    # Among many photos that are all called `image`, chance alone would link most.
+    limits = np.where(_means(groups, pairs[0], found) > _UNRELATED, _SURELY_LINKED, _LINKED)
+    first, second = pairs[:, found <= limits[groups[pairs[0]]]]
+    return joined(np.full(len(groups), NO_GROUP), pairs=[(first, second)])
+
+
+def _without_unrelated(groups: np.ndarray, ranks: Ranks, is_guess: bool) -> np.ndarray:
+    """A guessed group has to show that it is one, and any other stands until it is refuted."""
+    rows = np.flatnonzero(groups != NO_GROUP)
+    sizes = np.bincount(groups[rows])
+    # A large group that is none would do the most harm, so it gets the most pairs.
+    of_each = fellows(groups, rows, _PAIRS_OF_A_GUESS * len(sizes) * is_guess, by_group=True)
+    first, second = np.hstack([fellows(groups, rows, _SAMPLED_PAIRS), of_each])
+    error = _SPREAD / np.sqrt(np.minimum(np.bincount(groups[first], minlength=len(sizes)), sizes - 1).clip(1))
+    stands = _means(groups, first, ranks(first, second)) + (0.5 if is_guess else -3) * error < _UNRELATED
+    return _without_lone(np.where(stands[groups], groups, NO_GROUP))
+
+
+def _means(groups: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each group, of the values that its `rows` have; 0 for none."""
+    count = groups.max() + 1
+    means: np.ndarray = np.bincount(groups[rows], values, count) / np.bincount(groups[rows], None, count).clip(1)
+    return means
 
 
 def _neighbours(groups: np.ndarray, times: np.ndarray | None) -> np.ndarray:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainready._engine.run import Run
+from trainready._findings import Finding
 from trainready._flags import UNLISTED
 from trainready._stages.audit.tables import has_flag
 from trainready._stages.convert.result import SelectResult
@@ -17,6 +18,7 @@ from trainready._stages.convert.tables import Selection
 from trainready._stages.grouping import group_leaks
 from trainready._stages.recheck.result import Left
 from trainready._stages.semantic.result import WARN_SHARES
+from trainready._text.phrases import counted
 
 
 def suspects_left(run: Run) -> dict[str, Left]:
@@ -37,9 +39,7 @@ def suspects_left(run: Run) -> dict[str, Left]:
     in_group[rows], in_its_split[rows] = _how_often(group[rows]), _how_often(places)
     is_parted = (in_group > in_its_split) & np.isin(group, group[is_kept & (split != source_split)])
     is_likely_leak = has_flag(semantic["flags"], "likely_leak") & (in_group > in_its_split)
-    wider = semantic["group"].fill_null(-1).to_numpy()
-    is_group_leak = group_leaks(wider, is_kept & (split == 0), is_kept & is_listed & (split != 0))
-    is_group_leak &= np.isin(wider, wider[is_open])
+    is_group_leak = _group_leaks(run, semantic["group"].fill_null(-1).to_numpy())
     left = {
         "suspect_label": has_flag(semantic["flags"], "suspect_label") & is_open & ~selection["relabelled"],
         "outlier": has_flag(semantic["flags"], "outlier") & is_open,
@@ -60,6 +60,26 @@ def suspects_left(run: Run) -> dict[str, Left]:
         return Left(int(counts.sum()), is_slight=bool(share < WARN_SHARES.get(name, 0)))
 
     return {name: weighed(name, has) for name, has in left.items()}
+
+
+def leaks_found_since(run: Run) -> list[Finding]:
+    """However few: a copy that was written before the semantic check ran must not pass with a leak that is known."""
+    if "semantic" in run.plan.needs["select"] or {"leak", "group_leak"} & {*run.settings.keep}:
+        return []
+    groups = _read(run.layout.root / "semantic" / "images.parquet", ["group"])["group"].fill_null(-1).to_numpy()
+    if not (count := int(_group_leaks(run, groups).sum())):
+        return []
+    leaks = counted(count, "evaluation image")
+    message = f"The copy was written before the semantic check, which finds the group of {leaks} in train."
+    return [Finding("copy_outdated", "warn", count, message, "Run the `convert` target again, which cures that.")]
+
+
+def _group_leaks(run: Run, groups: np.ndarray) -> np.ndarray:
+    """In the copy, but for the groups whose train images an edit keeps."""
+    selection, splits = Selection(run), run.result("select", SelectResult).splits
+    is_kept, split = selection["place"] >= 0, selection["split"]
+    is_evaluation = np.array([name != UNLISTED for name in splits])[split] & (split != 0)
+    return group_leaks(groups, is_kept & (split == 0) & ~selection["vouched"], is_kept & is_evaluation)
 
 
 def _read(path: Path, columns: list[str]) -> pa.Table:
