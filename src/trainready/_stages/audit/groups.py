@@ -27,8 +27,8 @@ _USUAL, _GUESSED, _SURE = 0.38, 0.2, 0.1
 """The highest mean rank of a grouping's pairs: by its basis, and where they are too few to rule out chance."""
 _UNRELATED = 0.35
 """The mean rank from which some of a grouping's pairs are refuted."""
-_LINKED, _SURELY_LINKED = 0.2, 0.01
-"""The highest rank of one pair of versions or of shots in a burst: as a rule, and in a group that is refuted."""
+_TIMES_THE_QUARTILE = 8
+_PAIRS_OF_A_CROWD, _LINKED_IN_A_CROWD = 30, 0.01
 _SPREAD = 12**-0.5
 """The standard deviation of an unrelated pair's rank."""
 _NEIGHBOURS_OF_A_VERSION, _NEIGHBOURS_IN_A_BURST = 6, 2
@@ -147,8 +147,11 @@ class _Judge:
 def _linked(groups: np.ndarray, pairs: np.ndarray, ranks: Ranks) -> np.ndarray:
     """The parts of each group that its pairs hold together."""
     found = ranks(*pairs)
+    # The harsher the augmentation, the less alike true versions may look.
+    usual = np.clip(_TIMES_THE_QUARTILE * np.percentile(found, 75), _SURE, _UNRELATED)
     # Among many photos that are all called `image`, chance alone would link most.
-    limits = np.where(_means(groups, pairs[0], found) > _UNRELATED, _SURELY_LINKED, _LINKED)
+    is_crowd = (_means(groups, pairs[0], found) > _UNRELATED) & (np.bincount(groups[pairs[0]]) >= _PAIRS_OF_A_CROWD)
+    limits = np.where(is_crowd, _LINKED_IN_A_CROWD, usual)
     first, second = pairs[:, found <= limits[groups[pairs[0]]]]
     return joined(np.full(len(groups), NO_GROUP), pairs=[(first, second)])
 
