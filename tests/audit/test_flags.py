@@ -65,7 +65,7 @@ def images(scanned, tmp_path):
     images = Images(scans, scanned.dataset.splits, read_labels(scanned.dataset), tmp_path)
     images.columns |= {
         "original": np.arange(4000),
-        **{n: np.full(4000, -1) for n in ("exact_group", "duplicate_group")},
+        **{n: np.full(4000, -1) for n in ("exact_group", "duplicate_group", "group")},
     }
     return images
 

@@ -103,7 +103,9 @@ def test_many_photos_with_one_name_do_not_become_a_group_beside_true_versions(tm
     paths = [f"{row // 3 if row < 36 else 'image'}_jpg.rf.{row:x}.jpg" for row in range(96)]
     write_shard(tmp_path / "data/train.parquet", images, [0] * 96, paths=paths)
     table = pq.read_table(convert(tmp_path / "data", tmp_path / "results", "audit").layout.images_table)
-    assert table["group"].to_pylist()[:36] == [row // 3 for row in range(36)] and table["group"].null_count >= 54
+    groups = table["group"].to_pylist()
+    assert groups[:36] == [row // 3 for row in range(36)] and groups.count(None) >= 45
+    assert max(map(groups.count, set(groups) - {None})) <= 4
 
 
 def test_a_column_is_used_for_its_name_or_its_pictures_but_not_where_it_restates_the_label(tmp_path):

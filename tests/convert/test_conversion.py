@@ -134,7 +134,7 @@ def test_a_label_out_of_range_becomes_none_and_the_user_is_told(run):
 
 
 def test_columns_that_clash_are_renamed_and_none_is_lost(run):
-    table = clean_train(run.layout.root).drop_columns(["image", "label", "id"])
+    table = clean_train(run.layout.root).drop_columns(["image", "label", "id", "group"])
     assert table.to_pylist()[1] == {
         "source_source_id": 102,
         "source_id": "s2",
@@ -262,4 +262,4 @@ def test_the_grocery_photos_keep_their_bytes(shared, tmp_path):
         source = pa.concat_tables(map(pq.read_table, sorted(shared.glob(f"data/grocery/{split}*.parquet"))))
         clean = pq.read_table(run.layout.clean / split)
         assert len(clean) == count
-        assert clean.drop_columns("id").to_pydict() == source.to_pydict()
+        assert clean.drop_columns(["id", "group"]).to_pydict() == source.to_pydict()

@@ -174,7 +174,7 @@ def test_holdout_cuts_a_split_that_shares_no_picture_with_another(run, results):
     assert (
         len(stored(results, "validation")) == 4 and "path: test/*.parquet" in (results / "clean/README.md").read_text()
     )
-    with pytest.raises(SettingsError, match="has the split val already"):
+    with pytest.raises(SettingsError, match="has the split validation already"):
         run(holdout={"val": 0.1})
 
 

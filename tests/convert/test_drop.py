@@ -139,7 +139,13 @@ def test_a_cure_that_costs_too_much_stops_and_each_choice_gets_through(
         convert(tmp_path / "data", results)
     [finding] = raised.value.findings
     assert finding.id == stop and not (results / "clean").exists()
-    for choice, (setting, (train, test, classes)) in zip(finding.choices, outcomes.items(), strict=True):
+    choices = list(finding.choices)
+    # The second case has two labels on one picture, which no cut cures.
+    if test_rows != [7]:
+        convert(tmp_path / "data", results, **parse_assignments(choices.pop(0).settings))
+        pictures = [{row["image"]["bytes"] for row in stored(results, split)} for split in ("train", "test")]
+        assert pictures[1] and pictures[0].isdisjoint(pictures[1]) and len(pictures[0] | pictures[1]) == 9
+    for choice, (setting, (train, test, classes)) in zip(choices, outcomes.items(), strict=True):
         assert choice.settings[0].startswith(setting)
         convert(tmp_path / "data", results, **parse_assignments(choice.settings))
         pictures = [[row["image"]["bytes"] for row in stored(results, split)] for split in ("train", "test")]

@@ -41,4 +41,5 @@ def source_shares(fates: Fates, pooled: Sequence[int]) -> dict[str, float]:
     """The share that each of these splits has of them and train."""
     sizes = np.bincount(fates.source_split)
     total = sizes[[TRAIN, *pooled]].sum()
-    return {fates.splits[number]: max(int(1000 * sizes[number] / total + 0.5), 1) / 1000 for number in pooled}
+    shares = {fates.splits[number]: max(int(1000 * sizes[number] / total + 0.5), 1) / 1000 for number in pooled}
+    return dict(sorted(shares.items()))

@@ -165,7 +165,7 @@ def _of_holdout(fates: Fates, holdout: dict[str, float], strata: Strata) -> Iter
         is_taken = fates.is_kept & (fates.split == number)
         # Whole groups, and images with many boxes, seldom add up to the very share.
         is_short = strata.counts(is_taken) < _NEAR_ENOUGH * share * sizes - 1
-        short = [strata.names[label] or "no label" for label in np.flatnonzero(is_short)]
+        short = [strata.names[label] or "no label" for label in np.flatnonzero(is_short).tolist()]
         if short or not is_taken.any():
             yield Finding(
                 "holdout_short",
