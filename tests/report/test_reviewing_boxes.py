@@ -62,7 +62,7 @@ def results(boxed, tmp_path):
 def test_a_bad_boxs_card_names_its_fault_and_its_file_and_boxes_can_be_hidden(browser, results):
     for name, card in (("report.html", "#annotations-bad_box figure"), ("review.html", ".card")):
         with opened(browser, results, name) as page:
-            assert "Box 2 (dog): box with no area. In train/labels/0.txt" in page.inner_text(card)
+            assert "Box 2 (dog), with no area. In train/labels/0.txt" in page.inner_text(card)
             page.click(f"{card} .frame")
             assert page.locator("#viewer .box").all_inner_texts() == ["cat", "dog", "dog"]
             shot, cat = (page.locator(f"#viewer {each}").first.bounding_box() for each in (".shot", ".box"))

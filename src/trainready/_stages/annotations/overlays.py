@@ -11,6 +11,7 @@ import pyarrow as pa
 from PIL import Image
 
 from trainready._annotations.columns import AnnotationColumns, MaskForm
+from trainready._annotations.faults import BOX
 from trainready._annotations.masks import mask_values, open_mask
 from trainready._annotations.moving import upright_row
 from trainready._annotations.photos import Photos, declared_sizes, first_mask_sizes, frames_told
@@ -101,7 +102,7 @@ def _objects(revised: Revised, own: range, classes: list[str]) -> list[DrawnObje
                 bbox if np.isfinite(corners).all() else None,
                 _name(classes, category) if revised.columns.category else "object",
                 category,
-                listed(fault.reason for fault, which in faults if which[index]),
+                listed(fault.phrase if fault.nouns == BOX else fault.reason for fault, which in faults if which[index]),
                 lines,
                 dots,
                 bool(source.is_crowd[index]),

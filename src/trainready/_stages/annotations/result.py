@@ -68,7 +68,7 @@ class Marks(Record):
     @property
     def faults(self) -> str:
         """What is wrong with its objects, and in which file."""
-        faults = [f"Box {each.number} ({each.name}): {each.fault}" for each in self.objects if each.fault]
+        faults = [f"Box {each.number} ({each.name}), {each.fault}" for each in self.objects if each.fault]
         more = f", and {len(faults) - 3:,} more" * (len(faults) > 3)
         return f"{'. '.join(faults[:3])}{more}. In {self.file}" if faults else ""
 

@@ -128,7 +128,7 @@ function showSets(sets) {
     const rest = more > 0 && element("p", `${figure(more)} more have no picture here. The buttons above decide on them too.`, { className: "rest" });
     return element("div", [...picks.slice(0, data.mostInASet).map(makeCard), rest], { className: "set" });
   });
-  $("#sets").className = sets.some((set) => set.length > 1) ? "copies" : "";
+  $("#sets").className = sets.some((set) => set.length > 1) ? "copies" : data.isAnnotated ? "annotated" : "";
   $("#sets").replaceChildren(...groups);
   cards = [...$("#sets").querySelectorAll(".card")];
   position = Math.max(0, cards.findIndex((card) => !isDecided(card.pick)));

@@ -47,7 +47,7 @@ function listBoxes(image) {
   });
   $("#box-list").replaceChildren(...options);
   $("#box-list").selectedIndex = editing.index;
-  $("#box-fault").replaceChildren(...(box?.fault ? [`In the source: ${box.fault}. It is in `, typed(image.marks.file), "."] : []));
+  $("#box-fault").replaceChildren(...(box?.fault ? ["In ", typed(image.marks.file), `: ${box.fault}.`] : []));
   $("#box-place").value = box?.bbox ? placeText(box.bbox) : "";
   $("#box-remove").textContent = box?.state === "removed" || (box?.state === "changed" && !box.row) ? "Restore" : "Remove";
   $("#box-redraw").setAttribute("aria-pressed", editing.redraws);
