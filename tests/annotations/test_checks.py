@@ -66,7 +66,7 @@ def test_a_convention_in_doubt_stops_the_copy_and_each_choice_gives_its_own_boxe
     assert not (tmp_path / "results/clean").exists()
     readings = annotations_of(Run(tmp_path / "results")).overlays["readings"]
     assert [each.note for each in readings] == ["as xywh", "as cxcywh"]
-    assert readings[0].jpeg_base64 != readings[1].jpeg_base64
+    assert [each.marks.objects[0].bbox for each in readings] == [[30, 20, 20, 16], [20, 12, 20, 16]]
     corners = []
     for choice in stop.value.findings[0].choices:
         convert(data, tmp_path / "results", **parse_assignments(choice.settings))

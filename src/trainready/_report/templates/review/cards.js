@@ -137,11 +137,14 @@ function showSets(sets) {
 
 // Moving about
 
+const coveredHeight = () => $(".bar").offsetHeight + $(".pinned").offsetHeight;
+
 function focusCard(index, scrolls = true) {
   if (!cards.length) return;
   cards[position].tabIndex = -1;
   position = clamped(index, 0, cards.length - 1);
   cards[position].tabIndex = 0;
+  cards[position].style.scrollMarginTop = `${$(".pinned").offsetHeight}px`;
   if (scrolls) cards[position].scrollIntoView({ block: "nearest" });
   if (viewer.open) enlargeCard();
   else cards[position].focus({ preventScroll: true });
@@ -163,7 +166,7 @@ function focusRow(direction) {
 function isOnScreen(card) {
   const { top, bottom } = $(".frame", card).getBoundingClientRect();
   const middle = (top + bottom) / 2;
-  return middle > $(".bar").getBoundingClientRect().bottom && middle < innerHeight;
+  return middle > coveredHeight() && middle < innerHeight;
 }
 
 /** Whether a key may act on the current card. If that is out of sight, one in sight becomes current instead. */
