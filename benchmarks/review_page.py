@@ -69,7 +69,10 @@ def crowd(folder, results):
 
     audit(folder, results, "thresholds={dark: 1, normal_share: 1, blurry: 9}")
     figures = {f"{name}, MB": (results / name).stat().st_size / 1e6 for name in ("report.html", "review.html")}
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser:
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
+    ):
         page = browser.new_page()
         steps = {
             "Opening, s": lambda: page.goto(f"{(results / 'review.html').as_uri()}#blurry"),

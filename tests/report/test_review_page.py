@@ -100,7 +100,7 @@ def test_dropping_the_copies_in_train_reaches_those_that_have_no_card(browser, c
     with opened(browser, copies, "review.html") as page:
         go_to(page, "leak")
         assert page.locator(".card").count() == 48 and "13 more" in page.inner_text(".rest")
-        page.get_by_role("button", name="Drop the copies in train (60)").click()
+        page.locator("#whole").get_by_text("Drop the copies in train (60)").click()
         assert downloaded(page, tmp_path / "edits.csv") == [(train(row), "drop", "") for row in range(60)]
 
 
@@ -114,6 +114,15 @@ def test_leaving_one_of_each_settles_no_conflict_of_labels(browser, copies, tmp_
         press(page, "Enter")
         page.get_by_role("button", name="Leave one of each in train (drops 1)").click()
         assert {(train(60), "relabel", "malignant"), (train(61), "drop", "")} <= {*downloaded(page, tmp_path / "e.csv")}
+
+
+def test_one_group_is_settled_by_its_own_button_or_by_a_key(browser, copies, tmp_path):
+    with opened(browser, copies, "review.html") as page:
+        go_to(page, "exact_duplicate")
+        page.locator(".for-set").get_by_text("Leave one of each in train (drops 59)").click()
+        assert len(downloaded(page, tmp_path / "edits.csv")) == 59
+        press(page, "u", "End", "g")
+        assert downloaded(page, tmp_path / "edits.csv") == [(train(65), "drop", "")]
 
 
 def test_a_key_never_acts_on_a_card_that_is_off_screen(browser, copies):

@@ -40,13 +40,14 @@ def gather_findings(evidence: Evidence) -> tuple[list[ReportedFinding], list[Rep
     if recheck is None or evidence.outcomes["verify"].state != "done":
         return _reported(evidence, found, is_converted=False), None
     stage_of = {finding.id: stage for stage, finding in found}
-    flags_left = recheck.flags_left
+    flags_left, found_since = recheck.flags_left, []
     if evidence.outcomes["semantic"].state == "done":
-        from trainready._stages.recheck.suspects import suspects_left
+        from trainready._stages.recheck.suspects import leaks_found_since, suspects_left
 
         flags_left |= suspects_left(evidence.run)
+        found_since = [("semantic", finding) for finding in leaks_found_since(evidence.run)]
     others = ((stage, _shrunk(f, flags_left.get(f.id))) for stage, f in found if f.id not in recheck.judged)
-    left = [(stage, finding) for stage, finding in others if finding]
+    left = [(stage, finding) for stage, finding in others if finding] + found_since
     left += [(stage_of.get(finding.id, "recheck"), finding) for finding in recheck.remaining]
     source, repaired = (_reported(evidence, findings, is_converted=True) for findings in (found, left))
     _mark_resolved(source, repaired)

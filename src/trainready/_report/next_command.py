@@ -91,5 +91,5 @@ def _offer(evidence: Evidence, finding: ReportedFinding) -> Offer | None:
         return Offer(name, "also those whose annotations differ", False) if evidence.published else None
     if flag.group:
         return Offer(name, "all but the first of each group", is_serious)
-    share = f"{in_train:,} of its {finding.count:,} in {audit.train_split}"
+    share = f"{in_train:,} of the {finding.count:,} are in {audit.train_split}"
     return Offer(name, share if in_train < finding.count else counted(in_train, "image"), is_serious)

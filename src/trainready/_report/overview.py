@@ -75,7 +75,7 @@ def _data_figures(evidence: Evidence, summary: Summary) -> list[Figure]:
         detail = "of boxes" if classes else f"only {listed(summary.annotations)}"
     if summary.repaired_verdict and classes:
         in_copy = summary.classes or summary.object_classes
-        figures.append(Figure("Classes", f"{len(in_copy):,}", f"Source: {len(classes):,} ({detail})", _IN_COPY))
+        figures.append(Figure("Classes", f"{len(in_copy):,}", f"Source: {len(classes):,}", _IN_COPY))
     else:
         figures.append(Figure("Classes", f"{len(classes):,}", detail))
     if audit is None:
@@ -85,10 +85,10 @@ def _data_figures(evidence: Evidence, summary: Summary) -> list[Figure]:
     found, left = ({each.id: each.count for each in some} for some in (summary.findings, summary.repaired_findings))
 
     def fault(label: str, count: int, whole: int, noun: str, in_copy: int) -> Figure:
-        share = f"{percent(count, whole) if count else 'none'} of {whole:,} {noun}"
         if summary.repaired_verdict:
-            return Figure(label, f"{in_copy:,}", f"Source: {f'{count:,}, ' * bool(count)}{share}", _IN_COPY)
-        return Figure(label, f"{count:,}", share)
+            share = f" ({percent(count, whole)} of {noun})" * bool(count)
+            return Figure(label, f"{in_copy:,}", f"Source: {count:,}{share}", _IN_COPY)
+        return Figure(label, f"{count:,}", f"{percent(count, whole) if count else 'none'} of {whole:,} {noun}")
 
     figures.append(fault("Unreadable", unreadable, images, "images", 0))
     extra = extra_copies(evidence) if summary.repaired_verdict else 0

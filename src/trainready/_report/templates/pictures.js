@@ -3,8 +3,11 @@
 const MOST_NAMED_ON_A_CARD = 5;
 const MOST_SIDE_BY_SIDE = 4;
 
-// The hues of `overlays.class_colour`.
-const classColour = (number) => `hsl(${36 + 270 * ((1.25 + number * 0.381966) % 1)} 100% 62%)`;
+/** The hues of `overlays.class_colour`. Blues are lighter, so that they show on a dark photo. */
+function classColour(number) {
+  const hue = 36 + 270 * ((1.25 + number * 0.381966) % 1);
+  return `hsl(${hue} 100% ${58 + 24 * Math.max(0, 1 - Math.abs(hue - 250) / 70)}%)`;
+}
 
 const boxesIn = (marks) =>
   (marks?.objects ?? []).map(([number, bbox, name, category, fault, lines, dots, isCrowd]) => ({

@@ -4,14 +4,17 @@ The layout follows UMAP: an image is drawn to its nearest neighbours, and pushed
 """
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from trainready._engine.job import Job
+from trainready._stages.audit.descriptors import sample_of
 from trainready._stages.review import MAP_SUFFIX, StoredMap, stored_review
 from trainready._stages.semantic.space import Space
 
 _MOST_IMAGES = 3000
 _NEIGHBOURS = 10
-_JURY = 5
+_MOST_COMPARED = 10_000
+_LEAST_PEERS = 5
 _STEPS = 250
 
 
@@ -20,19 +23,31 @@ def store_map(job: Job, space: Space) -> None:
     audited, own = stored_review(job, "audit"), stored_review(job, job.stage.name)
     images = {row: image for review in (own, audited) for row, image in review.images.items() if image.thumbnail}
     rows = np.array([row for row in dict.fromkeys([*audited.browsed, *images]) if row in images][:_MOST_IMAGES], int)
-    rows = rows[np.nan_to_num(space[rows]).any(axis=1)]
+    rows = rows[space[rows].any(axis=1)]
     if len(rows) <= _NEIGHBOURS:
         return
     vectors = space[rows]
     likeness = vectors @ vectors.T
     np.fill_diagonal(likeness, -np.inf)
     nearest = np.argpartition(-likeness, range(_NEIGHBOURS), axis=1)[:, :_NEIGHBOURS]
-    labels = np.array([images[row].label for row in rows.tolist()])
-    has_peers = (labels >= 0) & ((labels[:, None] == labels).sum(axis=1) > _JURY)
-    is_stray = has_peers & (labels[nearest[:, :_JURY]] != labels[:, None]).all(axis=1)
     places = lay_out(vectors, nearest).round(4)
-    stored = StoredMap(places=dict(zip(rows.tolist(), places.tolist(), strict=True)), strays=rows[is_stray].tolist())
+    stored = StoredMap(places=dict(zip(rows.tolist(), places.tolist(), strict=True)), strays=_strays(job, space, rows))
     job.output(MAP_SUFFIX).write_text(stored.model_dump_json(), encoding="utf-8")
+
+
+def _strays(job: Job, space: Space, rows: np.ndarray) -> list[int]:
+    """Judged against the whole dataset, or a large sample of it, since the map may have few of each class."""
+    labels = np.from_dlpack(pq.read_table(job.layout.images_table, columns=["label"])["label"].combine_chunks())
+    others = sample_of(np.flatnonzero(labels >= 0), _MOST_COMPARED)
+    if len(others) <= _NEIGHBOURS + 1:
+        return []
+    vectors, strays = space[others], []
+    for some in np.array_split(rows, 1 + len(rows) // 256):
+        likeness = np.where(some[:, None] == others, -np.inf, space[some] @ vectors.T)
+        is_peer = (labels[some, None] == labels[others]) & (some[:, None] != others)
+        closer = (likeness > np.where(is_peer, likeness, -np.inf).max(axis=1, keepdims=True)).sum(axis=1)
+        strays += some[(closer >= _NEIGHBOURS) & (is_peer.sum(axis=1) >= _LEAST_PEERS)].tolist()
+    return strays
 
 
 def lay_out(vectors: np.ndarray, nearest: np.ndarray) -> np.ndarray:
@@ -51,4 +66,6 @@ def lay_out(vectors: np.ndarray, nearest: np.ndarray) -> np.ndarray:
         squares = abs(gaps) ** 2
         places += rate * (moves + (gaps / ((0.05 + squares) * (1 + squares))).sum(axis=1))
     plane = np.column_stack([places.real, places.imag]).astype(np.float64)
-    return np.asarray((plane - plane.min(axis=0)) / np.ptp(plane, axis=0).clip(1e-6))
+    # Halfway to evenly spread, so that one far cluster does not squeeze all the others into a corner.
+    ranks = plane.argsort(axis=0).argsort(axis=0) / (len(plane) - 1)
+    return np.asarray(((plane - plane.min(axis=0)) / np.ptp(plane, axis=0).clip(1e-6) + ranks) / 2)

@@ -106,6 +106,7 @@ function drawMap() {
     mark("i", isShown(image) ? (image.isStray ? "stray" : "") : "faint", image.place, mapGroup(image), [], { title: `${headingOf(image)} · ${image.split}` }),
   );
   const pictures = $("#pictured").checked ? mapPictures(shown) : [];
+  $("#plane").className = pictures.length ? "pictured" : "";
   const hasLegend = present.size <= MOST_MAP_NAMES;
   $("#plane").replaceChildren(
     ...dots,
@@ -132,12 +133,12 @@ function showNear(point) {
 const mapView = {
   id: "map",
   title: "Picture map",
-  message: [["text", `${counted(mapped.length, "image")}, placed so that those that look alike to the encoder lie close. Distances between clusters mean little. A ring marks a stray: its five nearest images are all of other classes.`]],
-  panel: "#map",
+  message: [["text", `${counted(mapped.length, "image")}, placed so that those that look alike to the encoder lie close. Distances between clusters mean little. A ring marks a stray: its ten nearest images are all of other classes.`]],
+  panel: "#mapping",
   sets: [],
   open: () => (listMapGroups(), drawMap()),
 };
-$("#map").addEventListener("change", ({ target }) => (target.id === "colour" && listMapGroups(), target.id === "only" && (cursor = null), drawMap()));
+$("#mapping").addEventListener("change", ({ target }) => (target.id === "colour" && listMapGroups(), target.id === "only" && (cursor = null), drawMap()));
 $("#plane").addEventListener("click", (event) => {
   const { left, top, width, height } = $("#plane").getBoundingClientRect();
   showNear([(event.clientX - left) / width, (event.clientY - top) / height]);

@@ -126,7 +126,7 @@ function showSets(sets) {
   const groups = sets.map((picks) => {
     const more = picks.length - data.mostInASet;
     const rest = more > 0 && element("p", `${figure(more)} more have no picture here. The buttons above decide on them too.`, { className: "rest" });
-    return element("div", [...picks.slice(0, data.mostInASet).map(makeCard), rest], { className: "set" });
+    return element("div", [choicesForSet(picks), ...picks.slice(0, data.mostInASet).map(makeCard), rest], { className: "set" });
   });
   $("#sets").className = sets.some((set) => set.length > 1) ? "copies" : data.isAnnotated ? "annotated" : "";
   $("#sets").replaceChildren(...groups);

@@ -105,6 +105,7 @@ const CARD_KEYS = {
   a: onCard("accept"),
   x: onCard("reject"),
   c: onCard("clear"),
+  g: () => isCurrentInSight() && decideGroup(),
   arrowleft: () => focusCard(position - 1),
   arrowright: () => focusCard(position + 1),
   arrowup: () => focusRow(-1),

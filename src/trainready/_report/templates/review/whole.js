@@ -1,4 +1,4 @@
-// Choices for a whole finding. Each names how many it decides on, and overrules no decision that was made.
+// Choices for a whole finding, or a whole group. Each names how many it decides on, and overrules no decision that was made.
 
 const OF_COPIES = ["exact_duplicate", "near_duplicate", "likely_copy"];
 
@@ -37,27 +37,47 @@ function wholeChoices({ id, sets }) {
   }
   if (id.endsWith("leak")) {
     const leaking = () => undecidedIn(sets.filter((set) => !set.filter(isStaying).every(inTrain))).filter(inTrain);
-    choices.push([(count) => `Drop the ${id === "group_leak" ? "groups' images" : "copies"} in ${data.train} (${count})`, leaking, drop]);
+    choices.push([(count) => `Drop ${id === "group_leak" ? "those" : "the copies"} in ${data.train} (${count})`, leaking, drop]);
   } else if (OF_COPIES.includes(id)) {
     choices.push([(count) => `Leave one of each in ${data.train} (drops ${count})`, () => extraCopies(sets), drop]);
   }
   return [...choices, [(count) => `Keep all ${count}`, open, (pick) => setFate(pick.image, "keep")], [(count) => `Drop all ${count}`, open, drop]];
 }
 
-function showWholeChoices() {
-  const buttons = (view.size ? wholeChoices(view) : []).map(([words, picks, change]) =>
-    button([], () => (decide(() => picks().flatMap(change)), focusCard(position, false)), { words, picks }),
+function buttonsFor(sets, properties) {
+  return wholeChoices({ id: view.id, sets }).map(([words, picks, change]) =>
+    button([], () => (decide(() => picks().flatMap(change)), focusCard(position, false)), { words, picks, className: "whole", ...properties }),
   );
-  $("#whole").replaceChildren($("#undecided"), ...buttons);
-  $("#whole").hidden = !buttons.length;
+}
+
+/** The same choices for one group. A pair needs none. */
+function choicesForSet(set) {
+  if (!view.size || set.length < 3) return null;
+  const title = element("span", `This group of ${figure(set.length)}:`, { className: "soft" });
+  return element("div", [title, ...buttonsFor([set], { tabIndex: -1 })], { className: "for-set" });
+}
+
+/** The first choice for the current card's group, where that is particular to the finding. */
+function decideGroup() {
+  const choices = wholeChoices({ id: view.id, sets: [cards[position].pick.set] });
+  if (choices.length < 3 || cards[position].pick.set.length < 2) return say("There is no choice for this group as a whole.");
+  const [[, picks, change]] = choices;
+  decide(() => picks().flatMap(change));
+  focusCard(cards.findLastIndex((card) => card.pick.set === cards[position].pick.set) + 1);
+}
+
+function showWholeChoices() {
+  $("#whole").replaceChildren($("#undecided"), ...(view.size ? buttonsFor(view.sets) : []));
+  $("#whole").hidden = !view.size;
 }
 
 function drawWholeChoices() {
   const sets = view.size ? view.sets : [];
   $("#undecided").textContent = undecidedIn(sets).length ? "For the undecided:" : "All are decided.";
-  for (const choice of $("#whole").querySelectorAll("button")) {
+  for (const choice of document.querySelectorAll("button.whole")) {
     const count = choice.picks().length;
-    Object.assign(choice, { textContent: choice.words(figure(count)), disabled: !count });
+    const textContent = choice.words(figure(count));
+    if (choice.textContent !== textContent) Object.assign(choice, { textContent, disabled: !count });
   }
   const differing = OF_COPIES.includes(view.id) ? sets.filter((set) => teachDifferently(copiesInTrain(set))).length : 0;
   notice("#differing", differing && `In ${counted(differing, "set")} the copies differ in their labels or annotations. “Leave one of each” leaves those to you.`);
