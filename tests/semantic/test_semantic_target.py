@@ -123,7 +123,7 @@ def test_the_demo_shows_the_checks_and_each_suspicion_states_its_precision(tmp_p
     assert any(pq.read_table(table.with_name("pairs.parquet"))["turned"].to_pylist())
     assert 58 in flagged(tmp_path / "semantic/images.parquet", "suspect_label")
     findings = {finding.id: finding for finding in run.result("semantic", SemanticResult).findings}
-    assert all(PRECISION[name] in findings[name].remedy for name in ("suspect_label", "outlier"))
+    assert PRECISION["outlier"] in findings["outlier"].remedy and "CIFAR" not in findings["suspect_label"].remedy
     assert "fail" not in {finding.severity for finding in findings.values()}
 
 

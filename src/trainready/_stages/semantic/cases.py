@@ -12,6 +12,7 @@ from trainready._formats.edits import distinct_names
 from trainready._stages.audit.descriptors import sample_of
 from trainready._stages.grouping import first_in_group
 from trainready._stages.review import MOST_IMAGES, Pick
+from trainready._stages.semantic.label_noise import LabelScores
 from trainready._stages.semantic.result import PRECISION, WARN_SHARES
 from trainready._stages.semantic.space import NONE
 from trainready._stages.semantic.suspicions import Suspicions
@@ -21,6 +22,7 @@ _EXAMPLES = 5
 _EACH_SIDE = 4
 _MOST_SETS = 4
 _FAR_DRIFTED = 0.95
+_FEW_RIGHT = 0.35
 _RANKED = 100
 """However few labels are flagged, so many are offered for review."""
 
@@ -146,7 +148,7 @@ def _labels(found: Suspicions, is_suspect: np.ndarray, is_outlier: np.ndarray, e
             count,
             f"{count:,} of {judged:,} labels ({count / judged:.1%}) may be wrong: the image looks like another class.",
             "Judge them in `review.html`, which suggests a label for each. With suspect_label in `drop`, they leave "
-            f"train. {PRECISION['suspect_label']}",
+            f"train. {_precision(labels)}",
         )
         yield ShownFinding(finding, ranked(is_suspect))
     if rest := ranked(is_doubted, _RANKED):
@@ -160,6 +162,19 @@ def _labels(found: Suspicions, is_suspect: np.ndarray, is_outlier: np.ndarray, e
             "Look through them in `review.html`, and stop when they are mostly right.",
         )
         yield ShownFinding(finding, rest)
+
+
+def _precision(labels: LabelScores) -> str:
+    if labels.precision < _FEW_RIGHT:
+        return "Right labels draw about as many flags from the classifier's own mistakes, so expect most to be right."
+    estimate = (
+        f"By the noise that was fitted to this dataset, about {min(round(10 * labels.precision), 9)} in 10 are wrong."
+    )
+    if labels.is_widespread:
+        return (
+            f"Look-alike classes seem to be confused throughout, unless the encoder is what confuses them. {estimate}"
+        )
+    return estimate
 
 
 def _outliers(found: Suspicions, is_outlier: np.ndarray) -> Iterator[ShownFinding]:

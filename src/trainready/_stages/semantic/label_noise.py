@@ -2,6 +2,9 @@
 
 A label is taken to be the true class, passed through noise. The classifier's weights and the rate of each kind of
 mistake are fitted to the dataset, so a clean one needs far stronger evidence against a label than a noisy one does.
+
+People confuse classes that look alike, and the fit can explain such mistakes away as a hesitant classifier. Right labels
+don't make it hesitate so, which gives those mistakes away. The weights are then fixed, and only the noise is fitted.
 """
 
 from collections.abc import Iterator
@@ -32,14 +35,25 @@ _MOST_FITTED = 30_000
 _SUSPECT_BELOW = 0.5
 _DOUBT = 10
 """Multiplies the odds against a label. People err on hard images, and the fit blames those errors on the classifier."""
+_STATED_DOUBT = 2
+"""The same for the stated precision, where 10 would overstate it for mistakes that were made at random."""
 _LEAST_NOISE = 0.005
 _LEAST_TRUST = 0.1
+_FIRMNESS, _HESITANT_BELOW = np.array([2.5, 1, 0]), 0.9
+"""The weights, summed by how far each score ranges. Right labels give 1 or more."""
+_FIRM_WEIGHTS = np.array([0.35, 0.7, 0.35])
+_WIDESPREAD = 0.06
+"""Fixed weights find up to this share of noise in right labels."""
+_STANDARD_ERRORS = 3
+_FALSE_ALARMS = 0.005
+"""The share of right labels that is flagged, as benchmarks/semantic_accuracy.py measures it."""
 _LIKELY_MISTAKES = 20
 """Among many classes, a wrong label is still one of a few."""
 _PRIOR_IMAGES = 50
 _ROUNDS = 10
 _SMALLEST_PAIR = 10
-_MIXED_UP = 0.3
+_MIXED_UP, _ONE_CLASS = 0.3, 0.45
+"""How often two classes are taken for each other. 0.5 is a coin's toss."""
 
 
 class Confusion(NamedTuple):
@@ -59,6 +73,10 @@ class LabelScores(NamedTuple):
     suggestion: np.ndarray
     """The class that it more likely has, where the classifier prefers another; NONE for all other images."""
     is_suspect: np.ndarray
+    precision: float
+    """The share of the suspects whose labels are estimated to be wrong."""
+    is_widespread: bool
+    """Whether look-alike classes seem to be confused throughout."""
     agreement: float
     is_reliable: bool
     confusions: list[Confusion]
@@ -84,20 +102,26 @@ def score_labels(space: Space, labels: np.ndarray, copies: np.ndarray, groups: n
     fitted, *found = zip(
         *((some, *each) for some, each in held_out.candidates(sample_of(teachers, _MOST_FITTED))), strict=True
     )
-    noise = _Noise(Candidates(*map(np.concatenate, found)), labels[np.concatenate(fitted)], is_large)
-    del found
+    sample = Candidates(*map(np.concatenate, found)), labels[np.concatenate(fitted)], is_large
+    noise, is_widespread = _Noise(*sample), False
+    least = _WIDESPREAD + _STANDARD_ERRORS * np.sqrt(_WIDESPREAD / len(teachers))
+    if noise.weights @ _FIRMNESS < _HESITANT_BELOW and (firm := _Noise(*sample, _FIRM_WEIGHTS)).share >= least:
+        noise, is_widespread = firm, True
+    del found, sample
 
-    score = np.full(len(labels), np.nan, np.float32)
+    chance = np.full(len(labels), np.nan, np.float32)
     guess, suggestion = np.full((2, len(labels)), NONE, np.int32)
     for some, each in held_out.candidates(rows):
         seen, own, at = each.probabilities(noise.weights), each.classes == labels[some, None], np.arange(len(some))
         belief = noise.posterior(seen, each.classes, labels[some])
-        score[some] = belief[own] / (belief[own] + _DOUBT * (1 - belief[own]))
+        chance[some] = belief[own]
         guess[some] = each.classes[at, seen.argmax(axis=1)]
         suggestion[some] = each.classes[at, np.where(own, -1, belief).argmax(axis=1)]
 
+    score = _doubted(chance, _DOUBT)
     confusions = _confusions(labels[teachers], guess[teachers], len(is_large))
-    pairs = [pair for c in confusions for pair in (c.first << 32 | c.second, c.second << 32 | c.first)]
+    inseparable = [c for c in confusions if c.rate >= _ONE_CLASS or not is_widespread]
+    pairs = [pair for c in inseparable for pair in (c.first << 32 | c.second, c.second << 32 | c.first)]
     # Between two classes that can't be told apart, a guess is no evidence against a label.
     is_excused = np.isin(labels.astype(np.int64) << 32 | guess, pairs)
     is_right = (guess == labels)[teachers]
@@ -106,7 +130,17 @@ def score_labels(space: Space, labels: np.ndarray, copies: np.ndarray, groups: n
     is_reliable = bool((above_chance >= (_LEAST_RECALL, _LEAST_ACCURACY)).all())
     is_suspect = is_reliable & (score < _SUSPECT_BELOW) & (guess != labels) & ~is_excused
     suggestion[guess == labels] = NONE
-    return LabelScores(score, guess, suggestion, is_suspect, float(is_right.mean()), is_reliable, confusions)
+    expected = min(
+        (1 - _doubted(chance[is_suspect], _STATED_DOUBT)).sum(), is_suspect.sum() - _FALSE_ALARMS * len(rows)
+    )
+    precision, agreement = float(max(expected, 0) / max(is_suspect.sum(), 1)), float(is_right.mean())
+    return LabelScores(
+        score, guess, suggestion, is_suspect, precision, is_widespread, agreement, is_reliable, confusions
+    )
+
+
+def _doubted(chance: np.ndarray, times: float) -> np.ndarray:
+    return chance / (chance + times * (1 - chance))
 
 
 def _once_each(rows: np.ndarray, groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -142,7 +176,9 @@ class _HeldOut:
 class _Noise:
     """The classifier's weights, and how often each class is given each other's label, fitted to held-out scores."""
 
-    def __init__(self, found: Candidates, labels: np.ndarray, is_large: np.ndarray) -> None:
+    def __init__(
+        self, found: Candidates, labels: np.ndarray, is_large: np.ndarray, weights: np.ndarray | None = None
+    ) -> None:
         width = (found.classes != NONE).sum(axis=1).max()
         found = Candidates(found.classes[:, :width], np.ascontiguousarray(found.scores[:, :width]))
         self._alternatives = min(is_large.sum() - 1, _LIKELY_MISTAKES)
@@ -159,7 +195,8 @@ class _Noise:
             return (stray @ stray / 2 - np.log(likelihood).sum()) / len(own), np.append(slopes, of_rate) / len(own)
 
         # Without a floor, a timid classifier would explain a few wrong labels in clear classes as well as noise does.
-        bounds = [(_LEAST_TRUST, None), (0, None), (None, None), (0.001, 0.5)]
+        free = [(_LEAST_TRUST, None), (0, None), (None, None)]
+        bounds = [*(free if weights is None else zip(weights, weights, strict=True)), (0.001, 0.5)]
         values = minimize(loss, [*USUAL_WEIGHTS, 0.1], jac=True, bounds=bounds).x
         self.weights, self._rate = values[:-1], float(values[-1])
         self._pairs, inverse = np.unique(_paired(found.classes, labels), return_inverse=True)
@@ -172,6 +209,8 @@ class _Noise:
             rates = self._rates(found.classes, labels)
             values = minimize(loss, values, (rates,), jac=True, bounds=bounds, options={"maxiter": 3}).x
             self.weights = values[:-1]
+        self.share = float(1 - belief[own.ravel()].mean())
+        """Of the labels, that are wrong."""
         self.accuracy = float(found.probabilities(self.weights).max(axis=1).mean())
 
     def posterior(self, seen: np.ndarray, classes: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from trainready._engine.records import Record, StageResult
 SEMANTIC_FLAGS = {
     "suspect_label": "Looks more like another class than like its own.",
     "outlier": "Looks like nothing else in the dataset.",
-    "likely_copy": "Another image seems to be a shot or an edit of the same scene.",
+    "likely_copy": "Another image seems to be a shot, an edit or an augmented version of the same scene.",
     "likely_leak": "Is outside train, and seems to show the same scene as an image of another split.",
 }
 """With their meanings. The table also has the audit's `in_reference` and `group_leak`."""
@@ -14,14 +14,10 @@ WARN_SHARES = {"suspect_label": 0.02, "outlier": 0.01, "likely_leak": 0.01}
 """The share from which a flag's finding is a warning: of the judged labels, of all images, and of any one split."""
 
 _PAIRS = (
-    "Of such pairs that the default encoder found between CIFAR-10's splits, people had listed 8 in 10 as the same "
-    "shot or very similar."
+    "Rotated and cropped versions are confirmed by their pixels. Of the other pairs that the default encoder found "
+    "between CIFAR-10's splits, people had listed 8 in 10 as the same shot or very similar."
 )
 PRECISION = {
-    "suspect_label": (
-        "With the default encoder, 9 in 10 such flags on people's labels for CIFAR-10 were right. "
-        "Of right labels, up to 1% are flagged."
-    ),
     "outlier": (
         "With the default encoder and 1% of foreign images added to four datasets, over 9 in 10 such flags were on "
         "those."
@@ -59,7 +55,9 @@ class LabelCheck(Record):
     agreement: float
     """The share of them whose label is the best guess of a model that did not see them."""
     is_reliable: bool
-    """Whether the encoder tells the classes apart well enough for any label to be flagged."""
+    """Whether the labels can be learnt well enough for any to be flagged."""
+    precision: float
+    """The share of the flagged labels that is estimated to be wrong."""
 
 
 class Accuracy(Record):

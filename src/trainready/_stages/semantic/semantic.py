@@ -73,7 +73,10 @@ def run(job: Job) -> SemanticResult:
         labelled=int((images.labels != NONE).sum()),
         flags={name: int(has.sum()) for name, has in found.flags().items() if has.any()},
         labels=LabelCheck(
-            judged=(labels.guess != NONE).sum(), agreement=labels.agreement, is_reliable=labels.is_reliable
+            judged=(labels.guess != NONE).sum(),
+            agreement=labels.agreement,
+            is_reliable=labels.is_reliable,
+            precision=labels.precision,
         )
         if labels
         else None,
