@@ -2,8 +2,8 @@
 
     python benchmarks/pixel_groups.py [--photos COUNT] [SET ...]
 
-The results folders are kept. Only a first run embeds, which takes about seven CPU-minutes for all sets, and only a first
-run can say what share the search adds. --photos is at most 1,616.
+The results folders are kept. Only a first run embeds, which takes about seven CPU-minutes for all sets, and only
+that run can say what share the search adds. --photos is at most 1,616.
 """
 
 import argparse
@@ -67,7 +67,7 @@ def augment(image, chance):
 
 
 def split_at_random(name, sources, versions, make, names):
-    """`make(source, number, chance)` gives an image and a label. `truth.txt` has each row's source. No row has a name."""
+    """`make(source, number, chance)` gives an image and a label. `truth.txt` has each row's source."""
 
     def build(folder):
         chance, rows = random.Random(0), [(source, number) for number in range(versions) for source in sources]

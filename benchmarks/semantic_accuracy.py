@@ -11,8 +11,7 @@ import argparse
 import csv
 import random
 import sys
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -24,14 +23,15 @@ from PIL import Image, ImageDraw, ImageFont
 
 from trainready._engine.run import Run
 from trainready._stages.audit.result import AuditResult
-from trainready._stages.semantic.embedded import Embedded
+from trainready._stages.semantic.classifier import Discriminant, Moments
 from trainready._stages.semantic.label_noise import score_labels
 from trainready._stages.semantic.outliers import OUTLIER_ABOVE, score_outliers
 from trainready._stages.semantic.result import SemanticResult
-from trainready._stages.semantic.scenes import SceneSearch, gather_scenes
-from trainready._stages.semantic.space import NONE, Space
+from trainready._stages.semantic.space import Space, leaders_of
 
 ROOT = Path(__file__).resolve().parents[1]
+LOOKS_LIKE = {"airplane": "ship", "automobile": "truck", "cat": "dog", "deer": "horse"}
+LOOKS_LIKE |= {second: first for first, second in LOOKS_LIKE.items()} | {"bird": "airplane", "frog": "cat"}
 CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789"
 
 
@@ -47,13 +47,16 @@ class Checked:
         self.result, self.classes = run.result("semantic", SemanticResult), run.result("audit", AuditResult).classes
         self.table = pq.read_table(run.layout.root / "semantic/images.parquet").to_pylist()
         self.audit = pq.read_table(run.layout.images_table).to_pylist()
-        files = [(run.side_file("scan", ".parquet", p.name), run.side_file("embed", ".npy", p.name)) for p in run.parts]
-        with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as pool:
-            images = Embedded(run.layout.images_table, run.dataset.splits, self.classes, files, Path(scratch))
-            self.space, self.labels = Space(images.count, images.blocks), images.labels
-            self.vectors = np.concatenate([block for _, block in images.blocks()])
-            pairs = SceneSearch(self.space, images.sketches, np.unique(images.leaders), pool).pairs()
-            self.groups = gather_scenes(images.leaders, pairs, images.splits).group
+        self.space = Space.load(run.side_file("semantic", ".npy"))
+        self.labels = np.array([row["label"] for row in self.audit], np.int32)
+        self.vectors = np.concatenate([np.load(run.side_file("embed", ".npy", part.name)) for part in run.parts])
+        self.copies, self.groups = (
+            leaders_of(np.array([-1 if row[name] is None else row[name] for row in self.table]))
+            for name in ("copy_group", "group")
+        )
+
+    def score(self, labels):
+        return score_labels(self.space, np.array(labels, np.int32), self.copies, self.groups)
 
     def has(self, flag):
         return np.array([flag in row["flags"] for row in self.table])
@@ -112,23 +115,61 @@ def cleanlab_f1(vectors, labels, wrong):
     return max(scores)
 
 
-def peoples_labels(cifar, folder):
-    with open(folder / "labels.csv", newline="") as file:
-        answers = list(csv.DictReader(file))
-    given = {name: np.array([cifar.classes.index(row[name]) for row in answers]) for name in list(answers[0])[1:]}
-    count, rows = len(answers), []
-    for name, train in given.items():
-        labels, wrong = np.concatenate([train, cifar.labels[count:]]).astype(np.int32), train != given["published"]
-        if (labels == cifar.labels).all():
-            flagged, scores = cifar.has("suspect_label"), np.array([row["label_score"] for row in cifar.table], float)
-        else:
-            scored = score_labels(cifar.space, labels, cifar.groups)
-            flagged, scores = scored.suggestion != NONE, scored.score
-        worst = int(wrong[np.argsort(scores[:count])[:100]].sum()) if wrong.any() else "–"
+def judged(name, score, labels, wrong):
+    """A row of a table. `wrong` covers the first of the labels."""
+    started, scored = time.process_time(), score(labels)
+    flagged, worst = scored.is_suspect[: len(wrong)], np.argsort(scored.score[: len(wrong)])[:100]
+    return {
+        "Labels": name,
+        "Wrong": f"{wrong.mean():.1%}",
+        **dict(zip(("Flagged", "Precision", "Recall", "F1"), measures(flagged, wrong), strict=True)),
+        "Stated precision": f"{scored.precision:.0%}",
+        "Wrong of the worst 100": int(wrong[worst].sum()),
+        "CPU s": time.process_time() - started,
+    }
+
+
+def peoples_labels(cifar, given):
+    published, chance, rows = given["published"], np.random.default_rng(0), []
+    count = len(published)
+    changed = (published + (chance.random(count) < 0.4) * chance.integers(1, 10, count)) % 10
+    for name, train in (given | {"40% changed at random": changed}).items():
+        labels, wrong = np.concatenate([train, cifar.labels[count:]]), train != published
         peer = cleanlab_f1(cifar.vectors, labels, wrong) if wrong.any() and find_spec("cleanlab") else "–"
-        rows.append([name, f"{wrong.mean():.1%}", *measures(flagged[:count], wrong), worst, peer])
-    heading = ["Labels", "Wrong", "Flagged", "Precision", "Recall", "F1", "Wrong of the worst 100", "cleanlab's F1"]
-    show(f"suspect_label on {count:,} CIFAR-10 images", [heading, *rows])
+        rows.append(judged(name, cifar.score, labels, wrong) | {"cleanlab's F1": peer})
+    show(f"suspect_label on {count:,} CIFAR-10 images", rows)
+
+
+def look_alikes(cifar, given, seed):
+    """Samples of 1,000. An image is as hard as a held-out discriminant's margin for its published class is small."""
+    chance, every = np.random.default_rng(seed), np.arange(1000)
+
+    def space_of(rows):
+        return Space(len(rows), lambda: [(every, cifar.vectors[rows])])
+
+    def row(name, space, labels, truth):
+        return judged(name, lambda each: score_labels(space, each, every, every), labels, labels != truth)
+
+    rows = chance.choice(len(given["published"]), 1000, replace=False)
+    space, truth, logits = space_of(rows), given["published"][rows], np.empty((1000, 10))
+    for held in every % 10 == np.arange(10)[:, None]:
+        model = Discriminant(Moments.of(space, every[~held], truth[~held], 10))
+        logits[held] = space[every[held]] @ model.weights.T + model.offsets
+    own, logits[every, truth] = logits[every, truth], -np.inf
+    is_hard = (margins := own - logits.max(axis=1)) <= np.quantile(margins, 0.25)
+    usual = np.array([cifar.classes.index(LOOKS_LIKE[name]) for name in cifar.classes])[truth]
+    yield row("As published", space, truth, truth)
+    yield row(
+        "The hardest quarter, to their second-best class", space, np.where(is_hard, logits.argmax(1), truth), truth
+    )
+    yield row("The hardest quarter, to their class's look-alike", space, np.where(is_hard, usual, truth), truth)
+    is_wrong = given["crowd_majority"] != given["published"]
+    rows = np.r_[
+        chance.permutation(np.flatnonzero(is_wrong))[:250], chance.permutation(np.flatnonzero(~is_wrong))[:750]
+    ]
+    yield row(
+        "A quarter that the crowd got wrong", space_of(rows), given["crowd_majority"][rows], given["published"][rows]
+    )
 
 
 def peoples_pairs(cifar, folder):
@@ -140,12 +181,12 @@ def peoples_pairs(cifar, folder):
         ends = [places[split, int(pair[f"{split}_row"])] for split in ("test", "train")]
         joined = [
             table[ends[0]][column] is not None and table[ends[0]][column] == table[ends[1]][column]
-            for table, column in ((cifar.audit, "duplicate_group"), (cifar.table, "copy_group"))
+            for table, column in ((cifar.audit, "duplicate_group"), (cifar.table, "group"))
         ]
         found.setdefault(f"Listed as {pair['judgment']}", []).append(joined)
     listed = {int(pair["test_row"]) for pair in pairs}
     found["Not listed"] = [
-        ["leak" in cifar.audit[place]["flags"], "likely_leak" in cifar.table[place]["flags"]]
+        ["leak" in cifar.audit[place]["flags"], bool({"likely_leak", "group_leak"} & {*cifar.table[place]["flags"]})]
         for (split, row), place in places.items()
         if split == "test" and row not in listed
     ]
@@ -159,7 +200,7 @@ def planted_faults(sets):
         for share in (0.01, 0.1):
             wrong, classes = chance.random(len(checked.labels)) < share, checked.labels.max() + 1
             labels = (checked.labels + wrong * chance.integers(1, classes, len(wrong))) % classes
-            flagged = score_labels(checked.space, labels.astype(np.int32), checked.groups).suggestion != NONE
+            flagged = checked.score(labels).is_suspect
             label_rows.append([name, f"{share:.0%}", *measures(flagged, wrong)])
     show("Labels changed at random", [["Dataset", "Changed", "Flagged", "Precision", "Recall", "F1"], *label_rows])
     total = [[], []]
@@ -183,7 +224,11 @@ def main():
     folder = parser.parse_args().folder.resolve()
     cifar = Checked("cifar", folder / "data")
     peoples_pairs(cifar, folder)
-    peoples_labels(cifar, folder)
+    with open(folder / "labels.csv", newline="") as file:
+        answers = list(csv.DictReader(file))
+    given = {name: np.array([cifar.classes.index(row[name]) for row in answers]) for name in list(answers[0])[1:]}
+    peoples_labels(cifar, given)
+    show("1,000 of them, in three samples", [row for seed in (1, 2, 3) for row in look_alikes(cifar, given, seed)])
 
     images, characters, fonts = draw_glyphs()
     glyphs = _built_once("glyphs", lambda place: _write_two(place, images, characters, CHARACTERS, 1000))
@@ -196,9 +241,7 @@ def main():
     ]
     show("Flagged in sets with their published labels", [["Dataset", *flags, "Findings"], *rows])
 
-    with open(folder / "labels.csv", newline="") as file:
-        published = [cifar.classes.index(row["published"]) for row in csv.DictReader(file)]
-    cifar.labels[: len(published)] = published
+    cifar.labels[: len(answers)] = given["published"]
     planted_faults({"cifar": cifar} | sets)
     tasks = {
         "Glyphs by character": (sets["glyphs"], characters),
@@ -207,9 +250,9 @@ def main():
     }
     rows = []
     for name, (checked, labels) in tasks.items():
-        scored = score_labels(checked.space, np.array(labels, np.int32), checked.groups)
-        rows.append([name, f"{scored.agreement:.0%}", not scored.is_reliable, int((scored.suggestion != NONE).sum())])
-    show("Where the encoder is too weak", [["Labels", "Agreement", "Called too weak", "Flagged"], *rows])
+        scored = checked.score(labels)
+        rows.append([name, f"{scored.agreement:.0%}", not scored.is_reliable, int(scored.is_suspect.sum())])
+    show("Labels that may be hard to learn", [["Labels", "Agreement", "Warned of", "Flagged"], *rows])
 
 
 if __name__ == "__main__":

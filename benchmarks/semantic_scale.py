@@ -50,6 +50,7 @@ def write_inputs(folder, count, classes):
         "id": [f"train/n{label:08d}/n{label:08d}_{row}.JPEG#0" for row, label in enumerate(labels.tolist())],
         "split": pa.array(["train", "validation"]).take((np.arange(count) >= 0.95 * count).astype(int)),
         "label": labels,
+        "group": pa.nulls(count, pa.int64()),
         "duplicate_group": pa.nulls(count, pa.int64()),
         "flags": pa.ListArray.from_arrays(np.zeros(count + 1, np.int32), pa.array([], pa.string())),
         **{name: pa.repeat(value, count) for name, value in same.items()},

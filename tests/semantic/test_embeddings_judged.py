@@ -44,6 +44,36 @@ def test_overlapping_classes_with_right_labels_raise_few_alarms():
     assert (found.is_suspect).mean() < 0.02
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_hard_images_that_were_given_a_look_alike_class_are_flagged(seed):
+    vectors, truth = clusters(8, 125, spread=0.5, seed=seed)
+    means = np.stack([vectors[truth == each].mean(axis=0) for each in range(8)])
+    likeness = np.random.default_rng(seed).uniform(0, 0.4, 1000)
+    vectors, is_wrong = vectors + likeness[:, None] * (means[truth ^ 1] - means[truth]), likeness > 0.3
+    found = scored(vectors, np.where(is_wrong, truth ^ 1, truth).astype(np.int32))
+    assert 2 * (found.is_suspect & is_wrong).sum() / (found.is_suspect.sum() + is_wrong.sum()) > 0.7
+    assert scored(vectors, truth).is_suspect.mean() < 0.01
+
+
+def test_the_stated_precision_follows_the_datasets_noise():
+    vectors, truth = clusters(6, 200, spread=2.0)
+    labels = np.where(np.arange(1200) % 5 == 0, (truth + 1 + np.arange(1200) // 30 % 5) % 6, truth).astype(np.int32)
+    noisy = scored(vectors, labels)
+    assert abs(noisy.precision - (labels != truth)[noisy.is_suspect].mean()) < 0.15
+    assert scored(vectors, truth).precision < 0.35
+
+
+def test_a_group_does_not_vouch_for_its_own_label_but_a_class_of_one_group_is_still_judged():
+    vectors, labels = clusters(4, 40)
+    own = vectors[labels == 0].mean(axis=0) + np.random.default_rng(1).normal(size=32)
+    vectors = np.concatenate([vectors, own + 0.1 * np.random.default_rng(2).normal(size=(12, 32))])
+    labels, rows = np.r_[labels, [1] * 12].astype(np.int32), np.arange(172)
+    space = Space(172, blocks_of(vectors))
+    assert not score_labels(space, labels, rows, rows).is_suspect.any()
+    found = score_labels(space, labels, rows, np.where(labels == 3, 3, rows.clip(max=160)))
+    assert np.flatnonzero(found.is_suspect).tolist() == list(range(160, 172))
+
+
 def test_a_crowd_of_copies_does_not_vouch_for_its_own_wrong_label():
     vectors, labels = clusters(3, 30)
     vectors = np.concatenate([vectors, np.repeat(vectors[:1], 60, axis=0)])
@@ -52,9 +82,9 @@ def test_a_crowd_of_copies_does_not_vouch_for_its_own_wrong_label():
 
 
 @pytest.mark.parametrize("classes", [2, 10])
-def test_an_encoder_that_can_not_tell_the_classes_apart_flags_nothing(classes):
+def test_labels_that_can_not_be_learnt_are_ranked_and_not_flagged(classes):
     found = scored(*clusters(classes, 400 // classes, spread=12))
-    assert not found.is_reliable
+    assert not found.is_reliable and np.isfinite(found.score).all()
     assert not found.is_suspect.any()
 
 

@@ -3,8 +3,8 @@
 A label is taken to be the true class, passed through noise. The classifier's weights and the rate of each kind of
 mistake are fitted to the dataset, so a clean one needs far stronger evidence against a label than a noisy one does.
 
-People confuse classes that look alike, and the fit can explain such mistakes away as a hesitant classifier. Right labels
-don't make it hesitate so, which gives those mistakes away. The weights are then fixed, and only the noise is fitted.
+People confuse classes that look alike, and the fit can explain such mistakes away as a hesitant classifier. Right
+labels never make it so hesitant. The weights are then fixed, and only the noise is fitted.
 """
 
 from collections.abc import Iterator

@@ -46,8 +46,10 @@ class Fit(NamedTuple):
     """The energy of the difference in detail over that of the detail: 0 for the same thing, 1 for unrelated things."""
     worst_spot: float
     """The same, in the small window where it is highest."""
+    overlap: float
+    """As a share of a picture."""
     detail: float
-    """The share of a picture that is in the overlap, and has detail."""
+    """The same, for the part of the overlap that has detail."""
     is_moved: bool
 
 
@@ -230,7 +232,7 @@ def _mismatch(ours: np.ndarray, theirs: np.ndarray, mapping: np.ndarray) -> Fit 
     worst_spot = (difference / (energy + 4 * _NOISE) * core).max()
     corners = np.array([[0, 0, 1], [ours.shape[1], 0, 1], [0, len(ours), 1], [*ours.shape[::-1], 1]])
     is_moved = np.abs(corners @ mapping.T - corners[:, :2]).max() > _UNMOVED * SIDE
-    return Fit(float(mismatch), float(worst_spot), float(has_detail.mean()), bool(is_moved))
+    return Fit(float(mismatch), float(worst_spot), float(inside.mean()), float(has_detail.mean()), bool(is_moved))
 
 
 def _with_tones_of(model: np.ndarray, picture: np.ndarray, inside: np.ndarray | None = None) -> np.ndarray:

@@ -26,8 +26,10 @@ _MOST_PASSES = 6
 _LEAST_TRIAL, _TRIAL_SHARE = 2048, 1 / 32
 _FITS, _OTHER_THING = 0.15, 0.4
 """A pair's mismatch overall, and in its worst spot."""
-_LEAST_DETAIL = 0.04
-_EXACT = Fit(mismatch=0.1, worst_spot=0.2, detail=0.25, is_moved=True)
+_SAME, _NO_SPOT = 0.1, 0.2
+_LEAST_DETAIL, _RICH_DETAIL = 0.04, 0.25
+_TEXTURED = 0.4
+"""The share of an overlap with detail. Two drawn shapes of one kind have less, and match by their outlines alone."""
 _CONTROLS, _FEWEST_FITTING = 4, 2
 _LEAST_CONTROLS, _CONTROL_SHARE = 8, 1 / 16
 _CONTROL_FITS = 0.4
@@ -133,7 +135,8 @@ class VersionSearch:
     def _are_versions(self, pairs: np.ndarray) -> np.ndarray:
         """A pair that is all but the same counts too, unless its images are as alike with others."""
         fits = self._fits(pairs)
-        is_version, is_alike, has_spot = _are_exact(fits), _are_alike(fits), fits.worst_spot > _OTHER_THING
+        is_version = _are_exact(fits) & (fits.detail >= _RICH_DETAIL)
+        is_alike, has_spot = (fits.mismatch <= _FITS) & (fits.detail >= _LEAST_DETAIL), fits.worst_spot > _OTHER_THING
         self._is_fixed[pairs[is_alike & has_spot & ~fits.is_moved]] = True
         doubted = np.flatnonzero(is_alike & ~has_spot & ~is_version & ~self._is_fixed[pairs].any(axis=1))
         is_version[doubted] = ~self._share_a_scene(pairs[doubted].ravel()).reshape(-1, 2).any(axis=1)
@@ -158,7 +161,7 @@ class VersionSearch:
 
     def _fits(self, pairs: np.ndarray) -> np.recarray:
         def fitted(first: int, second: int) -> Fit:
-            return fit(self._pictures[first], self._pictures[second]) or Fit(np.inf, np.inf, 0, False)
+            return fit(self._pictures[first], self._pictures[second]) or Fit(np.inf, np.inf, 0, 0, False)
 
         fits = np.recarray(len(pairs), list(Fit.__annotations__.items()))
         for some in in_chunks(len(pairs), _AT_ONCE):
@@ -166,14 +169,10 @@ class VersionSearch:
         return fits
 
 
-def _are_alike(fits: np.recarray) -> np.ndarray:
-    return (fits.mismatch <= _FITS) & (fits.detail >= _LEAST_DETAIL)
-
-
 def _are_exact(fits: np.recarray) -> np.ndarray:
-    """The same rich detail with no spot that differs. An unmoved pair is never, since the audit has looked closer."""
-    is_same = (fits.mismatch <= _EXACT.mismatch) & (fits.worst_spot <= _EXACT.worst_spot)
-    return is_same & (fits.detail >= _EXACT.detail) & fits.is_moved
+    """The same texture, with no spot that differs. Never an unmoved pair, since the audit has looked at it closely."""
+    is_same = (fits.mismatch <= _SAME) & (fits.worst_spot <= _NO_SPOT)
+    return is_same & (fits.detail >= _TEXTURED * fits.overlap) & fits.is_moved
 
 
 def _keys(pairs: np.ndarray) -> np.ndarray:
