@@ -8,11 +8,11 @@ this script and says nothing of a GPU.
 """
 
 import argparse
+import re
 import subprocess
 import sys
 import tempfile
 import traceback
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +20,13 @@ import psutil
 import torch
 from harness import show
 
+from trainready._models.kept_rows import KeptSplit, write_kept_rows
+from trainready._models.spec import TrainingSpec
 from trainready._settings import Settings
 from trainready._sources.opening import open_dataset
 from trainready._sources.rows.index import RowIndex
 from trainready._stages.batching.from_disk import read_batch
-from trainready._stages.batching.pytorch_text import SplitToLoad, Training, pytorch_text
+from trainready._stages.batching.scripts import python_script
 from trainready._stages.batching.stopwatch import Queue, time_stream
 from trainready._stages.batching.time_device import checked_stream, strategies
 from trainready._stages.batching.time_model import StepRecipe, time_steps
@@ -58,17 +60,14 @@ class Check:
             write_demo(self.data)
         dataset = open_dataset(self.data)
         every = RowIndex(dataset, dataset.train_split, None, folder)
-        self.sound = [row for row in range(min(len(every), 16 if arguments.quick else SAMPLE)) if decodes(every, row)]
-        self.unused = sorted(set(range(len(every))) - set(self.sound))
+        self.valid = [row for row in range(min(len(every), 16 if arguments.quick else SAMPLE)) if decodes(every, row)]
         # Repeated, so that an epoch is long enough to fill every queue.
-        positions = np.resize(self.sound, 200 * self.batch_size)
-        self.loaders = Loaders(every.subset(positions), "random_crop", self.size, 0)
-        self.workload = Workload(dataset, dataset.train_split, positions, folder, self.size)
+        positions = np.resize(self.valid, 200 * self.batch_size)
+        self.spec = TrainingSpec("classification", max(len(every.classes), 2), self.size, self.batch_size)
+        self.loaders = Loaders(every.subset(positions), "random_crop", self.spec, 0)
+        self.workload = Workload(dataset, dataset.train_split, positions, folder, self.spec)
         self.costs = LoaderCosts(images=len(positions), image_size=self.size)
-        self.classes = max(len(every.classes), 2)
-        self.recipe = StepRecipe(
-            arguments.model, self.classes, self.size, "adamw", arguments.precision, arguments.device
-        )
+        self.recipe = StepRecipe(arguments.model, self.spec, "adamw", arguments.precision, arguments.device)
         self.workers = 1 if arguments.quick else min(max(usable_cores() - 1, 1), 16)
         self.timed = None
 
@@ -76,10 +75,8 @@ class Check:
         return LoaderSetting(loader=loader, batch_size=self.batch_size, num_workers=self.workers)
 
     def step_memory(self):
-        recipe, sizes = self.recipe, {"image_size": self.size, "batch_size": self.batch_size}
-        result = model_memory.trace_model(
-            Settings(model=recipe.model, precision=recipe.precision, **sizes), self.classes
-        )
+        settings = Settings(model=self.recipe.model, precision=self.recipe.precision)
+        result = model_memory.trace_model(settings, self.spec)
         if self.device.type == "cpu":
             # The CPU has no allocator to ask, so the process's growth stands in.
             idle, result.device_memory_mb = psutil.Process().memory_info().rss, psutil.virtual_memory().total / MIB
@@ -138,20 +135,26 @@ class Check:
             rate = time_stream(checked_stream(blank, images, self.batch_size), self.seconds / 10, Queue())
             yield f"{blank.strategy}, {blank.n_distractors} distractors: samples/s", None, rate.median
 
-    def pasted_job(self):
-        split = SplitToLoad(self.workload.split, len(self.sound), [f"skip={self.unused}"])
-        job = Training(str(self.data), split, split, self.size, "random_crop", self.folder, self.timed.code)
+    def training_job(self):
+        rows, split = self.loaders.rows.subset(range(len(self.valid))), self.workload.split
+        labelled = np.flatnonzero(rows.labels >= 0)
+        whole = RowIndex(self.workload.dataset, split, None, self.folder)
+        kept = KeptSplit(split, whole.stamp, np.array(self.valid)[labelled], rows.labels[labelled])
+        with (self.folder / "kept.npz").open("wb") as file:
+            write_kept_rows(file, str(self.data), {}, {}, rows.classes, {"train": kept, "validation": kept})
+        constants = {"DATA": file.name, "MODEL": self.recipe.model, "IMAGE_SIZE": self.size, "EPOCHS": 1}
+        constants |= {"BATCH_SIZE": self.batch_size, "NUM_WORKERS": self.workers, "PRECISION": self.recipe.precision}
+        constants |= {"GPU_TUNING": self.timed.gpu_tuning, "FIND_UNUSED_PARAMETERS": self.timed.has_unused_parameters}
         gpus = torch.cuda.device_count() if self.device.type == "cuda" else 1
-        job = replace(job, gpu_tuning=self.timed.gpu_tuning, precision=self.recipe.precision, gpus=gpus)
-        job = replace(job, has_unused_parameters=self.timed.has_unused_parameters)
         torchrun = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--nproc-per-node={gpus}"] * (gpus > 1)
-        labelled = int((self.loaders.rows.labels[: len(self.sound)] >= 0).sum())
         for name in ("image_loader", "dataloader")[: 1 if self.device.type == "cpu" else 2]:
-            (self.folder / "train.py").write_text(pytorch_text(job, self.setting(name)), encoding="utf-8")
-            printed = subprocess.check_output([sys.executable, *torchrun, self.folder / "train.py"], text=True)
-            counted = int(printed.rpartition(" of ")[2].split()[0])
-            assert counted == labelled, f"{counted} images were validated, of {labelled}"
-            yield f"Pasted job, {name}, {gpus} processes: images validated", labelled, counted
+            script = self.folder / "train.py"
+            script.write_text(python_script("train.py", constants | {"LOADER": name}), encoding="utf-8")
+            command = [sys.executable, *torchrun, script, "--from-scratch", f"--output={self.folder / name}"]
+            printed = subprocess.check_output(command, text=True)
+            counted = int(re.search(r"on ([\d,]+) images", printed)[1].replace(",", ""))
+            assert counted == len(labelled), f"{counted} images were validated, of {len(labelled)}"
+            yield f"train.py, {name}, {gpus} processes: images validated", len(labelled), counted
 
 
 def decodes(rows, position):
@@ -173,7 +176,7 @@ def main():
     rows, failures = [("Check", "Predicted", "Measured", "Error")], 0
     with tempfile.TemporaryDirectory() as folder:
         check = Check(parser.parse_args(), Path(folder))
-        for part in (check.step_memory, check.loader_memory, check.training, check.delivery, check.pasted_job):
+        for part in (check.step_memory, check.loader_memory, check.training, check.delivery, check.training_job):
             try:
                 for what, predicted, measured in part():
                     error = f"{predicted / measured - 1:+.0%}" if predicted and measured else ""

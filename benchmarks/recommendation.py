@@ -1,8 +1,8 @@
-"""The recommended PyTorch text against the text of every other setting near the grid's best, in turns.
+"""The job's loader at the recommended setting against every other setting near the grid's best, in turns.
 
 python benchmarks/recommendation.py [--quick]
 
-The texts run in a new process under a plain loop, which shares no code with the stage's stopwatch.
+The loaders run in a new process under a plain loop, which shares no code with the stage's stopwatch.
 """
 
 import argparse
@@ -17,8 +17,7 @@ from datasets_for_benchmarks import fashion_mnist, grocery
 from harness import show, time_command
 
 from trainready._engine.job import Job
-from trainready._stages.batching.pytorch_text import pytorch_text, training_for
-from trainready._stages.batching.result import LoadersResult, ModelResult, RecommendResult
+from trainready._stages.batching.result import LoadersResult, RecommendResult
 from trainready._stages.catalog import STAGES
 
 STAGE_RUNNER = Path(__file__).resolve().parents[1] / "tests" / "stage_runner.py"
@@ -26,11 +25,10 @@ STAGE_RUNNER = Path(__file__).resolve().parents[1] / "tests" / "stage_runner.py"
 OTHERS = 3
 FRESH_RUN = """
 import json, sys, time
+from trainready.training import TrainingData
 
-loaders = []
-for text in json.load(sys.stdin):
-    exec(text, names := {"__name__": "pasted"})
-    loaders.append(names["loader"])
+data, cache, settings = json.load(sys.stdin)
+loaders = [TrainingData(*data).loader("train", True, *setting, cache=cache) for setting in settings]
 rates = [[] for _ in loaders]
 for repeat in range(7):
     for loader, own in list(zip(loaders, rates))[:: -1 if repeat % 2 else 1]:
@@ -49,12 +47,13 @@ def compare(name, data, results, seconds, **settings):
     time_command([sys.executable, STAGE_RUNNER, data, results, "recommend", *assignments])
     job = Job(results, STAGES["recommend"], None, 1)
     advice, timed = job.result("recommend", RecommendResult), job.result("time_loaders", LoadersResult)
-    chosen, training = advice.recommended, training_for(job, timed, job.result("time_model", ModelResult), 1)
+    chosen, data = advice.recommended, (str(job.layout.clean), "classification", timed.spec.image_size, timed.transform)
     grid = [t for t in timed.timings if t.warm and t.equivalent and t.setting.batch_size == chosen.batch_size]
     others = [t.setting for t in sorted(grid, key=lambda t: -t.warm.median) if t.setting.name != chosen.name][:OTHERS]
-    texts = [advice.pytorch_text, *(pytorch_text(training, setting) for setting in others)]
+    loading = [(each.loader, each.batch_size, each.num_workers, each.prefetch_factor) for each in (chosen, *others)]
+    request = json.dumps([data, str(results / "job/cache"), loading])
     command = [sys.executable, "-c", FRESH_RUN, str(seconds)]
-    ours, *theirs = json.loads(subprocess.check_output(command, input=json.dumps(texts), text=True))
+    ours, *theirs = json.loads(subprocess.check_output(command, input=request, text=True))
     ratios = [statistics.median(one / other for one, other in zip(ours, rates, strict=True)) for rates in theirs]
     return {
         "data": f"{name}, {settings['transform']}",

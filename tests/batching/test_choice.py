@@ -1,5 +1,7 @@
 """The grid, the choice, the sizing for a node and the bottleneck, from made-up timings."""
 
+import subprocess
+
 import pytest
 
 from trainready._models.summary import StepMemory
@@ -9,6 +11,7 @@ from trainready._stages.batching.choice import (
     candidates,
     cheapest_of_the_best,
     choose,
+    explain,
     finalists,
     too_close_to_call,
 )
@@ -22,7 +25,7 @@ from trainready._stages.batching.result import (
     StepTiming,
     TrainingResult,
 )
-from trainready._stages.batching.sbatch_text import Duration, sbatch_text
+from trainready._stages.batching.scripts import Duration, sbatch_script
 from trainready._stages.batching.sizing import cores_for, cores_to_feed, find_bottleneck, for_node
 from trainready._stages.batching.sweep import main_grid, variations
 from trainready._stages.memory.result import Basis, LoaderCosts, LoaderSetting, TrainingNode
@@ -72,20 +75,12 @@ def memory(host_mb=10**6, device_mb=10**6, step_model=None):
 
 
 def test_the_default_grid_doubles_the_workers_up_to_the_cores_and_starts_with_the_most():
-    assert [each.num_workers for each in main_grid(Settings(), ["dataloader"], 6)] == [6, 4, 2, 1, 0]
-    assert [each.num_workers for each in main_grid(Settings(), ["tfdata"], 2)] == [2, 1]
-
-
-def test_a_given_grid_is_crossed_in_full_and_keeps_the_users_batch_size():
-    settings = Settings(batch_size=8, batch_sizes=[4], worker_counts=[0, 3], prefetch_factors=[1, 2])
-    grid = main_grid(settings, ["dataloader"], 2)
-    expected = {f"dataloader-b{size}-{rest}" for size in (4, 8) for rest in ("w0-p0", "w3-p1", "w3-p2")}
-    assert sorted(each.name for each in grid) == sorted(expected)
-    assert variations(settings, grid, 100) == []
+    assert [each.num_workers for each in main_grid((), 32, ["dataloader"], 6)] == [6, 4, 2, 1, 0]
+    assert [each.num_workers for each in main_grid((), 32, ["tfdata"], 2)] == [2, 1]
 
 
 def test_no_default_batch_is_larger_than_the_split():
-    names = [each.name for each in variations(Settings(), [timing(1).setting], 40)]
+    names = [each.name for each in variations(timing(1).setting, 40)]
     assert names == ["dataloader-b16-w2-p2", "dataloader-b32-w2-p4"]
 
 
@@ -214,7 +209,7 @@ def test_threads_are_not_extrapolated_past_pythons_lock_nor_any_loader_past_a_ce
 
 
 def test_a_large_machine_times_one_gpus_share_first():
-    counts = [each.num_workers for each in main_grid(Settings(), ["dataloader"], 64, most_workers=7)]
+    counts = [each.num_workers for each in main_grid((), 32, ["dataloader"], 64, most_workers=7)]
     assert counts == [7, 4, 2, 1, 0, 8, 16, 32, 64]
 
 
@@ -235,6 +230,14 @@ def test_finalists_are_compared_round_by_round_and_not_with_the_grid():
     assert (chosen.setting.num_workers, chosen.rate.median, too_close_to_call(chosen, timed)) == (2, 236, None)
 
 
+def test_the_reason_gives_the_comparison_that_decided():
+    timed = in_turns(w4=[1900, 2384, 2500], w2=[1890, 1987, 2450])
+    reason = explain(choose(timed, None), timed, None)
+    assert "4 workers, prefetch 2 was only 2% faster, round by round, and takes more cores" in reason
+    both = options(timing(2384, 0), timing(1987, 1))
+    assert "with no workers the model would wait" in explain(choose(both, 5000), both, 5000)
+
+
 def test_noise_that_is_too_large_to_choose_is_seen():
     timed = in_turns(w4=[600, 900, 700], w2=[800, 600, 690])
     assert too_close_to_call(cheapest_of_the_best(timed), timed).setting.num_workers == 4
@@ -244,7 +247,9 @@ def script(node, lasts, **settings):
     setting = timing(1, 6).setting
     need = memory().with_gpus(setting)
     recommended = Recommended(**setting.model_dump(), host_memory_mb=need.host_memory_mb, shm_mb=1200, cpus_per_task=7)
-    return sbatch_text(recommended, need, node, Settings(**settings), lasts, 2 * GIB), need.host_memory_mb
+    return sbatch_script(
+        "it's/train.py", recommended, need, node, Settings(**settings), lasts, 2 * GIB
+    ), need.host_memory_mb
 
 
 def test_the_slurm_script_is_a_whole_job():
@@ -252,13 +257,14 @@ def test_the_slurm_script_is_a_whole_job():
     text, memory_mb = script(TrainingNode(gpus=4), Duration(60, 0, True), **given)
     asked = ["partition=gpu", "nodes=1", "gpus-per-node=a100-80gb:4", "ntasks-per-node=4", "cpus-per-task=7"]
     asked += [f"mem={memory_mb}M", "time=2:30:00"]
-    assert text.splitlines()[:8] == ["#!/bin/bash", *(f"#SBATCH --{words}" for words in asked)]
+    assert text.splitlines()[2:9] == [f"#SBATCH --{words}" for words in asked]
+    subprocess.run(["bash", "-n"], input=text, text=True, check=True)
     assert all(words in text for words in ("90 epochs", f"{memory_mb + 2048}M", "--shm-size=1200m", "\nsrun "))
 
 
 def test_the_slurm_script_asks_for_no_more_than_the_partition_gives_and_says_so():
     text, _ = script(TrainingNode(memory_mb=1000, minutes=30), Duration(3600, 0, False))
-    for words in ("--mem=1000M", "--time=0:30:00", "more than the node has", "save checkpoints", "loading alone"):
+    for words in ("--mem=1000M", "--time=0:30:00", "more than the node has", "may be requeued", "loading alone"):
         assert words in text
 
 

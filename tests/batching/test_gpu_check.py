@@ -22,4 +22,4 @@ def test_the_gpu_check_runs_to_its_end_without_snakemake_or_tensorflow(tmp_path)
     command = [sys.executable, PROJECT / "benchmarks/gpu_check.py", "--quick", "--model", "tiny:build"]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert all(words in done.stdout for words in ("tensors, MiB", "feeding the model", "equal the CPU's", "Pasted job"))
+    assert all(words in done.stdout for words in ("tensors, MiB", "feeding the model", "equal the CPU's", "train.py"))

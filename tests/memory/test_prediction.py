@@ -1,5 +1,6 @@
 import pytest
 
+from trainready._models.spec import TrainingSpec
 from trainready._models.summary import StepMemory
 from trainready._settings import Settings
 from trainready._stages.memory.loader_memory import fit_costs, loader_result
@@ -27,14 +28,14 @@ def measured(costs, workers):
 
 
 def fit(shm_mb=8192, model=None, **settings):
-    loaders = loader_result("train", {"train": 100_000, "test": 1000}, 32, COSTS, [measured(COSTS, 1)])
+    loaders = loader_result("train", {"train": 100_000, "test": 1000}, TrainingSpec(), COSTS, [measured(COSTS, 1)])
     loaders.machine_memory_mb, loaders.machine_shm_mb = 32 * 1024, shm_mb
     names = {"model": "m", "num_classes": 2, "image_size": 224, "batch_size": 32, "optimizer": "", "precision": ""}
     return judge(loaders, ModelMemoryResult(**{**names, "step": STEP, **(model or {})}), Settings(**settings))
 
 
 def test_a_batch_of_32_at_224_px_is_18_4_mib():
-    assert round(loader_result("train", {}, 32, COSTS, [measured(COSTS, 1)]).batch_bytes / MIB, 1) == 18.4
+    assert round(loader_result("train", {}, TrainingSpec(), COSTS, [measured(COSTS, 1)]).batch_bytes / MIB, 1) == 18.4
 
 
 def test_shared_memory_is_the_queues_and_never_more_than_an_epoch():
@@ -60,11 +61,11 @@ def test_what_to_ask_for_is_loader_model_and_the_stated_headroom():
     assert (job.fits, job.fits_device, job.device_memory_is_checked, result.findings) == (True, None, False, [])
 
 
-def test_gpus_per_node_multiplies_ram_and_not_each_gpus_memory():
+def test_gpus_per_node_multiplies_ram_and_gives_each_gpu_a_second_copy_of_the_gradients():
     one, four = (fit(gpus_per_node=count, device_memory_gb=16).headline for count in (1, 4))
     for name in ("loader_memory_mb", "shm_mb", "host_memory_mb"):
         assert getattr(four, name) == pytest.approx(4 * getattr(one, name), rel=0.002)
-    assert four.device_memory_mb == one.device_memory_mb
+    assert four.device_memory_mb == pytest.approx(one.device_memory_mb + 1.1 * STEP.gradients_mb)
 
 
 def test_the_largest_batch_fits_and_one_more_does_not():

@@ -10,6 +10,7 @@ from stage_runner import plan_launch, run_stages
 
 from trainready import SettingsError
 from trainready._cli.main import main
+from trainready._models.spec import TrainingSpec
 from trainready._sources.opening import open_dataset
 from trainready._stages.memory.loader_memory import Trial, calibration_trials, measure_loaders
 from trainready._stages.memory.prediction import Room
@@ -118,7 +119,7 @@ def test_estimate_says_what_to_run_when_nothing_was_measured(capsys, run, tmp_pa
 
 
 def test_a_setting_that_would_not_fit_is_predicted_and_skipped(data, tmp_path):
-    workload = Workload(open_dataset(data), "train", None, tmp_path, 224)
+    workload = Workload(open_dataset(data), "train", None, tmp_path, TrainingSpec())
     trial = Trial(LoaderSetting(batch_size=64, num_workers=2))
     _, [skipped] = measure_loaders(workload, ROUGH, [trial], Room(memory_mb=8000, shm_mb=64), threads=1)
     assert (skipped.status, skipped.timeline) == ("skipped", [])
@@ -128,12 +129,14 @@ def test_a_setting_that_would_not_fit_is_predicted_and_skipped(data, tmp_path):
 
 
 def test_a_loader_that_outgrows_its_room_is_stopped_alone(data, tmp_path):
-    watched = watch_loader(Workload(open_dataset(data), "test", None, tmp_path, 224), ONE_WORKER, limit_mb=30)
+    watched = watch_loader(
+        Workload(open_dataset(data), "test", None, tmp_path, TrainingSpec()), ONE_WORKER, limit_mb=30
+    )
     assert "stopped on passing 30.0 MiB" in watched.failure
 
 
 def test_a_loader_that_fails_is_recorded_with_its_error(data, tmp_path):
-    workload = Workload(open_dataset(data), "train", np.zeros(4, int), tmp_path, 224)
+    workload = Workload(open_dataset(data), "train", np.zeros(4, int), tmp_path, TrainingSpec())
     _, [failed] = measure_loaders(workload, ROUGH, [Trial(ONE_WORKER)], Room(8000, 1000), threads=1)
     assert failed.status == "failed"
     assert "train.parquet#0" in failed.reason

@@ -8,7 +8,7 @@ import torch
 
 from trainready import TrainreadyError
 from trainready._system import device
-from trainready._system.device import choose_device, find_device
+from trainready._system.device import choose_device, find_device, is_out_of_memory
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def machine(tmp_path, monkeypatch):
         ({"driver": None, "warning": "The NVIDIA driver on your system is too old"}, "too old", "580 or later"),
         ({"driver": "470.82"}, "too old", "Update the driver to 580 or later."),
         ({"driver": "580.65", "capability": (7, 0)}, "no kernels for compute capability 7.0", "+cu126"),
-        ({"driver": "580.65", "cuda": None}, "has no CUDA", "+cu130"),
+        ({"driver": "580.65", "cuda": None}, "has no CUDA", "--torch-backend=cu130 torch=="),
         ({"driver": "580.65", "warning": "Error 802: system not yet initialized"}, "Error 802", "container"),
     ],
 )
@@ -76,3 +76,11 @@ def test_a_gpu_that_is_absent_or_hidden_on_purpose_is_no_fault(machine, monkeypa
 def test_a_gpu_runs_the_kernels_of_its_generation_or_earlier_ptx(machine, capability):
     machine(driver="580.65", capability=capability)
     assert choose_device().type == "cuda"
+
+
+@pytest.mark.parametrize(
+    "status", ["CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED", "CUDNN_STATUS_NOT_SUPPORTED"]
+)
+def test_cublas_and_cudnn_have_their_own_words_for_running_out_of_memory(status):
+    assert is_out_of_memory(RuntimeError(f"CUDA error: {status} when calling a kernel"))
+    assert not is_out_of_memory(RuntimeError("CUDA error: CUBLAS_STATUS_INVALID_VALUE"))

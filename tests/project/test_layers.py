@@ -14,7 +14,7 @@ LAYERS = [
     ["_report"],
     ["_stages"],
     ["_writers", "_engine"],
-    ["tfdata", "torchdata", "batching", "memory", "samples", "describe", "_models"],
+    ["tfdata", "torchdata", "batching", "memory", "samples", "describe", "training", "_models"],
     ["_annotations"],
     ["_sources", "_pixels"],
     ["_formats"],
@@ -39,7 +39,7 @@ def test_public_modules_define_nothing_public_outside_all():
     public = [
         path for path in PACKAGE.rglob("*.py") if not re.search(r"/_(?!_init__)", f"/{path.relative_to(PACKAGE)}")
     ]
-    assert len(public) == 8
+    assert len(public) == 9
     for path in public:
         body = ast.parse(path.read_text()).body
         [exported] = (

@@ -14,6 +14,7 @@ from workflow_runner import snakemake
 from trainready import open_results
 from trainready._cli.main import main
 from trainready._settings.loading import load_settings, read_config_file
+from trainready._settings.removed import without_removed
 from trainready.memory import MemoryLog
 from trainready.samples import Samples
 from trainready.torchdata import ImageLoader, ParquetImageDataset
@@ -46,7 +47,7 @@ def test_a_stored_config_with_every_setting_keeps_its_values():
     stored = read_config_file(STORED / "config.yaml")
     loaded = load_settings(stored).model_dump(mode="json")
     assert stored.pop("thresholds").items() <= loaded["thresholds"].items()
-    assert stored.items() <= loaded.items()
+    assert without_removed(stored).items() <= loaded.items()
 
 
 def test_stored_samples_load():

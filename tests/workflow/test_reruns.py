@@ -18,7 +18,7 @@ CONVERSION = ["select", *PARQUET, *TFDATA, "verify", "recheck"]
 ONE_PART = ["scan", "repair", "inspect", "audit", *CONVERSION]
 GRID = ["time_loaders", "time_tfdata", "time_training", "recommend"]
 ON_DEVICE = ["model_memory", "memory_fit", "time_device", "time_model", "time_training", "recommend"]
-BELOW_SELECT = {*CONVERSION, *GRID, "loader_memory", "memory_fit", "time_device", "time_model"}
+BELOW_SELECT = {*CONVERSION, *GRID, "loader_memory", "model_memory", "memory_fit", "time_device", "time_model"}
 
 
 def planned(folder, *arguments, **options):
@@ -62,7 +62,7 @@ def test_a_second_run_from_anywhere_on_any_cores_only_prints_the_verdict(demo_re
         ({"slurm_gpu_type": "a100"}, ON_DEVICE),
         ({"slurm_gpu_partition": "gpus"}, ON_DEVICE),
         ({"slurm_partition": "big"}, sorted({*ON_DEVICE, *GRID, "loader_memory"})),
-        ({"timing_tag": "again"}, sorted({*ON_DEVICE, *GRID, "loader_memory"})),
+        ({"task": "none"}, sorted({*ON_DEVICE, *GRID, "loader_memory"})),
         ({"host_memory_gb": 64}, ["memory_fit", "recommend"]),
         ({"slurm_account": "lab"}, ["recommend"]),
         ({"fail_on": "warn", "replace": True}, []),
@@ -85,7 +85,7 @@ def test_reinstalling_or_editing_the_report_reruns_nothing(finished, installed_c
     [
         ("_writers/tfdata.py", {*TFDATA, "verify", "time_tfdata", "recommend"}),
         ("_stages/convert/selection.py", BELOW_SELECT),
-        ("_stages/demo/pictures.py", {*BELOW_SELECT, *ONE_PART, "demo", "embed", "semantic", "model_memory"}),
+        ("_stages/demo/pictures.py", {*BELOW_SELECT, *ONE_PART, "demo", "embed", "semantic"}),
     ],
 )
 def test_changed_code_reruns_its_stage_and_those_below(finished, installed_copy, module, expected):

@@ -64,7 +64,7 @@ def test_an_offered_command_has_the_launchers_form_and_carries_any_text(tmp_path
     line = LAUNCHERS[launcher].format(data=shlex.quote(str(data)), results=shlex.quote(str(results)))
     paste(f"{line} exclude=old.txt 'splits={{test: [a b/**]}}' fail_on=fail", tmp_path, env=env)
 
-    words = (f"exclude={json.dumps(['x,y.csv', NAME])}", 'splits={"train": ["a b/**"]}', f"timing_tag={{a}}: {NAME}")
+    words = (f"exclude={json.dumps(['x,y.csv', NAME])}", 'splits={"train": ["a b/**"]}', f"slurm_account={{a}}: {NAME}")
     choices = [Choice("one", words), Choice("another", ("layout={split}/{label}/*", "splits="))]
     run = Run(results)
     first, second = (run.command_for(doubt("", "", choices), choice) for choice in choices)
@@ -72,10 +72,10 @@ def test_an_offered_command_has_the_launchers_form_and_carries_any_text(tmp_path
     paste(first, tmp_path, env=env)
     settings = Run(results).settings
     assert (settings.exclude, settings.splits) == (("old.txt", "x,y.csv", NAME), {"train": ("a b/**",)})
-    assert (settings.timing_tag, settings.fail_on) == (f"{{a}}: {NAME}", "fail")
+    assert (settings.slurm_account, settings.fail_on) == (f"{{a}}: {NAME}", "fail")
     assert not (tmp_path / "RAN").exists()
     # The second choice puts back what the first one set.
-    assert {"layout={split}/{label}/*", "splits=", "exclude=old.txt", "timing_tag="} <= set(shlex.split(second))
+    assert {"layout={split}/{label}/*", "splits=", "exclude=old.txt", "slurm_account="} <= set(shlex.split(second))
 
 
 def test_a_stop_at_the_launch_leaves_a_report_and_no_copy_and_costs_no_scan(tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ rule loader_memory:
 rule model_memory:
     """Trace the model's training step, and measure it on a GPU if there is one."""
     input:
-        demo=DEMO,
+        selection=results("stages/select/result.json"),
         key=plan.key("model_memory"),
     output:
         result=in_report(results("stages/model_memory/result.json"), "Memory"),

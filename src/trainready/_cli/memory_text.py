@@ -23,7 +23,7 @@ def prediction_text(basis: Basis, job: Prediction) -> str:
     if job.pinned_mb:
         rows.append(("Pinned batches", mebibytes(job.pinned_mb), "for copies to the GPU"))
     if job.model_host_mb is None:
-        rows.append(("Model", "unknown", "it could not be traced, and is left out"))
+        rows.append(("Model", "unknown", "it was not sized, and is left out"))
     else:
         parts = {"cpu": "the whole step, on the CPU; set device_memory_gb to plan for a GPU", "mps": "the whole step"}
         rows.append(
@@ -75,12 +75,12 @@ def _model_text(model: ModelMemoryResult, fit: MemoryFitResult) -> str:
     if model.summary is None or (step := model.step) is None:
         return model.reason or ""
     place = "RAM" if fit.basis.device_limit_mb is None else "the GPU"
-    largest = ""
+    largest, objects = "", f", {model.most_objects} objects in each image" * bool(model.most_objects)
     if fit.largest_batch is not None:
         largest = f"\n  The largest batch that fits {place} is estimated at {fit.largest_batch:,}."
     return (
         f"{model.model} with {model.num_classes:,} classes has {model.summary.total_parameters:,} parameters. "
-        f"Its traced step ({model.optimizer}, {model.precision}) peaks at {mebibytes(step.peak_mb)}:\n"
+        f"Its step ({model.optimizer}, {model.precision}{objects}) peaks at {mebibytes(step.peak_mb)}:\n"
         f"  weights {mebibytes(step.weights_mb)}, gradients {mebibytes(step.gradients_mb)}, "
         f"optimiser {mebibytes(step.optimizer_mb)}, activations {mebibytes(step.activations_mb)}{largest}"
     )

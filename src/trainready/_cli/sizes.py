@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from trainready._cli.options import add_data_arguments, positive, settings_from
 from trainready._cli.printing import print_findings, print_table
+from trainready._models.spec import DEFAULTS
 from trainready._text.phrases import byte_size, counted
 
 if TYPE_CHECKING:
@@ -58,7 +59,8 @@ def _describe_split(dataset: "Dataset", split: str, count: int, settings: "Setti
             unreadable[error.status] += 1
     facts = [("unreadable", _shares(unreadable))] if unreadable else []
     if headers:
-        smaller = sum(min(header.width, header.height) < settings.image_size for header in headers)
+        side = settings.image_size or DEFAULTS["classification"].image_size
+        smaller = sum(min(header.width, header.height) < side for header in headers)
         facts[:0] = [
             ("sizes", _shares(Counter(f"{header.width}×{header.height}" for header in headers))),
             ("width", _range([header.width for header in headers])),
@@ -68,7 +70,7 @@ def _describe_split(dataset: "Dataset", split: str, count: int, settings: "Setti
                 f"{byte_size(min(sizes))} to {byte_size(max(sizes))}, median {byte_size(statistics.median(sizes))}",
             ),
             ("formats", _shares(Counter(f"{header.format} {header.mode}" for header in headers))),
-            (f"under {settings.image_size} px", f"{smaller:,} ({smaller / len(headers):.0%}) would be enlarged"),
+            (f"under {side} px", f"{smaller:,} ({smaller / len(headers):.0%}) would be enlarged"),
         ]
     rows = dataset.files.of_split(split).rows
     print_table(f"{split}: a sample of {min(count, rows):,} of {counted(rows, 'row')}", ("", ""), facts)

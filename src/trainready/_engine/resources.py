@@ -34,7 +34,8 @@ def memory_mb(stage: Stage, parts: Sequence[PlannedPart], threads: int, attempt:
         # A parquet page is held compressed, decompressed and decoded, and is never larger than its row group.
         need += 3 * min(max(part.largest_group_bytes for part in parts), 512 * MIB) / MIB
     if stage.measures:
-        need += 10 * settings.batch_size * settings.image_size**2 * 3 * 4 * threads / MIB
+        # Unset, they follow the task, and every task's batch has about the bytes of a classifier's.
+        need += 10 * (settings.batch_size or 32) * (settings.image_size or 224) ** 2 * 3 * 4 * threads / MIB
     return math.ceil(need) * 2 ** (attempt - 1)
 
 
@@ -53,6 +54,7 @@ def gpus_for(stage: Stage, settings: Settings) -> int:
 def placement(stage: Stage, settings: Settings) -> dict[str, int | str]:
     """The resources by which Snakemake's SLURM plugin picks an account, a partition and GPUs.
 
+    A job asks for one GPU at most: the plugin gives no --nodes, so several could lie on several nodes.
     There is no cpus_per_gpu: with --exclusive, SLURM multiplies that by all of a node's GPUs, and finds no node.
     """
     gpus, gpu_type = gpus_for(stage, settings), settings.slurm_gpu_type

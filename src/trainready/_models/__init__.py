@@ -1,1 +1,1 @@
-"""Builds the model that the settings name, takes its training step, and traces that step's memory."""
+"""The parts of the training job: its loaders, its model, its step and its measure. It also traces the step's memory."""

@@ -10,17 +10,35 @@ from pathlib import Path
 from typing import Literal
 
 from trainready._errors import SettingsError
+from trainready._models.spec import Task
 from trainready._system.user_code import TIMM_SOURCES, source_of
 
 _REGISTERED = re.compile(r"^@register_model(?:\(\))?\n(?:[@ )].*\n)*def (\w+)", re.MULTILINE)
 _RENAMED = re.compile(r"^register_model_deprecations\(.*?^}\)", re.MULTILINE | re.DOTALL)
 _HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
+_FOLDERS: dict[Task, str] = {"classification": "", "detection": "detection", "segmentation": "segmentation"}
 
 
-def check_model(model: str) -> None:
+def check_model(model: str | None) -> None:
     """Raise SettingsError if `model` certainly names nothing. What can't be known without importing it passes."""
-    if library_of(model) == "own":
+    if model and library_of(model) == "own":
         _check_function(model)
+    elif model and model.lower().startswith(("maskrcnn_", "keypointrcnn_")):
+        raise SettingsError(
+            f"model is {model!r}, but the job trains boxes, and no outlines or keypoints. Name fasterrcnn_resnet50_fpn."
+        )
+
+
+def check_task(model: str, task: Task) -> None:
+    """Raise SettingsError if one of torchvision's or timm's models is made for another task."""
+    library, own = library_of(model), "classification"
+    if library == "torchvision":
+        own = next(each for each, folder in _FOLDERS.items() if model.lower() in registered_names(library, folder))
+    if library in ("torchvision", "timm") and own != task:
+        raise SettingsError(
+            f"{model} is a model for {own}, and the task is {task}. Leave `model` unset or name one for {task}; or, if "
+            f"the data allows {own} too, set `task` to that."
+        )
 
 
 def library_of(model: str) -> Literal["own", "torchvision", "timm", "transformers"]:
@@ -31,17 +49,20 @@ def library_of(model: str) -> Literal["own", "torchvision", "timm", "transformer
         return "transformers"
     if ":" in model:
         return "own"
-    if model.lower() in registered_names("torchvision"):
+    of_torchvision = [name for folder in _FOLDERS.values() for name in registered_names("torchvision", folder)]
+    if model.lower() in of_torchvision:
         return "torchvision"
     if timm_name(model).partition(".")[0] in registered_names("timm"):
         return "timm"
     if _HUB_NAME.fullmatch(model) and not Path(model).exists():
         return "transformers"
-    known = registered_names("torchvision") + registered_names("timm")
-    nearest = difflib.get_close_matches(model.lower(), known, n=1)
+    # An install for the audit alone has neither library, and builds no model.
+    if not (of_torchvision and registered_names("timm")):
+        return "timm"
+    nearest = difflib.get_close_matches(model.lower(), of_torchvision + registered_names("timm"), n=1)
     guess = f" Did you mean {nearest[0]}?" if nearest else ""
     raise SettingsError(
-        f"model is {model!r}, which is no classifier of torchvision or timm, and no folder with a config.json.{guess} "
+        f"model is {model!r}, which is no model of torchvision or timm, and no folder with a config.json.{guess} "
         "Give a name such as resnet50, convnext_nano or google/vit-base-patch16-224, or module:function for your own."
     )
 
@@ -52,25 +73,26 @@ def timm_name(model: str) -> str:
 
 
 @cache
-def registered_names(library: str) -> list[str]:
-    """The classifiers of the installed torchvision or timm."""
+def registered_names(library: str, folder: str = "") -> list[str]:
+    """The classifiers of the installed torchvision or timm, or the models in a folder below theirs."""
     spec = find_spec(library)
     if spec is None or spec.origin is None:
         return []
-    # Only the top folder: torchvision's detectors and segmenters download a backbone.
-    texts = [file.read_text(encoding="utf-8") for file in (Path(spec.origin).parent / "models").glob("*.py")]
+    texts = [file.read_text(encoding="utf-8") for file in (Path(spec.origin).parent / "models" / folder).glob("*.py")]
     older = [name for text in texts for block in _RENAMED.findall(text) for name in re.findall(r"'(\w+)':", block)]
     return sorted({*older, *(name for text in texts for name in _REGISTERED.findall(text))})
 
 
-def download_config(model: str) -> None:
+def download_config(model: str | None) -> None:
     """Fetch what building the model needs, for jobs on nodes that have no network."""
-    if library_of(model) == "transformers":
+    if model and library_of(model) == "transformers":
         config_folder(model)
 
 
-def local_config(model: str) -> str | None:
+def local_config(model: str | None) -> str | None:
     """For a key: the config.json of a model that is a folder."""
+    if model is None:
+        return None
     path = Path(model.removeprefix("local-dir:"), "config.json").expanduser()
     return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
 

@@ -1,4 +1,4 @@
-"""The training step that is traced, measured and timed."""
+"""The training step. The job takes it, and it is what is traced, measured and timed."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,19 +6,106 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from trainready._models.summary import Tuning
+from trainready._models.tasks import TaskModel
 
 SMALLEST_BATCH = 2
 """Batch normalisation can't train on one image."""
+
+_NEW_WEIGHTS_RATE = 10
+_LARGEST_GRADIENT = 5.0
+
+
+class TrainingStep:
+    """`step(images, targets)` moves a batch to the model's device, takes one step on it, and returns the loss.
+
+    Args:
+        model: From `build_model`, and on its device.
+        optimizer: `adamw`, or `sgd` with momentum.
+        precision: `float32`, or `bfloat16` for autocast.
+        learning_rate: Of the pretrained weights. Those that are new get ten times as much.
+        tuning: What to switch on for speed.
+        find_unused_parameters: For DistributedDataParallel, which wraps the model where a process group is set up.
+    """
+
+    def __init__(
+        self,
+        model: TaskModel,
+        optimizer: str = "adamw",
+        precision: str = "float32",
+        learning_rate: float = 1e-4,
+        tuning: Tuning | None = None,
+        find_unused_parameters: bool = False,
+    ) -> None:
+        self.model, self.device, self.tuning = model, model.mean.device, tuning or Tuning()
+        self._autocast = precision == "bfloat16"
+        switch_on(self.tuning)
+        if self.tuning.channels_last:
+            model.to(memory_format=torch.channels_last)
+        self.trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        if not self.trainable:
+            raise ValueError("it has no trainable parameters")
+        self._wrapped: nn.Module = model
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            self._wrapped = DistributedDataParallel(model, find_unused_parameters=find_unused_parameters)
+        fused = self.tuning.fused_optimizer or None
+        self.optimizer: torch.optim.Optimizer = (
+            torch.optim.AdamW(_groups(model, learning_rate, 0.05), fused=fused)
+            if optimizer == "adamw"
+            else torch.optim.SGD(_groups(model, learning_rate, 1e-4), momentum=0.9, fused=fused)
+        )
+
+    def __call__(self, images: torch.Tensor, targets: Any) -> torch.Tensor:
+        return self.update(self.forward(images, targets))
+
+    def forward(self, images: torch.Tensor, targets: Any) -> torch.Tensor:
+        # Before the forward pass, or the last step's gradients would be held beside this one's activations.
+        self.optimizer.zero_grad()
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._autocast):
+            return self._wrapped(self._placed(images), _moved(targets, self.device))
+
+    def update(self, loss: torch.Tensor) -> torch.Tensor:
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.trainable, _LARGEST_GRADIENT)
+        self.optimizer.step()
+        return loss.detach()
+
+    @torch.no_grad()
+    def predict(self, images: torch.Tensor) -> Any:
+        """In the step's precision, and with no word to the other processes. Call `model.eval()` first."""
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._autocast):
+            return self.model.predict(self._placed(images))
+
+    def _placed(self, images: torch.Tensor) -> torch.Tensor:
+        images = _moved(images, self.device)
+        return images.contiguous(memory_format=torch.channels_last) if self.tuning.channels_last else images
+
+
+def _groups(model: TaskModel, rate: float, decay: float) -> list[dict[str, Any]]:
+    """Biases and the gains of norms are not decayed."""
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in model.network.named_parameters():
+        if parameter.requires_grad:
+            own = rate * (_NEW_WEIGHTS_RATE if name in model.new_weights else 1), decay * (parameter.dim() > 1)
+            groups.setdefault(own, []).append(parameter)
+    return [{"params": members, "lr": own[0], "weight_decay": own[1]} for own, members in groups.items()]
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    if isinstance(value, torch.Tensor):
+        # On MPS, a copy that does not block could read a batch whose memory is already in use again.
+        return value.to(device, non_blocking=device.type == "cuda")
+    if isinstance(value, Mapping):
+        return {key: _moved(item, device) for key, item in value.items()}
+    return [_moved(item, device) for item in value]
 
 
 def usual_tuning(model: nn.Module, device_type: str) -> Tuning:
     """What people switch on to train this model on this kind of device."""
     if device_type != "cuda":
         return Tuning()
-    if any(map(nn.parameter.is_lazy, model.parameters())):
-        return Tuning(tf32=True, cudnn_benchmark=True)
     has_convolutions = any(isinstance(module, nn.Conv2d) for module in model.modules())
     # Channels-last is for tensors of four dimensions, and Module.to refuses it for one of five.
     is_planar = has_convolutions and all(each.dim() != 5 for each in (*model.parameters(), *model.buffers()))
@@ -35,89 +122,21 @@ def switch_on(tuning: Tuning) -> None:
         torch.backends.cudnn.benchmark = True
 
 
-def tuned_step(
-    model: nn.Module, optimizer: str, precision: str, device: torch.device, image_size: int, tuning: Tuning
-) -> "TrainingStep":
-    """The step of a model that is on `device`, after a first one. Channels-last is left out if the model refuses it."""
-    switch_on(tuning)
-    step = TrainingStep(model, optimizer, precision, device, tuning)
+def tuned_step(model: TaskModel, optimizer: str, precision: str, image_size: int, tuning: Tuning) -> TrainingStep:
+    """A step to measure, after a first one on noise. Channels-last is left out if the model refuses it."""
+    step = TrainingStep(model, optimizer, precision, tuning=tuning)
     try:
-        step(*random_batch(SMALLEST_BATCH, image_size, device))
+        step(*random_batch(model, SMALLEST_BATCH, image_size))
     except RuntimeError as error:
         # A model that calls view() on a feature map needs the plain layout.
         if not tuning.channels_last or "view size is not compatible" not in str(error):
             raise
         model.to(memory_format=torch.contiguous_format)
-        return tuned_step(model, optimizer, precision, device, image_size, replace(tuning, channels_last=False))
+        return tuned_step(model, optimizer, precision, image_size, replace(tuning, channels_last=False))
     return step
 
 
-class TrainingStep:
-    """`step(images, labels)` runs forward, backward and the update. The model must already be on `device`."""
-
-    def __init__(
-        self,
-        model: nn.Module,
-        optimizer: str = "adamw",
-        precision: str = "float32",
-        device: torch.device | str = "cpu",
-        tuning: Tuning | None = None,
-    ) -> None:
-        self.model = model
-        self.tuning = tuning or Tuning()
-        self.outputs = 0
-        """The tensors of the latest forward pass that had a loss."""
-        self._device_type = torch.device(device).type
-        self._autocast = precision == "bfloat16"
-        if self.tuning.channels_last:
-            model.to(memory_format=torch.channels_last)
-        self.trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        if not self.trainable:
-            raise ValueError("it has no trainable parameters")
-        fused = self.tuning.fused_optimizer or None
-        self.optimizer: torch.optim.Optimizer = (
-            torch.optim.AdamW(self.trainable, fused=fused)
-            if optimizer == "adamw"
-            else torch.optim.SGD(self.trainable, lr=1e-3, momentum=0.9, fused=fused)
-        )
-
-    def __call__(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return self.update(self.forward(images, labels))
-
-    def forward(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        self.optimizer.zero_grad()
-        if self.tuning.channels_last:
-            images = images.contiguous(memory_format=torch.channels_last)
-        with torch.autocast(self._device_type, torch.bfloat16, enabled=self._autocast):
-            losses = [_loss(output, labels) for output in tensors_in(self.model(images)) if output.requires_grad]
-        if not losses:
-            raise ValueError("it returns no tensor that depends on its trainable parameters")
-        self.outputs = len(losses)
-        return sum(losses[1:], losses[0])
-
-    def update(self, loss: torch.Tensor) -> torch.Tensor:
-        loss.backward()
-        self.optimizer.step()
-        return loss.detach()
-
-
-def random_batch(batch_size: int, image_size: int, device: torch.device | str = "cpu") -> tuple[torch.Tensor, ...]:
-    """Float32 images, and labels that any classifier can take."""
-    images = torch.rand(batch_size, 3, image_size, image_size, device=device)
-    return images, torch.zeros(batch_size, dtype=torch.int64, device=device)
-
-
-def tensors_in(value: Any) -> list[torch.Tensor]:
-    """The tensors in a module's output, be it one, a tuple with auxiliary heads or a dictionary."""
-    if isinstance(value, torch.Tensor):
-        return [value]
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    return [tensor for item in value for tensor in tensors_in(item)] if isinstance(value, list | tuple) else []
-
-
-def _loss(output: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    if output.dim() != 2 or output.shape[0] != labels.shape[0]:
-        return output.float().mean()
-    # Only the cost of the step matters, so a missing label or a narrower head than the dataset's must not stop it.
-    return nn.functional.cross_entropy(output, labels.remainder(output.shape[1]))
+def random_batch(model: TaskModel, batch_size: int, image_size: int, objects: int = 1) -> tuple[torch.Tensor, Any]:
+    """Noise as uint8 on the model's device, with targets for its task. A detector's have so many objects each."""
+    images = torch.randint(256, (batch_size, 3, image_size, image_size), dtype=torch.uint8, device=model.mean.device)
+    return images, model.random_targets(images, objects)

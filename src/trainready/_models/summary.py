@@ -1,16 +1,8 @@
-"""A model's code and layers, and a training step's tuning and memory, as plain values."""
+"""A model's layers, and a training step's tuning and memory, as plain values."""
 
 from dataclasses import astuple, dataclass
 
 from trainready._text.phrases import MIB
-
-
-@dataclass(frozen=True)
-class ModelCode:
-    """Python that builds a model."""
-
-    imports: tuple[str, ...]
-    expression: str
 
 
 @dataclass(frozen=True)
@@ -73,6 +65,8 @@ class StepMemory:
     """Fixed bytes, and bytes for each image, at each moment that is the peak for some batch size."""
     gpu_update_mb: float
     """The peak of the optimiser's update on a GPU: weights, gradients and state."""
+    real_batches: tuple[int, ...] = ()
+    """The batch sizes that it is extrapolated from, where the step could not be traced and was run for real."""
 
     def peak_mb_at(self, batch_size: int) -> float:
         return max(fixed + each * batch_size for fixed, each in self.moments) / MIB

@@ -1,6 +1,6 @@
 """Settings for SLURM."""
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import PositiveInt
 
 from trainready._settings.fields import Group
 
@@ -14,8 +14,6 @@ class ClusterSettings(Group):
     """The partition for jobs that need no GPU; the cluster's default if unset."""
     slurm_gpu_partition: str | None = None
     """The partition for jobs that ask for a GPU; `slurm_partition` if unset."""
-    slurm_gpus: NonNegativeInt = 0
-    """GPUs that each job that uses the device asks for. `device: cuda` or a GPU type or partition makes it 1."""
     slurm_gpu_type: str | None = None
     """The GPU type to ask for, as the cluster names it (`a100`)."""
     slurm_cpus: PositiveInt = 8

@@ -10,10 +10,14 @@ from trainready._settings.fields import Group
 class MemorySettings(Group):
     """The model and memory."""
 
-    model: str = "resnet18"
-    """A classifier's name in torchvision, timm or transformers, or `module:function` for your own."""
+    model: str | None = None
+    """A name in torchvision, timm or transformers, or `module:function` for your own; if unset, `resnet18`,
+    `fasterrcnn_resnet50_fpn` or `deeplabv3_resnet50`, by the task."""
+    task: Literal["classification", "detection", "segmentation", "none"] | None = None
+    """What to train, where the data allows several; if unset, detection for boxes, else segmentation for masks, else
+    classification. With `none`, only the loader is sized."""
     num_classes: PositiveInt | None = None
-    """The width of the model's head; if unset, the dataset's classes, or 1,000 when it has no labels."""
+    """The classes of the model's head, where those are more than the dataset has."""
     device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
     """Where to measure; `auto` takes CUDA, else MPS, else the CPU."""
     optimizer: Literal["sgd", "adamw"] = "adamw"

@@ -24,14 +24,12 @@ class RunSettings(Group):
     """Which verdict `fail_on` judges. A run that makes no repaired copy is judged by the source's."""
     ignore: SetOf[str] = ()
     """Ids of findings that are still shown, but count toward no verdict, such as `[class_imbalance]`."""
-    image_size: PositiveInt = 224
-    """The side of the square that the model sees, in pixels."""
-    batch_size: PositiveInt = 32
-    """The batch size that you mean to train with."""
+    image_size: PositiveInt | None = None
+    """The side of the square that the model sees; if unset, 224 pixels, or up to 640 for boxes and 512 for masks."""
+    batch_size: PositiveInt | None = None
+    """The batch size that you mean to train with on each GPU; if unset, 32, or 8 for boxes and masks."""
     seed: NonNegativeInt = 0
-    """Seeds the samples and the order in which the measuring stages read."""
-    timing_tag: str = ""
-    """Any text. A new value repeats every memory and speed measurement, and nothing else."""
+    """Seeds the samples and the order in which the measuring stages and the training job read."""
 
     @property
     def datasets(self) -> tuple[str, ...]:

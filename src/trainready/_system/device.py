@@ -20,6 +20,16 @@ _FIRST_DRIVER = {12: 525, 13: 580}
 # The last build with kernels for Maxwell, Pascal and Volta. It has none for Blackwell.
 _OLDER_BUILD, _NEWER_BUILD = "cu126", "cu130"
 _SET_FOR_A_JOB_WITH_GPUS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
+_OUT_OF_MEMORY = (
+    *("out of memory", "can't allocate memory", "not enough memory"),
+    *(
+        "cublas_status_alloc_failed",
+        "cudnn_status_alloc_failed",
+        "cudnn_status_internal_error_device_allocation_failed",
+    ),
+    # cuDNN's word where no algorithm's workspace fits.
+    "cudnn_status_not_supported",
+)
 
 
 class FoundDevice(NamedTuple):
@@ -62,7 +72,7 @@ def find_device(setting: str, asked_for_gpu: bool = False) -> FoundDevice:
 
 
 def unusable_gpu() -> Finding | None:
-    """Why PyTorch can't use a GPU that the driver lists, and how to mend that. None if GPUs are hidden on purpose."""
+    """Why PyTorch can't use a GPU that the driver lists, and how to fix that. None if GPUs are hidden on purpose."""
     if _has_cuda() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
         return None
     driver, (is_available, warning) = query_driver(), _cuda_state()
@@ -104,10 +114,9 @@ def synchronize(device: torch.device) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception class for it; the CPU and MPS allocators raise RuntimeError."""
-    words = ("out of memory", "can't allocate memory", "not enough memory")
+    """Only CUDA's allocator has an exception class for it. The others, cuBLAS and cuDNN raise RuntimeError."""
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
-        isinstance(error, RuntimeError) and any(phrase in str(error).lower() for phrase in words)
+        isinstance(error, RuntimeError) and any(phrase in str(error).lower() for phrase in _OUT_OF_MEMORY)
     )
 
 
@@ -137,5 +146,6 @@ def _has_cuda() -> bool:
 def _install_command(build: str) -> str:
     # Without the build in the version, pip takes what is installed to satisfy it.
     wanted = [f"{name}=={metadata.version(name).partition('+')[0]}+{build}" for name in ("torch", "torchvision")]
-    command = shlex.join([sys.executable, "-m", "pip", "install", *wanted, "--extra-index-url", "INDEX"])
-    return f"`{command}`, where INDEX is the address that PyTorch's install page gives for {build}."
+    # uv knows where PyTorch keeps each build.
+    steps = ["pip", "install", "uv"], ["uv", "pip", "install", f"--torch-backend={build}", *wanted]
+    return f"`{' && '.join(shlex.join([sys.executable, '-m', *step]) for step in steps)}`."

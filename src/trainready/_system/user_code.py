@@ -59,14 +59,6 @@ def load_function(reference: str, setting: str) -> Callable[..., Any]:
     return found
 
 
-def import_lines(reference: str, setting: str) -> tuple[tuple[str, ...], str]:
-    """Python that makes the function importable from any folder, and an expression for it."""
-    folder, module, function = _split(reference, setting)
-    # The module's name need not be one that an import statement can spell.
-    lines = ("import importlib", "import sys", f"sys.path.insert(0, {folder!r})")
-    return lines, f"importlib.import_module({module!r}).{function}"
-
-
 def anchored_reference(reference: str, folder: Path) -> str:
     """The same function from any working folder, if its module is found from `folder`."""
     module, _, function = reference.rpartition(":")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +39,7 @@ from trainready.torchdata._targets import object_tensors, transformed
 
 BACKGROUND = "__background__"
 
+_PLAIN_BOXES = {"has_any_outline": False, "keypoint_counts": (), "obb": None}
 _NUMBERS = pa.list_(pa.int64())
 _OWN = pa.schema({"/ id": pa.string(), "/ photo": _NUMBERS, "/ values": _NUMBERS, "/ colours": _NUMBERS})
 """The last two are the figures of the row's first mask, where the masks' form is not declared."""
@@ -59,6 +60,7 @@ class RowAnnotations:
             raise DataError(f"{rows.source} has no boxes, masks, captions or tags. Leave out annotations=True.")
         schema = pa.schema([carried.schema.field(name) for name in columns.names])
         self._path, self._first_class = _cached(dataset, rows.split, schema, columns), first_class
+        self._only: str | None = None
         self._are_masks_repaired = bool(columns.mask_forms)
         # What the data does not declare is settled over all splits, so that a number means one thing in each.
         splits = [rows.split] if _is_declared(columns) else dataset.splits
@@ -91,6 +93,12 @@ class RowAnnotations:
         is_known, is_broken = np.concatenate([np.empty((2, 0), bool), *judged], axis=1)[:, self._places]
         return np.flatnonzero((~is_known & is_known.any()) | (is_broken & self._is_train))
 
+    def restrict_to(self, kind: Literal["boxes", "masks"]) -> None:
+        """Give only plain boxes, or only the mask. The images that lack that kind become `untrainable`."""
+        if kind not in self._columns.kinds:
+            raise DataError(f"The data has no {kind}, but {' and '.join(self._columns.kinds)}. Train another task.")
+        self._only = kind
+
     def leave_out(self, positions: Sequence[int] | np.ndarray) -> None:
         self._places = np.delete(self._places, positions)
 
@@ -100,9 +108,10 @@ class RowAnnotations:
         revised, found = upright_row(row, self._columns, photo, self._requests)
         target: dict[str, Any] = {}
         # An image that is here for its mask must not pass for one that shows no object.
-        if revised and (revised.is_known[0] or not found.mask):
-            target |= object_tensors(revised.kept, revised.columns, photo.sizes[0], self._first_class, self._has_crowds)
-        if found.mask:
+        if revised and (revised.is_known[0] or not found.mask) and self._only != "masks":
+            columns = revised.columns.model_copy(update=_PLAIN_BOXES) if self._only else revised.columns
+            target |= object_tensors(revised.kept, columns, photo.sizes[0], self._first_class, self._has_crowds)
+        if found.mask and self._only != "boxes":
             try:
                 values = mask_values(open_mask(found.mask), self._columns.mask_form())
             except UnreadableImage as error:
@@ -121,12 +130,16 @@ class RowAnnotations:
     def _judge(self, run: AnnotatedRows) -> np.ndarray:
         """Whether each row's annotation is known, and whether it is broken."""
         columns, (table, photos, masks, _) = self._columns, run
+        if self._only == "masks":
+            columns = columns.model_copy(update={"boxes": None, "masks": columns.masks[:1]})
+        elif self._only == "boxes":
+            columns = columns.model_copy(update={"masks": ()})
         is_known, is_broken = is_annotated(table, columns), np.zeros(len(table), bool)
         # What a repaired copy holds in train, the user has chosen to keep.
         if columns.boxes and not columns.boxes.is_fixed:
             revised = Revised(place_objects(table, columns, photos, run.frames(columns)), self._requests, ())
             is_broken = revised.has_loss
-            is_known &= revised.is_known | masks.any(axis=1)
+            is_known &= revised.is_known | (masks.any(axis=1) & (self._only is None))
         if columns.masks and not self._are_masks_repaired:
             has_mask = is_annotated(table, columns.model_copy(update={"boxes": None, "masks": columns.masks[:1]}))
             stored = swapped(photos.sizes, photos.orientations > 4)

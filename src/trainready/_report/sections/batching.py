@@ -1,5 +1,8 @@
-"""Batching: images a second with their spread, against the model's pace."""
+"""Batching: images a second with their spread, against the model's throughput."""
 
+from dataclasses import replace
+
+from trainready._models.spec import has_targets
 from trainready._report.blocks import Block, Facts, Notice, Section, Table
 from trainready._report.charts import Bar, Bars
 from trainready._report.evidence import Evidence
@@ -37,7 +40,7 @@ def batching_section(evidence: Evidence, summary: Summary) -> Section:
     stages, outcomes = evidence.stages_of("batching"), evidence.outcomes
     if not any(outcomes[stage].state == "done" for stage in stages):
         return absent_section(_TITLE, evidence, *stages)
-    advice, batch_size = outcomes["recommend"].result(RecommendResult), evidence.run.settings.batch_size
+    advice = outcomes["recommend"].result(RecommendResult)
     torch, tfdata = (outcomes[stage].result(LoadersResult) for stage in ("time_loaders", "time_tfdata"))
     timed = [result for result in (torch, tfdata) if result]
     lead = advice and advice.lead
@@ -45,17 +48,20 @@ def batching_section(evidence: Evidence, summary: Summary) -> Section:
     if lead:
         blocks.append(Notice(text="\n".join([lead.bottleneck, *lead.ways_out, *lead.notes])))
     if any(result.lead.timings for result in timed):
-        blocks.append(_from_disk([result.lead for result in timed], lead, batch_size))
+        blocks.append(_from_disk([result.lead for result in timed], lead))
     alternatives = [_alternatives(lead)] if lead and len(lead.alternatives) > 1 else []
     model, together = outcomes["time_model"].result(ModelResult), outcomes["time_training"].result(TrainingResult)
     if pace := _pace(lead, model, together):
-        blocks += [Facts(title="Loader against model", items=pace, wide=not alternatives), *alternatives]
+        blocks += [Facts(title="Loader against model", items=pace, wide=True), *alternatives]
     if any(result.augmented and result.timings for result in timed):
+        sentences = []
         if advice and advice.augmented:
             sentences = [advice.reason, *(note for note in advice.notes if note not in advice.lead.notes)]
             sentences += [advice.bottleneck] * (advice.gpu_waits is not None)
-            blocks.append(Notice(text=f"Without augmentation: {' '.join(sentences)}"))
-        blocks.append(_from_disk(timed, advice, batch_size))
+        chart = _from_disk(timed, advice)
+        blocks.append(
+            replace(chart, title=f"Without augmentation. {chart.title}", note=" ".join(sentences), folded=True)
+        )
     if device := outcomes["time_device"].result(DeviceResult):
         blocks += _on_device(device)
     if any(result.timings for result in timed):
@@ -81,10 +87,10 @@ def _bar(label: str, outcome: Measurement, rate: Rate | None, series: int = 0, s
     return Bar(label, [*[0] * series, rate.median], number(rate.median), (rate.low, rate.high), strong)
 
 
-def _from_disk(results: list[LoadersResult], advice: RecommendResult | None, batch_size: int) -> Bars:
+def _from_disk(results: list[LoadersResult], advice: RecommendResult | None) -> Bars:
     basis = advice.basis if advice else "warm"
     chosen = advice.recommended if advice else None
-    batch_size = chosen.batch_size if chosen else batch_size
+    batch_size = chosen.batch_size if chosen else results[0].spec.batch_size
     timings = [timing for result in results for timing in result.timings]
     in_turns = {name: rate for result in results for name, rate in result.rates_in_turns.items()}
     timed = [timing for timing in timings if timing.status != "out_of_time"] or timings
@@ -103,7 +109,7 @@ def _from_disk(results: list[LoadersResult], advice: RecommendResult | None, bat
     mark = None
     if advice and advice.model_images_per_second:
         pace = advice.model_images_per_second
-        mark = (pace, f"The model's pace, {advice.pace_source}: {number(pace)} images a second")
+        mark = (pace, f"The model's throughput, {advice.pace_source}: {number(pace)} images a second")
     all_equivalent = all(timing.equivalent for timing in shown)
     return Bars(
         title=f"Images a second from disk: {_work(results[0])}, at batch {batch_size}, {basis}",
@@ -123,7 +129,7 @@ def _pace(
         items.append(("The recommended loader", _with_spread(advice.rate, _UNIT) + reckoned))
         if advice.pace_source == "stated":
             items.append(("The model, as you stated", f"{number(advice.model_images_per_second)} images a second"))
-    if model:
+    if model and model.model:
         label = f"{model.model} on {_DEVICES[model.device]}"
         if model.step and model.step.rate:
             caution = ", which says nothing of a GPU" if model.device == "cpu" else ""
@@ -135,7 +141,7 @@ def _pace(
                 items.append(("On a CUDA GPU, the step will use", listed(model.gpu_tuning.names)))
         else:
             items.append((label, next((t.reason for t in reversed(model.timings) if t.reason), "not timed")))
-    if training:
+    if training and model and model.model:
         waiting = "" if training.waiting_share is None else f", waiting {percent(training.waiting_share)} of the time"
         result = _with_spread(training.rate, _UNIT) + waiting if training.rate else training.reason
         items.append((f"Both together, on {_DEVICES[training.device]}", result or "not timed"))
@@ -164,7 +170,9 @@ def _alternatives(advice: RecommendResult) -> Table:
         ]
         for other in advice.alternatives
     ]
-    return Table(title="At other batch sizes", columns=["Setting", "Images a second", "RAM", "Fits"], rows=rows)
+    return Table(
+        title="At other batch sizes", columns=["Setting", "Images a second", "RAM", "Fits"], rows=rows, folded=True
+    )
 
 
 def _on_device(device: DeviceResult) -> list[Block]:
@@ -178,6 +186,7 @@ def _on_device(device: DeviceResult) -> list[Block]:
                 title=f"Samples a second from tensors held on {_DEVICES[device.device]}{each}",
                 bars=[_bar(_STRATEGIES[timing.strategy], timing, timing.rate) for timing in timings],
                 note="" if charts else f"{held} {device.device_note or ''}",
+                folded=True,
             )
         )
     return charts
@@ -209,6 +218,8 @@ def _every_setting(results: list[LoadersResult]) -> Table:
 
 
 def _work(result: LoadersResult) -> str:
+    if has_targets(result.spec.task) and result.transform == "center_crop":
+        return "whole images"
     return TRANSFORM_TITLES.get(result.transform, "your transform")
 
 

@@ -27,7 +27,9 @@ def memory_section(evidence: Evidence, summary: Summary) -> Section:
     if not (loader or model):
         return absent_section(_TITLE, evidence, *stages)
     blocks: list[Block] = [*gaps(evidence, stages)]
-    if model and model.reason:
+    if model and not model.model:
+        blocks.append(Notice(text=model.reason or ""))
+    elif model and model.reason:
         blocks.append(Notice(text=f"The model's memory is unknown, and is left out. {model.reason}", tone="warn"))
     elif model and model.measured is None:
         text = "No GPU was measured, so every GPU figure here is an unchecked estimate from a trace of the model."
@@ -50,14 +52,28 @@ def memory_section(evidence: Evidence, summary: Summary) -> Section:
         status_of_stages(evidence, summary, stages),
         _sentence(fit) if fit else "The measurements are incomplete, so there is no figure to ask for.",
         blocks,
-        f"{method} The model's training step is traced on tensors that hold no data. "
-        "`trainready estimate RESULTS` predicts any other setting.",
+        f"{method} {_how_sized(model)}`trainready estimate RESULTS` predicts any other setting.",
+    )
+
+
+def _how_sized(model: ModelMemoryResult | None) -> str:
+    if not (model and model.step):
+        return ""
+    if not model.step.real_batches:
+        return "The job's training step is traced on tensors that hold no data. "
+    sizes = listed(map(str, model.step.real_batches))
+    objects = f", with {counted(model.most_objects, 'object')} in every image, as the fullest has" * bool(
+        model.most_objects
+    )
+    return (
+        f"The job's training step depends on the data, so it was run at batches of {sizes}{objects}, and extrapolated. "
     )
 
 
 def _sentence(fit: MemoryFitResult) -> str:
     need = fit.headline
     training = {"cuda": "on a GPU", "mps": "on Apple's GPU", "cpu": "on the CPU"}[fit.basis.trains_on]
+    purpose = "To train" if fit.basis.step else "For the loader alone, to train"
     if need.gpus_per_node > 1:
         training += f" in each of {need.gpus_per_node} processes"
     loading = f"batch {need.setting.batch_size}, {counted(need.setting.num_workers, 'worker')}"
@@ -66,7 +82,7 @@ def _sentence(fit: MemoryFitResult) -> str:
     if fit.basis.host_limit_mb is None and need.fits:
         fits = "Set `host_memory_gb` to check that against the training node."
     return (
-        f"To train {training} with a standard DataLoader ({loading}), ask for {request(need.host_memory_mb)} of RAM "
+        f"{purpose} {training} with a standard DataLoader ({loading}), ask for {request(need.host_memory_mb)} of RAM "
         f"and {request(need.shm_request_mb)} of /dev/shm. {fits}"
     )
 
@@ -161,7 +177,9 @@ def _checks(loader: LoaderMemoryResult) -> Table:
 
 def _model(model: ModelMemoryResult, fit: MemoryFitResult | None) -> list[Block]:
     blocks: list[Block] = []
+    is_distributed = bool(fit and fit.basis.gpus_per_node > 1)
     if step := model.step:
+        how = "extrapolated" if step.real_batches else "traced"
         parts = {
             "Weights": step.weights_mb,
             "Gradients": step.gradients_mb,
@@ -171,14 +189,16 @@ def _model(model: ModelMemoryResult, fit: MemoryFitResult | None) -> list[Block]
         }
         blocks.append(
             Bars(
-                title=f"A training step of {model.model} at batch {step.batch_size}, traced",
+                title=f"A training step of {model.model} at batch {step.batch_size}, {how}",
                 bars=[Bar(name, [size], mebibytes(size), strong=name == "Peak") for name, size in parts.items()],
-                note="Gradients grow while activations are freed, so the peak is not the sum of the parts.",
+                note="Gradients grow while activations are freed, so the peak is not the sum of the parts."
+                + " With several GPUs, each also holds a second copy of the gradients." * is_distributed,
             )
         )
     if model.summary is None:
         return blocks
     items = [
+        ("Task", model.task),
         ("Parameters", f"{model.summary.total_parameters:,}"),
         ("Trainable", f"{model.summary.trainable_parameters:,}"),
         ("Frozen", f"{model.summary.frozen_parameters:,}"),

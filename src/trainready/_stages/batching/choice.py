@@ -9,6 +9,7 @@ from typing import Literal
 from trainready._stages.batching.result import LoadersResult, LoaderTiming, ModelResult, Rate
 from trainready._stages.memory.prediction import predict
 from trainready._stages.memory.result import Basis, LoaderSetting, Prediction
+from trainready._text.phrases import counted
 
 # A few repeats in a row understate the noise, and a noisy machine must not excuse a slow setting.
 _LEAST_NOISE, _MOST_NOISE = 0.04, 0.08
@@ -86,18 +87,53 @@ def finalists(options: Sequence[Candidate], batch_size: int, most_workers: int |
 
 def choose(options: Sequence[Candidate], pace: float | None, memory_mb: MemoryOf = lambda setting: 0) -> Candidate:
     """The setting to train a model of this pace with. One that was timed goes before one that is extrapolated."""
-    if pace is not None:
-        if enough := [each for each in options if each.keeps_up(pace)]:
-            return min(enough, key=lambda each: (each.is_extrapolated, *_cost(each, memory_mb)))
-        # A setting with no workers may be fast alone, and yet hold up the model more than another would.
-        best = max(each.rate_feeding(pace) for each in options)
-        options = [
-            each for each in options if each.setting.num_workers or each.rate_feeding(pace) >= best * (1 - _LEAST_NOISE)
-        ]
+    if pace is not None and (enough := [each for each in options if each.keeps_up(pace)]):
+        return min(enough, key=lambda each: (each.is_extrapolated, *_cost(each, memory_mb)))
+    options = _without_stalling(options, pace)
     top, timed = fastest(options), [each for each in options if not each.is_extrapolated]
     if not timed or top.rate.median > fastest(timed).rate.median * (1 + _MOST_NOISE):
         return top
     return cheapest_of_the_best(timed, memory_mb)
+
+
+def explain(chosen: Candidate, options: Sequence[Candidate], pace: float | None) -> str:
+    """Why `choose` took this one of the settings that were timed, as a sentence or two."""
+    gave = f"{chosen.setting.title} gave {chosen.rate.median:,.0f} images a second"
+    if pace is not None and chosen.keeps_up(pace):
+        return f"{gave}, and is the cheapest setting timed that keeps up with the model."
+    if len(options) == 1:
+        return f"{gave}, and is the only setting that could compete."
+    rivals = _without_stalling(options, pace)
+    if (alone := fastest(contenders(options))) not in rivals:
+        return (
+            f"{gave}. {alone.setting.title} is faster by itself, but with no workers the model would wait for every "
+            "batch, and train more slowly."
+        )
+    best = fastest(contenders(rivals))
+    if best is chosen:
+        return f"{gave}, the most of {counted(len(options), 'setting')}, and no cheaper one came within noise of it."
+    # Finalists are compared round by round, so their medians can lie further apart than they do.
+    ratio, _ = compare(chosen, best)
+    margin = f"only {1 / ratio - 1:.0%} faster" if ratio < 0.995 else "no faster"
+    how = ", round by round" * bool(chosen.turns and best.turns)
+    return f"{gave}. {best.setting.title} was {margin}{how}, and {_dearer_in(best.setting, chosen.setting)}."
+
+
+def _dearer_in(dear: LoaderSetting, cheap: LoaderSetting) -> str:
+    """The first term of `_cost` in which they differ."""
+    if dear.loader == "image_loader_cached" != cheap.loader:
+        return "needs a cache on disk"
+    if not dear.num_workers and cheap.num_workers:
+        return "with no workers its loading would stop the training loop"
+    return "takes more cores" if dear.num_workers > cheap.num_workers else "takes no less memory"
+
+
+def _without_stalling(options: Sequence[Candidate], pace: float | None) -> list[Candidate]:
+    """A setting with no workers may be fast alone, and yet hold up the model more than another would."""
+    if pace is None:
+        return list(options)
+    least = max(each.rate_feeding(pace) for each in options) * (1 - _LEAST_NOISE)
+    return [each for each in options if each.setting.num_workers or each.rate_feeding(pace) >= least]
 
 
 def fastest(options: Sequence[Candidate]) -> Candidate:

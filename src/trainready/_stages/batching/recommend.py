@@ -1,4 +1,4 @@
-"""Turns the timings into one setting to train with. It measures nothing, and imports no framework."""
+"""Turns the timings into one setting to train with, and writes the job. It imports no framework."""
 
 import math
 from collections.abc import Iterator
@@ -7,25 +7,24 @@ from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
 from trainready._findings import Finding
 from trainready._stages.batching.choice import (
+    Candidate,
     MemoryLimits,
     candidates,
     choose,
     contenders,
+    explain,
     fastest,
     nearest_in_batch_size,
     too_close_to_call,
 )
-from trainready._stages.batching.pytorch_text import pytorch_text, training_for
 from trainready._stages.batching.result import (
     Alternative,
     LoadersResult,
-    LoaderTiming,
     ModelResult,
     Recommended,
     RecommendResult,
     TrainingResult,
 )
-from trainready._stages.batching.sbatch_text import Duration, sbatch_text
 from trainready._stages.batching.sizing import (
     MOST_CORES_OF_AN_UNKNOWN_NODE,
     cores_for,
@@ -34,8 +33,7 @@ from trainready._stages.batching.sizing import (
     for_node,
     is_disk_bound,
 )
-from trainready._stages.batching.tensorflow_text import tensorflow_text
-from trainready._stages.convert.result import PublishResult
+from trainready._stages.batching.training_job import JobSizes, write_job
 from trainready._stages.memory.prediction import capped_sentence
 from trainready._stages.memory.result import MemoryFitResult, TrainingNode
 from trainready._text.phrases import MIB, byte_size, counted, duration
@@ -48,11 +46,14 @@ _WORTH_RESIZING = 1.25
 
 def run(job: Job) -> RecommendResult:
     timed, tfdata = job.result("time_loaders", LoadersResult), job.optional_result("time_tfdata", LoadersResult)
-    result = _Advice(job, timed, tfdata).result()
+    lead = _Advice(job, timed, tfdata)
+    result = advice = lead.result()
     if timed.augmented and any(timing.warm for timing in timed.augmented.timings):
-        result.augmented = _Advice(job, timed.augmented, tfdata and tfdata.augmented).result()
-        result.recommended.augmented = result.augmented.recommended
-        result.findings = result.augmented.findings or result.findings
+        lead = _Advice(job, timed.augmented, tfdata and tfdata.augmented)
+        result.augmented = advice = lead.result()
+        result.recommended.augmented = advice.recommended
+        result.findings = advice.findings or result.findings
+    write_job(job, lead.timed, advice, lead.job_sizes())
     return result
 
 
@@ -74,7 +75,7 @@ class _Advice:
                 "Try a smaller batch_size or image_size."
             )
         self.options = for_node(self.measured, timed.cores, self.node, self.pace) or self.measured
-        self.fitting, self.batch_note = self.memory.fitting(self.options, self.settings.batch_size)
+        self.fitting, self.batch_note = self.memory.fitting(self.options, timed.spec.batch_size)
         self.chosen = choose(self.fitting, self.pace, self.memory.host_mb)
 
     def result(self) -> RecommendResult:
@@ -98,13 +99,7 @@ class _Advice:
         bottleneck = find_bottleneck(chosen, self.model, ran, self.settings.target_images_per_second, cores)
         ways_out = list(self._ways_out(cores)) if bottleneck.gpu_waits else []
         finding = Finding("gpu_waits_for_data", "info", 1, bottleneck.sentence, " ".join(ways_out))
-        training = training_for(job, timed, self.model, self.node.gpus)
-        images = timed.images + (training.validation.images if training.validation else 0)
-        lasts = Duration(
-            images / bottleneck.images_per_second / self.node.gpus, self._caching_seconds() or 0, self.pace is not None
-        )
-        page_cache_bytes = chosen.read_bytes * (chosen.basis == "warm")
-        tfdata, tensorflow = self._tensorflow()
+        tfdata = self._tensorflow()
         cpu_seconds = chosen.timing.cpu_seconds_per_image
         return RecommendResult(
             findings=[finding] if bottleneck.gpu_waits else [],
@@ -122,16 +117,17 @@ class _Advice:
             cores_needed=cores,
             images_per_core_second=1 / cpu_seconds if cpu_seconds else None,
             alternatives=list(self._alternatives()),
-            tfdata=tfdata,
-            pytorch_text=pytorch_text(training, setting),
-            tensorflow_text=tensorflow,
-            sbatch_text=sbatch_text(
-                recommended, self.memory.with_gpus(setting), self.node, self.settings, lasts, page_cache_bytes
-            ),
+            tfdata=tfdata.timing if tfdata else None,
             notes=list(self._notes()),
             node=self.node,
             ways_out=ways_out,
         )
+
+    def job_sizes(self) -> JobSizes:
+        chosen, tfdata = self.chosen, self._tensorflow()
+        page_cache_bytes = chosen.read_bytes * (chosen.basis == "warm")
+        need = self.memory.with_gpus(chosen.setting)
+        return JobSizes(need, self._caching_seconds() or 0, page_cache_bytes, tfdata.setting if tfdata else None)
 
     def _or_this_machine(self, node: TrainingNode) -> TrainingNode:
         """With no other node described, one that has the GPUs, or cores enough for them, is taken to train itself."""
@@ -153,21 +149,11 @@ class _Advice:
                 f"{chosen.setting.title} should give about {chosen.rate.median:,.0f} images a second, and is {why}. "
                 f"That is extrapolated from {source}."
             )
-        gave, best = (
-            f"{chosen.setting.title} gave {chosen.rate.median:,.0f} images a second",
-            fastest(contenders(timed)),
-        )
-        if keeps_up:
-            return f"{gave}, and is the cheapest setting timed that keeps up with the model."
-        if len(timed) == 1:
-            return f"{gave}, and is the only setting that could compete."
-        if chosen is best:
-            return f"{gave}, the most of {counted(len(timed), 'setting')}, and no cheaper one came within noise of it."
-        return f"{gave}, and is the cheapest within noise of the best ({best.setting.title}: {best.rate.median:,.0f})."
+        return explain(chosen, timed, self.pace)
 
     def _ways_out(self, cores: int | None) -> Iterator[str]:
         """`cores` would feed one GPU."""
-        node, timed, size = self.node, self.timed, self.settings.image_size
+        node, timed, size = self.node, self.timed, self.timed.spec.image_size
         if is_disk_bound(self.chosen):
             yield f"Copy the data to a faster disk, or give the node RAM for its {byte_size(self.chosen.read_bytes)}."
         elif cores and cores > cores_for(self.chosen.setting.num_workers, node):
@@ -189,7 +175,7 @@ class _Advice:
                 "a second from RAM, and its `augment` can crop and flip those on the GPU."
             )
         if cores is None and not is_disk_bound(self.chosen):
-            yield "More cores alone are not expected to reach this pace. A smaller `image_size` would help."
+            yield "More cores alone are not expected to reach this throughput. A smaller `image_size` would help."
         elif self.chosen.rate.median > (self.pace or 0):
             yield "The loader is fast enough alone: try another worker, a deeper prefetch or a larger batch."
 
@@ -208,28 +194,15 @@ class _Advice:
                 extrapolated=best.is_extrapolated,
             )
 
-    def _tensorflow(self) -> tuple[LoaderTiming | None, str | None]:
-        timed, batch_size = self.tfdata, self.chosen.setting.batch_size
-        if timed is None:
-            return None, None
+    def _tensorflow(self) -> Candidate | None:
+        if self.tfdata is None:
+            return None
         # The tf.data settings compete only with each other, and all do the same work.
-        timings = [timing.model_copy(update={"equivalent": True}) for timing in timed.timings]
-        measured = candidates(timed.model_copy(update={"timings": timings}), self.ram)
-        if not measured:
-            return None, None
-        sized = nearest_in_batch_size(measured, batch_size)
-        chosen = choose(for_node(sized, timed.cores, self.node, self.pace) or sized, self.pace)
-        text = tensorflow_text(
-            self.job.layout.tfdata / timed.split,
-            chosen.setting.model_copy(update={"batch_size": batch_size}),
-            self.settings.image_size,
-            self.settings.seed,
-            self.timed.transform,
-            stores_tensors=self.job.result("pack", PublishResult).settings["tensor_size"] is not None,
-        )
-        if chosen.is_extrapolated:
-            text += f"# The number of threads is extrapolated from a timing of {chosen.timing.setting.num_workers}.\n"
-        return next(timing for timing in timed.timings if timing.setting == chosen.timing.setting), text
+        timings = [timing.model_copy(update={"equivalent": True}) for timing in self.tfdata.timings]
+        if not (measured := candidates(self.tfdata.model_copy(update={"timings": timings}), self.ram)):
+            return None
+        sized = nearest_in_batch_size(measured, self.chosen.setting.batch_size)
+        return choose(for_node(sized, self.tfdata.cores, self.node, self.pace) or sized, self.pace)
 
     def _caching_seconds(self) -> float | None:
         decoders = [each for each in self.measured if each.setting.loader == "image_loader"]
@@ -271,7 +244,7 @@ class _Advice:
             yield f"The rates are for one loader alone. A node's {node.gpus} share its disk and memory bandwidth."
         if skipped := sum(timing.status == "out_of_time" for timing in timed.timings):
             yield f"There was no time for {counted(skipped, 'setting')} of the grid. Raise `batching_seconds`."
-        steadier = "Raise `batching_seconds`, or set a new `timing_tag` on a quiet machine."
+        steadier = "Raise `batching_seconds`, or run with `--forcerun batching` on a quiet machine."
         is_enough = self.pace is not None and chosen.keeps_up(self.pace)
         if not is_enough and (other := too_close_to_call(chosen, self.fitting)):
             yield f"The timings were too noisy to choose between this setting and {other.setting.title}. {steadier}"

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Literal, Self
 
 from trainready._engine.records import Record, StageResult
-from trainready._models.summary import ModelCode, Tuning
+from trainready._models.spec import TrainingSpec
+from trainready._models.summary import Tuning
 from trainready._stages.memory.result import LoaderSetting, TrainingNode
 
 Strategy = Literal["dataloader", "batching", "tensor_loader", "tensor_loader_view", "pageable_copy", "pinned_copy"]
@@ -85,16 +86,6 @@ class BatchPicture(Record):
     value_range: tuple[float, float]
 
 
-class OwnTransform(Record):
-    """How to import the user's transform."""
-
-    folder: str
-    module: str
-    function: str
-    is_factory: bool
-    """Whether the function returns the transform, and is not the transform itself."""
-
-
 class LoadersResult(StageResult):
     """`time_loaders` (PyTorch) and `time_tfdata`."""
 
@@ -103,7 +94,7 @@ class LoadersResult(StageResult):
     images: int
     """In the split that was read."""
     transform: str
-    own_transform: OwnTransform | None = None
+    spec: TrainingSpec = TrainingSpec()
     data_bytes: int
     """The size of the files that an epoch reads."""
     cores: int
@@ -170,9 +161,10 @@ class StepTiming(Measurement):
 
 
 class ModelResult(StageResult):
-    """`time_model`: the pace that no loader can raise."""
+    """`time_model`: the throughput that no loader can raise."""
 
     model: str
+    """Empty where the task is `none`."""
     device: str
     """`cuda`, `mps` or `cpu`. A CPU's pace says nothing of a GPU's."""
     device_note: str | None = None
@@ -184,10 +176,12 @@ class ModelResult(StageResult):
     """With which it was timed."""
     gpu_tuning: Tuning = Tuning()
     """That applies to this model on a CUDA GPU."""
-    code: ModelCode | None = None
-    """None if it could not be built."""
+    has_attention: bool = False
+    """Such a model is fine-tuned at a lower rate."""
+    is_too_slow: bool = False
+    """Whether a CPU took so long over one step that no other was taken."""
     has_unused_parameters: bool = False
-    """Whether its main output leaves any out, which DistributedDataParallel has to be told."""
+    """Whether its loss leaves any out, which DistributedDataParallel has to be told."""
 
     @property
     def step(self) -> StepTiming | None:
@@ -271,14 +265,14 @@ class RecommendResult(StageResult):
     alternatives: list[Alternative]
     """One for each batch size that was timed."""
     tfdata: LoaderTiming | None
-    """The timing behind the tf.data setting in `tensorflow_text`."""
-    pytorch_text: str
-    tensorflow_text: str | None
-    """None when `formats` leaves out tfdata."""
-    sbatch_text: str
+    """The timing behind the setting in train_tensorflow.py."""
     notes: list[str]
     """What else the reader should know, a sentence each."""
     node: TrainingNode = TrainingNode()
+    scripts: dict[str, str] = {}
+    """The files in results/job, by the name of their template. They have that name too, unless it was edited."""
+    job_notes: list[str] = []
+    """What the job trains and is scored on, or why there is none."""
     ways_out: list[str] = []
     """What would feed a GPU that waits, a sentence each."""
     augmented: "RecommendResult | None" = None

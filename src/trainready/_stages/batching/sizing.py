@@ -68,9 +68,10 @@ def find_bottleneck(
     pace = stated_pace or model.gpu_pace
     if pace is None:
         cause = "No GPU was measured" if model.device == "cpu" else "The model could not be timed"
+        cause = cause if model.model else "There is no model"
         return Bottleneck(
             f"The loader {gives}; a GPU that trains faster would wait. {cause}, so there is no verdict: set "
-            "`target_images_per_second` to your model's pace for one.",
+            "`target_images_per_second` to your model's throughput for one.",
             loader.rate.median,
         )
     together, about = loader.rate_feeding(pace), "an estimated "

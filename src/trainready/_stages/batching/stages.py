@@ -6,11 +6,12 @@ from trainready._engine.stage import MEASURING, Stage
 from trainready._models.names import download_config, local_config
 from trainready._settings import Settings
 from trainready._settings.batching import TRANSFORM_PRESETS
+from trainready._stages.batching.scripts import digest_of_templates
 from trainready._system.user_code import source_of
 
 _PACKAGE = "trainready._stages.batching"
-_SAMPLES = ("image_size", "batch_size", "seed", "batching_seconds")
-_GRID = ("transform", "batch_sizes", "worker_counts", "prefetch_factors")
+_SAMPLES = ("task", "image_size", "batch_size", "seed", "batching_seconds")
+_GRID = ("transform", "worker_counts")
 _MODEL = ("model", "num_classes", "device", "optimizer", "precision")
 
 
@@ -43,7 +44,7 @@ STAGES = (
         "time_device",
         f"{_PACKAGE}.time_device",
         "batching",
-        settings=(*_SAMPLES, "device", "n_distractors"),
+        settings=(*_SAMPLES, "device"),
         cost=MEASURING,
         measures=True,
         uses_device=True,
@@ -75,10 +76,12 @@ STAGES = (
         f"{_PACKAGE}.recommend",
         "batching",
         settings=(
-            *("image_size", "batch_size", "seed", "optimizer", "precision", "epochs", "target_images_per_second"),
+            *("task", "image_size", "batch_size", "seed", "num_classes", "optimizer", "precision", "epochs"),
+            "target_images_per_second",
             *("slurm_account", "slurm_partition", "slurm_gpu_partition", "slurm_gpu_type", "gpus_per_node"),
         ),
-        # The text to paste names the results folder, which may have been moved.
-        state=lambda settings: str(Path(settings.results).resolve()),
+        publishes=("job",),
+        # The scripts name the results folder, which may have been moved.
+        state=lambda settings: [str(Path(settings.results).resolve()), digest_of_templates()],
     ),
 )

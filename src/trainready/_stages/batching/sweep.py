@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from trainready._engine.job import Job
 from trainready._engine.records import Record
+from trainready._models.spec import Task, has_targets
 from trainready._settings import Settings
 from trainready._stages.batching.result import LoaderTiming, Measurement
 from trainready._stages.memory.result import USUAL_PREFETCH, LoaderName, LoaderSetting, TrainingNode
@@ -46,9 +47,14 @@ def stage_budget(job: Job, images: int) -> float:
     return total * _SHARES[job.stage.name]
 
 
-def transform_budgets(job: Job, images: int) -> dict[str, float]:
+def transforms_to_time(settings: Settings, task: Task) -> tuple[str, ...]:
+    """The job uses the first, and `recommended` is for the last. Only a classifier's crops can be cached."""
+    return (settings.transform or "random_crop", *["center_crop"] * (not settings.transform and not has_targets(task)))
+
+
+def transform_budgets(job: Job, task: Task, images: int) -> dict[str, float]:
     """This stage's seconds for each transform, in the order in which they are timed."""
-    transforms, budget = job.settings.transforms, stage_budget(job, images)
+    transforms, budget = transforms_to_time(job.settings, task), stage_budget(job, images)
     shares = (1,) if len(transforms) == 1 else (_LEAD_SHARE, 1 - _LEAD_SHARE)
     return {transform: budget * share for transform, share in zip(transforms, shares, strict=True)}
 
@@ -116,6 +122,7 @@ class Sweep:
 def sweep_grid(
     job: Job,
     loaders: Mapping[LoaderName, bool],
+    batch_size: int,
     images: int,
     suffix: str,
     budget: float,
@@ -128,27 +135,29 @@ def sweep_grid(
     """
     settings, cores = job.settings, job_cores(job)
     competing = [loader for loader, competes in loaders.items() if competes]
-    grid_of = partial(main_grid, settings, cores=cores, most_workers=planned_node(job, cores).most_workers)
-    firsts = [grid_of([loader])[0] for loader in loaders]
-    is_brief &= not (settings.worker_counts or settings.batch_sizes or settings.prefetch_factors)
+    grid_of = partial(
+        main_grid, settings.worker_counts, batch_size, cores=cores, most_workers=planned_node(job, cores).most_workers
+    )
+    firsts = [grid_of(loaders=[loader])[0] for loader in loaders]
+    is_brief &= not settings.worker_counts
 
     def rest_of_grid(names: Sequence[LoaderName]) -> list[LoaderSetting]:
-        return [setting for setting in grid_of(names) if setting not in firsts]
+        return [setting for setting in grid_of(loaders=names) if setting not in firsts]
 
     def cases(points: Sequence[LoaderSetting]) -> list[Case[LoaderTiming]]:
         return [Case(f"{point.name}-{suffix}", LoaderTiming(setting=point), point in firsts) for point in points]
 
     def leader() -> LoaderSetting:
-        timed = [t for t in timings if t.setting.loader in competing and t.setting.batch_size == settings.batch_size]
+        timed = [t for t in timings if t.setting.loader in competing]
         return max(timed, key=lambda timing: timing.warm.median if timing.warm else 0).setting
 
-    count = len(rest_of_grid(competing[:1] if is_brief else competing)) + len(variations(settings, firsts[:1], images))
+    count = len(rest_of_grid(competing[:1] if is_brief else competing)) + len(variations(firsts[0], images))
     with Sweep(job, budget, len(firsts) + count) as sweep:
         timings = sweep.take(cases(firsts), measure)
         best = leader().loader
         others = [] if is_brief else [name for name in competing if name != best]
         timings += sweep.take(cases(rest_of_grid([best, *others])), measure)
-        return timings + sweep.take(cases(variations(settings, [leader()], images)), measure)
+        return timings + sweep.take(cases(variations(leader(), images)), measure)
 
 
 def planned_node(job: Job, cores: int) -> TrainingNode:
@@ -163,33 +172,28 @@ def planned_node(job: Job, cores: int) -> TrainingNode:
 
 
 def main_grid(
-    settings: Settings, loaders: Sequence[LoaderName], cores: int, most_workers: int | None = None
+    worker_counts: Sequence[int],
+    batch_size: int,
+    loaders: Sequence[LoaderName],
+    cores: int,
+    most_workers: int | None = None,
 ) -> list[LoaderSetting]:
-    """The product of the given values, from `batch_size` and the most workers that have a core here and in training."""
+    """Each loader with each number of workers, from the most that have a core here and in training."""
     first = min(cores, most_workers or cores)
-    counts = settings.worker_counts or {0, *(2**power for power in range(cores.bit_length())), first, cores}
+    counts = worker_counts or {0, *(2**power for power in range(cores.bit_length())), first, cores}
     grid = [
         # tf.data always works on threads of its own.
-        LoaderSetting(
-            loader=loader,
-            batch_size=size,
-            num_workers=max(count, 1) if loader == "tfdata" else count,
-            prefetch_factor=prefetch,
-        )
-        for size in (settings.batch_size, *settings.batch_sizes)
-        for prefetch in settings.prefetch_factors or (USUAL_PREFETCH,)
+        LoaderSetting(loader=loader, batch_size=batch_size, num_workers=max(count, 1) if loader == "tfdata" else count)
         for count in sorted(counts, key=lambda count: (count > first, abs(first - count)))
         for loader in loaders
     ]
     return list({setting.name: setting for setting in grid}.values())
 
 
-def variations(settings: Settings, leaders: Sequence[LoaderSetting], images: int) -> list[LoaderSetting]:
-    """Other batch sizes and a deeper queue for these settings, where the settings give none."""
-    sizes = () if settings.batch_sizes else (settings.batch_size // 2, settings.batch_size * 2)
-    grid = [each.model_copy(update={"batch_size": size}) for size in sizes if 0 < size <= images for each in leaders]
-    if not settings.prefetch_factors:
-        grid += [
-            each.model_copy(update={"prefetch_factor": 2 * USUAL_PREFETCH}) for each in leaders if each.num_workers
-        ]
-    return grid
+def variations(leader: LoaderSetting, images: int) -> list[LoaderSetting]:
+    """Half and twice its batch size, and a deeper queue."""
+    sizes = [size for size in (leader.batch_size // 2, leader.batch_size * 2) if 0 < size <= images]
+    changes = [{"batch_size": size} for size in sizes] + [{"prefetch_factor": 2 * USUAL_PREFETCH}] * bool(
+        leader.num_workers
+    )
+    return [leader.model_copy(update=change) for change in changes]

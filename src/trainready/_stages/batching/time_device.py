@@ -17,6 +17,7 @@ from trainready._stages.batching.stopwatch import Queue, Stream, time_stream
 from trainready._stages.batching.sweep import Case, Sweep, job_cores, stage_budget
 from trainready._stages.convert.training_data import training_data
 from trainready._stages.memory.model_memory import job_device
+from trainready._stages.memory.task import training_spec
 from trainready._system.device import is_out_of_memory, synchronize
 from trainready._system.machine import usable_memory
 from trainready.batching import TensorLoader, add_distractors, batching
@@ -26,10 +27,11 @@ _MOST_BYTES = 256 * 2**20
 _LOADERS: tuple[Strategy, ...] = ("dataloader", "batching", "tensor_loader", "tensor_loader_view")
 _COPIES: tuple[Strategy, ...] = ("pageable_copy", "pinned_copy")
 _CHECKED_BATCHES = 2
+_DISTRACTORS = 9
 
 
 def run(job: Job) -> DeviceResult:
-    settings = job.settings
+    settings, spec = job.settings, training_spec(job)
     device, note, unusable = job_device(job)
     if note:
         job.say(note.replace("this was", "batching and the model are"))
@@ -37,8 +39,8 @@ def run(job: Job) -> DeviceResult:
     rows = RowIndex(data.dataset, data.split, data.indices, cache=job.scratch)
     budget = stage_budget(job, len(rows))
     room = min(_MOST_BYTES, (torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else usable_memory()) // 16)
-    batch_size, size = min(settings.batch_size, len(rows)), settings.image_size
-    while size > 1 and batch_size * (settings.n_distractors + 1) * 3 * size**2 > room:
+    batch_size, size = min(spec.batch_size, len(rows)), spec.image_size
+    while size > 1 and batch_size * (_DISTRACTORS + 1) * 3 * size**2 > room:
         size //= 2
     loader = ImageLoader(rows, "", batch_size, size, True, settings.seed, job_cores(job), with_unlabelled=True)
     images = _sample(loader, room, budget / 3).to(device)
@@ -53,7 +55,7 @@ def run(job: Job) -> DeviceResult:
                 raise
             return stopped_by(error).recorded_in(blank)
 
-    blanks = strategies(device, settings.n_distractors)
+    blanks = strategies(device, _DISTRACTORS)
     suffix = f"b{batch_size}-{size}px-{device.type}-seed{settings.seed}"
     cases = [Case(f"{blank.strategy}-d{blank.n_distractors}-{suffix}", blank, True) for blank in blanks]
     with Sweep(job, budget * 2 / 3, len(cases)) as sweep:

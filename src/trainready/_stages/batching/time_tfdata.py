@@ -10,13 +10,15 @@ import tensorflow as tf
 from PIL import Image
 
 from trainready._engine.job import Job
+from trainready._models.spec import TrainingSpec, has_targets
 from trainready._settings.batching import TRANSFORM_PRESETS
 from trainready._stages.batching.from_disk import Pair, Subject, check_batch, check_pixels, flush, time_from_disk
 from trainready._stages.batching.result import LoadersResult, LoaderTiming
 from trainready._stages.batching.stopwatch import Queue
 from trainready._stages.batching.sweep import job_cores, sweep_grid, transform_budgets
-from trainready._stages.batching.tensorflow_text import tensorflow_text
+from trainready._stages.batching.templates.train_tensorflow import make_dataset
 from trainready._stages.convert.result import PublishResult, SelectResult
+from trainready._stages.memory.task import training_spec
 from trainready._system.machine import usable_memory
 from trainready._text.phrases import byte_size
 from trainready.tfdata import load
@@ -27,14 +29,15 @@ _CHECKED_IMAGES = 5
 def run(job: Job) -> LoadersResult:
     tf.config.set_visible_devices([], "GPU")
     selected = job.result("select", SelectResult)
-    budgets = transform_budgets(job, selected.splits[selected.train_split].kept)
-    results = [_time_grid(job, transform, budget) for transform, budget in budgets.items()]
+    spec = training_spec(job)
+    budgets = transform_budgets(job, spec.task, selected.splits[selected.train_split].kept)
+    results = [_time_grid(job, spec, transform, budget) for transform, budget in budgets.items()]
     results[-1].augmented = results[0] if len(results) > 1 else None
     return results[-1]
 
 
-def _time_grid(job: Job, asked: str, budget: float) -> LoadersResult:
-    settings, size = job.settings, job.settings.image_size
+def _time_grid(job: Job, spec: TrainingSpec, asked: str, budget: float) -> LoadersResult:
+    settings, size = job.settings, spec.image_size
     selected, packed = job.result("select", SelectResult), job.result("pack", PublishResult)
     split, stores_tensors = selected.train_split, packed.settings["tensor_size"] is not None
     folder, stored = job.layout.tfdata / split, packed.splits[split]
@@ -52,9 +55,8 @@ def _time_grid(job: Job, asked: str, budget: float) -> LoadersResult:
             return blank.model_copy(update={"status": "out_of_memory", "reason": reason})
 
         def make() -> Iterable[Pair]:
-            names: dict[str, Any] = {}
-            exec(tensorflow_text(folder, setting, size, settings.seed, transform, stores_tensors), names)
-            return names["dataset"]
+            pipeline = transform == "random_crop", size, setting.batch_size, setting.num_workers, setting.batches_ahead
+            return make_dataset(folder, True, *pipeline, seed=settings.seed, with_unlabelled=True)
 
         def check(batch: Pair) -> None:
             check_batch(batch, shape, np.arange(-1, len(selected.classes)))
@@ -69,13 +71,18 @@ def _time_grid(job: Job, asked: str, budget: float) -> LoadersResult:
             return blank.model_copy(update={"status": "out_of_memory" if is_memory else "failed", "reason": reason})
 
     suffix = f"{size}px-{transform}-seed{settings.seed}"
-    timings = sweep_grid(job, {"tfdata": True}, stored.rows, suffix, budget, measure) if stored.rows else []
+    # There is no TensorFlow job for boxes or masks, and the images' rate alone would mislead.
+    is_timed = stored.rows and not has_targets(spec.task)
+    timings = (
+        sweep_grid(job, {"tfdata": True}, spec.batch_size, stored.rows, suffix, budget, measure) if is_timed else []
+    )
     equivalent = transform == asked and not (stores_tensors and transform == "random_crop")
     return LoadersResult(
         timings=[timing.model_copy(update={"equivalent": equivalent}) for timing in timings],
         split=split,
         images=stored.rows,
         transform=transform,
+        spec=spec,
         data_bytes=stored.bytes,
         cores=job_cores(job),
         memory_bytes=usable_memory(),

@@ -3,8 +3,10 @@
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from trainready._engine.job import Job
-from trainready._models.step import SMALLEST_BATCH, random_batch
+from trainready._models.step import SMALLEST_BATCH
 from trainready._stages.batching.choice import candidates, choose, nearest_in_batch_size, within_workers
 from trainready._stages.batching.from_disk import PRELOAD_BYTES, Pair, Subject, evict, preload, read_batch
 from trainready._stages.batching.isolation import Stopped, run_isolated
@@ -22,11 +24,14 @@ _SHARE_FOR_THE_STEP_ALONE = 0.25
 def run(job: Job) -> TrainingResult:
     model, timed = job.result("time_model", ModelResult), job.result("time_loaders", LoadersResult).lead
     options = candidates(timed, timed.memory_bytes)
+    if not model.model or model.is_too_slow:
+        why = "a CPU takes too long over this model" if model.model else "there is no model"
+        return TrainingResult(device=model.device, status="out_of_time", reason=f"It was not run, as {why}.")
     if model.step is None or model.step.rate is None or not options:
         reason = f"It was not run, as {'the model' if options else 'a loader'} could not be timed."
         return TrainingResult(device=model.device, status="failed", reason=reason)
     batch_size, most_workers = model.step.batch_size, planned_node(job, timed.cores).most_workers
-    best = choose(within_workers(nearest_in_batch_size(options, job.settings.batch_size), most_workers), model.gpu_pace)
+    best = choose(within_workers(nearest_in_batch_size(options, timed.spec.batch_size), most_workers), model.gpu_pace)
     setting = best.setting.model_copy(update={"batch_size": batch_size})
     seconds, loaders = stage_budget(job, timed.images), Loaders.of(job)
     images = int(min(model.step.rate.median, best.rate.median) * seconds * 1.5) + 8 * batch_size
@@ -52,21 +57,21 @@ def train_briefly(
     The waiting is what the second rate lacks of the first, so it needs no stop of the device between steps.
     """
     device = choose_device(recipe.device)
-    step, batch_size = recipe.build(device), setting.batch_size
+    step, batch_size = recipe.first_step(recipe.build_model(device)), setting.batch_size
     if device.type != "cpu" and (rest := len(loaders.rows) % batch_size):
-        step(*random_batch(max(rest, SMALLEST_BATCH), recipe.image_size, device))
+        step(*recipe.batch(step, max(rest, SMALLEST_BATCH)))
     alone = seconds * _SHARE_FOR_THE_STEP_ALONE
-    pace = time_step(step, batch_size, recipe.image_size, device, alone, 1 if device.type == "cpu" else 3).median
+    pace = time_step(step, recipe.batch(step, batch_size), alone, 1 if device.type == "cpu" else 3).median
     subject = loaders.subject(setting, device)
     most_batches = None if is_cold else _warm(loaders.subject(setting), images)
 
     def train(batch: Pair) -> int:
-        # On MPS, a copy that does not block could read a batch whose memory is already in use again.
-        pixels, labels = (tensor.to(device, non_blocking=device.type == "cuda") for tensor in batch)
+        pixels, targets = batch
         count = len(pixels)
-        if count == 1 < batch_size:
-            pixels, labels = (tensor.repeat_interleave(SMALLEST_BATCH, 0) for tensor in (pixels, labels))
-        step(pixels if pixels.is_floating_point() else pixels / 255, labels)
+        if count == 1:
+            pixels, targets = (torch.cat([part] * 2) if torch.is_tensor(part) else part * 2 for part in batch)
+        # The timed loader also gives the images that have no label, as -1.
+        step(pixels, targets.clamp(min=0) if recipe.spec.task == "classification" else targets)
         limit_queue(device)
         return count
 

@@ -1,25 +1,24 @@
-"""Builds the PyTorch loader that a setting names, as `pytorch_text` writes it."""
+"""The training job's loaders over the train split, or a sample of it, as subjects to time."""
 
-import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
-from torchvision import transforms
 
 from trainready._engine.job import Job
+from trainready._models.loading import TrainingData
+from trainready._models.spec import TrainingSpec, has_targets
+from trainready._settings.batching import TRANSFORM_PRESETS
 from trainready._sources.rows.index import RowIndex
 from trainready._stages.batching.from_disk import PRELOAD_BYTES, Subject, flush
 from trainready._stages.batching.stopwatch import Queue
+from trainready._stages.batching.sweep import transforms_to_time
 from trainready._stages.convert.training_data import training_data
 from trainready._stages.memory.result import LoaderSetting
-from trainready._system.processes import start_worker
-from trainready._system.user_code import load_function
-from trainready.torchdata import ImageLoader, ParquetImageDataset
+from trainready._stages.memory.task import annotation_options, training_spec
+from trainready.torchdata import ImageLoader
 
 
 @dataclass(frozen=True)
@@ -28,16 +27,29 @@ class Loaders:
 
     rows: RowIndex
     transform: str
-    image_size: int
+    spec: TrainingSpec
     seed: int
+    options: dict[str, Any] = field(default_factory=dict)
+    """For reading the annotations."""
     cache: Path | None = None
     cache_file: Path | None = None
 
     @classmethod
     def of(cls, job: Job) -> "Loaders":
-        data, settings = training_data(job), job.settings
+        data, settings, spec = training_data(job), job.settings, training_spec(job)
         rows = RowIndex(data.dataset, data.split, data.indices, cache=job.scratch)
-        return cls(rows, settings.transforms[0], settings.image_size, settings.seed)
+        loaders = cls(
+            rows, transforms_to_time(settings, spec.task)[0], spec, settings.seed, annotation_options(job, spec)
+        )
+        if not has_targets(spec.task):
+            return loaders
+        # Without the images whose annotation is unknown.
+        plain = replace(loaders, transform="center_crop").make(LoaderSetting(batch_size=1))
+        return replace(loaders, rows=plain.dataset.rows)
+
+    @property
+    def image_size(self) -> int:
+        return self.spec.image_size
 
     @property
     def image_bytes(self) -> int:
@@ -59,34 +71,16 @@ class Loaders:
         flush([file])
         return replace(self, rows=rows, cache=folder, cache_file=file)
 
-    def make(self, setting: LoaderSetting, shuffle: bool = True, device: torch.device | None = None) -> Any:
-        if setting.loader == "dataloader":
-            return DataLoader(
-                ParquetImageDataset(self.rows, transform=self._pillow_transform(), with_unlabelled=True),
-                batch_size=setting.batch_size,
-                shuffle=shuffle,
-                num_workers=setting.num_workers,
-                prefetch_factor=setting.prefetch_factor,
-                persistent_workers=setting.num_workers > 0,
-                pin_memory=device is not None and device.type == "cuda",
-                generator=torch.Generator().manual_seed(self.seed),
-                worker_init_fn=start_worker,
-            )
-        return ImageLoader(
-            self.rows,
-            batch_size=setting.batch_size,
-            image_size=self.image_size,
-            shuffle=shuffle,
-            seed=self.seed,
-            num_workers=setting.num_workers,
-            cache=self.cache if setting.loader == "image_loader_cached" else None,
-            prefetch_factor=setting.prefetch_factor or 1,
-            random_crop=self.transform == "random_crop",
-            flip=self.transform == "random_crop",
-            fast_decode=self.transform == "random_crop",
-            device=device,
-            with_unlabelled=True,
+    def make(self, setting: LoaderSetting, training: bool = True, device: torch.device | None = None) -> Any:
+        spec, rows = self.spec, self.rows
+        # ImageLoader takes no transform of the user's, and is timed only to show what it would give.
+        is_possible = setting.loader == "dataloader" or self.transform in TRANSFORM_PRESETS
+        transform = self.transform if is_possible else "center_crop"
+        data = TrainingData(
+            rows, spec.task, spec.image_size, transform, spec.mask_values, None, self.seed, self.options
         )
+        loading = setting.loader, setting.batch_size, setting.num_workers, setting.prefetch_factor
+        return data.loader(rows.split, training, *loading, device=device, cache=self.cache, with_unlabelled=True)
 
     def subject(self, setting: LoaderSetting, device: torch.device | None = None) -> Subject:
         queue = Queue(setting.batches_ahead, max(setting.num_workers, 1) if setting.loader == "dataloader" else 1)
@@ -96,21 +90,3 @@ class Loaders:
         return Subject(
             lambda: self.make(setting, device=device), len(self.rows), setting.batch_size, queue, files, size
         )
-
-    def _pillow_transform(self) -> Callable[..., Any]:
-        size = self.image_size
-        if self.transform == "center_crop":
-            return transforms.Compose([transforms.Resize(size), transforms.CenterCrop(size), transforms.ToTensor()])
-        if self.transform == "random_crop":
-            steps = [transforms.RandomResizedCrop(size), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
-            return transforms.Compose(steps)
-        function = load_function(self.transform, "transform")
-        return function() if makes_transform(function) else function
-
-
-def makes_transform(function: Callable[..., Any]) -> bool:
-    """Whether a user's function returns the transform, as one that needs no argument must."""
-    if isinstance(function, torch.nn.Module):
-        return False
-    parameters = inspect.signature(function).parameters.values()
-    return all(each.default is not each.empty or each.kind is each.VAR_KEYWORD for each in parameters)

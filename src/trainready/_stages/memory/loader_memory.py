@@ -8,6 +8,7 @@ from typing import NamedTuple
 from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
 from trainready._findings import Finding
+from trainready._models.spec import TrainingSpec, has_targets
 from trainready._sources.rows.index import RowIndex
 from trainready._stages.convert.result import SelectResult
 from trainready._stages.convert.training_data import training_data
@@ -28,6 +29,7 @@ from trainready._stages.memory.result import (
     LoaderMemoryResult,
     LoaderSetting,
 )
+from trainready._stages.memory.task import annotation_options, training_spec
 from trainready._stages.memory.watching import Watched, Workload, thinned, total_mb, watch_loader
 from trainready._system.machine import shared_memory, usable_memory
 from trainready._system.memory_usage import METHOD
@@ -46,27 +48,27 @@ class Trial(NamedTuple):
 
 
 def run(job: Job) -> LoaderMemoryResult:
-    settings, data = job.settings, training_data(job)
-    workload = Workload(data.dataset, data.split, data.indices, job.scratch, settings.image_size, settings.seed)
+    spec, data = training_spec(job), training_data(job)
+    options = annotation_options(job, spec)
+    workload = Workload(data.dataset, data.split, data.indices, job.scratch, spec, job.settings.seed, options)
     kept = {name: split.kept for name, split in job.result("select", SelectResult).splits.items()}
     # Any copy that random reads need is made here, once, so that no loader is charged for making it.
     images = len(RowIndex(data.dataset, data.split, data.indices, job.scratch))
-    rough, room = LoaderCosts(images=images, image_size=settings.image_size), room_for_process()
-    trials = [
-        *calibration_trials(rough, settings.batch_size, _CALIBRATION_WORKERS, room),
-        Trial(LoaderSetting(batch_size=settings.batch_size, num_workers=USUAL_WORKERS), calibrates=False),
-        Trial(LoaderSetting(loader="image_loader", batch_size=settings.batch_size, num_workers=USUAL_WORKERS)),
-    ]
+    rough = LoaderCosts(images=images, image_size=spec.image_size, pixel_bytes=spec.pixel_bytes)
+    room, usual = room_for_process(), LoaderSetting(batch_size=spec.batch_size, num_workers=USUAL_WORKERS)
+    trials = [*calibration_trials(rough, spec.batch_size, _CALIBRATION_WORKERS, room), Trial(usual, calibrates=False)]
+    if not has_targets(spec.task):
+        trials.append(Trial(usual.model_copy(update={"loader": "image_loader"})))
     costs, measurements = measure_loaders(workload, rough, trials, room, job.threads)
     for each in measurements:
         print(f"{each.setting.title}: {each.reason or f'{each.peak_mb} MiB'} (predicted {each.predicted_mb} MiB)")
-    return loader_result(data.split, kept, settings.batch_size, costs, measurements)
+    return loader_result(data.split, kept, spec, costs, measurements)
 
 
 def loader_result(
     split: str,
     images: Mapping[str, int],
-    batch_size: int,
+    spec: TrainingSpec,
     costs: LoaderCosts,
     measurements: Sequence[LoaderMeasurement],
 ) -> LoaderMemoryResult:
@@ -79,11 +81,12 @@ def loader_result(
         )
     values = 3 * costs.image_size**2
     return LoaderMemoryResult(
+        task=spec.task,
         split=split,
         image_size=costs.image_size,
-        batch_size=batch_size,
+        batch_size=spec.batch_size,
         sample_bytes=4 * values,
-        batch_bytes=4 * values * batch_size,
+        batch_bytes=4 * values * spec.batch_size,
         decoded=[
             DecodedSplit(split=name, images=count, uint8_mb=count * values / MIB, float32_mb=4 * count * values / MIB)
             for name, count in images.items()

@@ -11,10 +11,10 @@ import pickle
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-from trainready._system.processes import die_first_if_memory_runs_out, die_with_parent, start_worker
+from trainready._system.processes import die_first_if_memory_runs_out, die_with_parent
 
 _POLL_SECONDS = 0.02
 _QUIET_SECONDS = 0.1
@@ -23,16 +23,14 @@ _LONGEST_WAIT_SECONDS = 20
 
 
 class _Collate:
-    """The default collation, counted. With no workers this is the peak: the samples and their stack are both alive."""
+    """A loader's collation, counted. With no workers this is the peak: the samples and their stack are both alive."""
 
-    def __init__(self, at_peak: Callable[[], None] | None) -> None:
+    def __init__(self, collate: Callable[[list[Any]], Any], at_peak: Callable[[], None] | None) -> None:
         self.batches = multiprocessing.Value("i", 0)
-        self._at_peak = at_peak
+        self._collate, self._at_peak = collate, at_peak
 
     def __call__(self, samples: list[Any]) -> Any:
-        from torch.utils.data import default_collate
-
-        batch = default_collate(samples)
+        batch = self._collate(samples)
         with self.batches.get_lock():
             self.batches.value += 1
         if self._at_peak:
@@ -62,47 +60,32 @@ def main() -> None:
 
 def _load(request: dict[str, Any], tell: Callable[..., None]) -> None:
     import torch
-    from torchvision import transforms
 
+    from trainready._models.loading import TrainingData
     from trainready._sources.rows.index import RowIndex
     from trainready._system.device import choose_device
-    from trainready.torchdata import ImageLoader, ParquetImageDataset
 
     warnings.filterwarnings("ignore", "This DataLoader will create")
     rows = RowIndex(*request.pop("rows"))
-    size, seed, device, setting = (request[name] for name in ("image_size", "seed", "device", "setting"))
-    batch_size, workers, prefetch = (setting[name] for name in ("batch_size", "num_workers", "prefetch_factor"))
+    spec, seed, setting = (request[name] for name in ("spec", "seed", "setting"))
+    workers, prefetch, is_standard = (
+        setting["num_workers"],
+        setting["prefetch_factor"],
+        setting["loader"] == "dataloader",
+    )
     torch.manual_seed(seed)
-    collate = _Collate(None if workers else tell)
-    loader: Iterable[Any]
-    if is_standard := setting["loader"] == "dataloader":
-        transform = transforms.Compose([transforms.Resize(size), transforms.CenterCrop(size), transforms.ToTensor()])
-        loader = torch.utils.data.DataLoader(
-            ParquetImageDataset(rows, transform=transform, with_unlabelled=True),
-            batch_size,
-            shuffle=True,
-            num_workers=workers,
-            prefetch_factor=prefetch,
-            collate_fn=collate,
-            worker_init_fn=start_worker,
-        )
-    else:
+    if not is_standard:
         import cv2  # noqa: F401  # Loaded with the first image otherwise, and then taken for a cost of each thread.
 
-        loader = ImageLoader(
-            rows,
-            "",
-            batch_size,
-            size,
-            True,
-            seed,
-            workers,
-            prefetch_factor=prefetch or 1,
-            device=device,
-            with_unlabelled=True,
-        )
+    data = TrainingData(
+        rows, spec.task, spec.image_size, "center_crop", spec.mask_values, None, seed, request["options"]
+    )
+    loading = setting["loader"], setting["batch_size"], workers, prefetch
+    loader = data.loader(rows.split, True, *loading, device=torch.device(request["device"]), with_unlabelled=True)
+    if is_standard:
+        collate = loader.collate_fn = _Collate(loader.collate_fn, None if workers else tell)
     tell(idle=True)
-    epoch = -(-len(rows) // batch_size)
+    epoch = len(loader)
     batches = iter(loader)
     for taken, (images, _) in zip(range(1, workers + 4), batches, strict=False):
         images.flatten()[::1024].sum()

@@ -5,6 +5,7 @@ from typing import Literal
 
 from trainready._engine.job import Job
 from trainready._findings import Finding
+from trainready._models.spec import has_targets
 from trainready._settings import Settings
 from trainready._stages.memory.prediction import HEADROOM, USUAL_WORKERS, largest_batch, predict, predict_device
 from trainready._stages.memory.result import (
@@ -59,13 +60,14 @@ def judge(loaders: LoaderMemoryResult, model: ModelMemoryResult, settings: Setti
         predictions=[
             predict(basis, LoaderSetting(loader=loader, batch_size=loaders.batch_size, num_workers=workers))
             for loader in ("dataloader", "image_loader")
+            if loader == "dataloader" or not has_targets(loaders.task)
             for workers in _WORKERS
         ],
         headline=headline,
         decoded=list(_decoded_fits(loaders, basis, headline)),
         largest_batch=largest,
         estimate_error=error,
-        findings=list(_shortfalls(basis, headline, largest)),
+        findings=list(_shortfalls(basis, headline, largest, has_targets(loaders.task))),
     )
 
 
@@ -81,15 +83,16 @@ def _decoded_fits(loaders: LoaderMemoryResult, basis: Basis, job: Prediction) ->
             yield DecodedFit(split=split.split, dtype=dtype, size_mb=size, fits_host=in_ram, fits_device=on_device)
 
 
-def _shortfalls(basis: Basis, job: Prediction, largest: int | None) -> Iterator[Finding]:
+def _shortfalls(basis: Basis, job: Prediction, largest: int | None, needs_dataloader: bool) -> Iterator[Finding]:
     batch_size = job.setting.batch_size
     setting = f"batch {batch_size} and {counted(job.setting.num_workers, 'DataLoader worker')}"
     setting += f" for each of {job.gpus_per_node} GPUs" if job.gpus_per_node > 1 else ""
+    lighter = "use fewer workers" if needs_dataloader else "use ImageLoader"
     if not job.fits_host:
         limit = "the training node has" if basis.host_limit_is_configured else "the measuring job had"
         place = " on the CPU" if basis.trains_on == "cpu" else ""
         message = f"Training{place} with {setting} needs {mebibytes(job.host_memory_mb)} of RAM with headroom"
-        remedy = "Ask for more, lower batch_size, or use ImageLoader."
+        remedy = f"Ask for more, lower batch_size, or {lighter}."
         if not basis.host_limit_is_configured:
             remedy += " If you will train elsewhere, set host_memory_gb and device_memory_gb to that machine's."
         yield Finding(
@@ -98,7 +101,7 @@ def _shortfalls(basis: Basis, job: Prediction, largest: int | None) -> Iterator[
     if not job.fits_shm:
         wanted, present = mebibytes(job.shm_request_mb), mebibytes(basis.shm_limit_mb)
         message = f"With {setting}, /dev/shm should be {wanted}, and it is {present}."
-        remedy = f"Enlarge it (docker run --shm-size={job.shm_request_mb}m), or use ImageLoader, which needs none."
+        remedy = f"Enlarge it (docker run --shm-size={job.shm_request_mb}m), or {lighter}."
         yield Finding("shm_short", "warn", 1, message, remedy)
     if job.fits_device is False:
         kind = "predicted from a measured step" if job.device_memory_is_checked else "an unchecked estimate"

@@ -5,21 +5,25 @@ import os
 import time
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 
 from trainready._engine.job import Job
 from trainready._errors import SettingsError
 from trainready._findings import Finding
-from trainready._models.building import build_model, class_count
+from trainready._models.building import build_model
 from trainready._models.layers import summarize_model
 from trainready._models.names import ConfigUnavailable
+from trainready._models.spec import TrainingSpec
 from trainready._models.step import random_batch, tuned_step, usual_tuning
-from trainready._models.tracing import trace_shapes, trace_step
+from trainready._models.summary import ModelSummary
+from trainready._models.tasks import TaskModel
+from trainready._models.tracing import run_step, trace_shapes, trace_step
 from trainready._settings import Settings
-from trainready._sources.labels import read_labels
 from trainready._stages.memory.prediction import predict_device
 from trainready._stages.memory.result import MeasuredStep, ModelMemoryResult
+from trainready._stages.memory.task import NO_JOB, model_and_spec, training_spec
 from trainready._stages.memory.watching import sample_moment, total_mb
 from trainready._system.device import FoundDevice, find_device, is_out_of_memory, synchronize
 from trainready._system.nvidia import GpuMemory, query_gpus
@@ -33,7 +37,7 @@ def run(job: Job) -> ModelMemoryResult:
     # Before this process touches a GPU, so that what other processes hold there is not taken for its context.
     others = query_gpus()
     device, _, unusable = job_device(job)
-    result = trace_model(job.settings, len(read_labels(job.dataset).classes))
+    result = trace_model(job.settings, training_spec(job))
     result.findings += unusable
     result.provisional |= bool(unusable)
     if device.type != "cpu":
@@ -52,49 +56,53 @@ def job_device(job: Job) -> FoundDevice:
     return find_device(job.settings.device, Settings.model_validate(job.plan.settings).gpus_asked > 0)
 
 
-def trace_model(settings: Settings, classes: int) -> ModelMemoryResult:
-    """A model that can't be built or traced gives a result that says why."""
+def trace_model(settings: Settings, spec: TrainingSpec) -> ModelMemoryResult:
+    """A model that can't be built or take a step gives a result that says why."""
+    name, spec = model_and_spec(settings, spec)
     result = ModelMemoryResult(
-        model=settings.model,
-        num_classes=class_count(settings.num_classes, classes),
-        image_size=settings.image_size,
-        batch_size=settings.batch_size,
+        task=spec.task,
+        most_objects=spec.most_objects,
+        model="" if spec.task == "none" else name,
+        num_classes=spec.classes,
+        image_size=spec.image_size,
+        batch_size=spec.batch_size,
         optimizer=settings.optimizer,
         precision=settings.precision,
     )
-    try:
-        # On the meta device a model of any size is built at once and takes no memory, but not every model can be.
-        _trace(result, "meta")
-    except Exception:
+    if spec.task == "none":
+        result.reason = NO_JOB
+        return result
+    # On the meta device a model of any size is built at once and takes no memory, but not every model can be. A
+    # detector's proposals and matches depend on the data, so there is no use in trying to trace one.
+    ways = [("meta", trace_step), ("cpu", trace_step)] * (spec.task != "detection") + [("cpu", run_step)]
+    for place, follow in ways:
         try:
-            _trace(result, "cpu")
+            with torch.device(place):
+                model = build_model(name, spec.task, spec.classes, spec.image_size, "placeholder")
+            result.summary = _summary(model, name, spec)
+            result.step, result.reason = follow(model, spec, result.optimizer, result.precision), None
+            return result
         except Exception as error:
-            verb = "traced" if result.summary else "built"
-            result.reason = f"{result.model} could not be {verb} at {result.image_size} px. {_reason(error)}"
-            remedy = (
-                "The memory figures leave the model out. It must take a float batch of (N, 3, image_size, image_size) "
-                "without branching on its values. Use MemoryLog in a real run to measure one that does not."
-            )
+            verb = "take a step" if result.summary else "be built"
+            result.reason = f"{name} could not {verb} at {spec.image_size} px. {_reason(error)}"
             result.provisional = isinstance(error, ConfigUnavailable)
-            result.findings.append(Finding("model_not_traced", "info", 1, result.reason, remedy))
+            if isinstance(error, SettingsError):
+                break
+    remedy = f"The memory figures leave the model out. docs/training.md says what a model for {spec.task} must do."
+    result.findings.append(Finding("model_not_traced", "info", 1, result.reason or "", remedy))
     return result
 
 
-def _trace(result: ModelMemoryResult, build_on: str) -> None:
-    size = result.image_size
-    with torch.device(build_on):
-        model = build_model(result.model, result.num_classes, size)
-        if any(map(torch.nn.parameter.is_lazy, model.parameters())):
-            model(torch.zeros(2, 3, size, size))
-    result.summary = summarize_model(model, result.model)
-    result.summary = summarize_model(model, result.model, trace_shapes(model, (3, size, size)))
-    result.step = trace_step(model, result.batch_size, size, result.optimizer, result.precision)
+def _summary(model: TaskModel, name: str, spec: TrainingSpec) -> ModelSummary:
+    shapes = None
+    if spec.task != "detection":
+        with suppress(Exception):
+            shapes = trace_shapes(model.network, (3, spec.image_size, spec.image_size), **model.options)
+    return summarize_model(model.network, name, shapes)
 
 
 def _reason(error: Exception) -> str:
     traceback.print_exception(error, chain=False)
-    if type(error).__name__ in ("DataDependentOutputException", "DynamicOutputShapeException"):
-        return f"What it computes depends on the values in a tensor ({error})."
     text = (str(error).strip().splitlines() or [""])[0][:_LONGEST_REASON]
     return text if isinstance(error, SettingsError) else f"{type(error).__name__}: {text}"
 
@@ -144,19 +152,19 @@ def _steps(result: ModelMemoryResult, batch_size: int, device: torch.device, sta
         measured.reserved_mb = max(reserved, measured.reserved_mb or 0)
         measured.timeline.append(sample_moment(os.getpid(), started, reserved))
 
-    model = build_model(result.model, result.num_classes, result.image_size).to(device)
+    model = build_model(result.model, result.task, result.num_classes, result.image_size, "placeholder").to(device)
     tuning = usual_tuning(model, device.type)
-    step = tuned_step(model, result.optimizer, result.precision, device, result.image_size, tuning)
+    step = tuned_step(model, result.optimizer, result.precision, result.image_size, tuning)
     measured.tuning = step.tuning
     if step.tuning.cudnn_benchmark:
         # Its first step at a batch size tries algorithms in all the memory that is free, which training does not need.
-        step(*random_batch(batch_size, result.image_size, device))
+        step(*random_batch(model, batch_size, result.image_size, result.most_objects))
         torch.get_device_module(device).empty_cache()
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
     sample()
     for _ in range(_STEPS):
-        loss = step.forward(*random_batch(batch_size, result.image_size, device))
+        loss = step.forward(*random_batch(model, batch_size, result.image_size, result.most_objects))
         sample()
         step.update(loss)
         sample()

@@ -16,7 +16,7 @@ from trainready._text.phrases import MIB, counted, mebibytes
 HEADROOM = 0.25
 USUAL_WORKERS = 2
 
-# Allowances that stand in for a GPU until one is measured.
+# Allowances for a GPU, until one is measured.
 CUDA_CONTEXT_MB = 600
 CUDA_HOST_MB = 2048
 ALLOCATOR_SLACK = 1.1
@@ -38,8 +38,8 @@ class LoaderNeed(NamedTuple):
     shm_mb: float
 
 
-def batch_mb(images: int, image_size: int, bytes_per_value: int = 4) -> float:
-    return images * (3 * image_size**2 * bytes_per_value + _LABEL_BYTES) / MIB
+def batch_mb(images: int, image_size: int, pixel_bytes: int = 12) -> float:
+    return images * (image_size**2 * pixel_bytes + _LABEL_BYTES) / MIB
 
 
 def predict_loader(costs: LoaderCosts, setting: LoaderSetting) -> LoaderNeed:
@@ -57,12 +57,12 @@ def predict_loader(costs: LoaderCosts, setting: LoaderSetting) -> LoaderNeed:
 def batches_held(costs: LoaderCosts, setting: LoaderSetting) -> LoaderNeed:
     """The part of a loader's peak that is pixels, which follows from how the loader works."""
 
-    def held(batches: int, bytes_per_value: int = 4) -> float:
-        return batch_mb(min(batches * setting.batch_size, costs.images), costs.image_size, bytes_per_value)
+    def held(batches: int, pixel_bytes: int = costs.pixel_bytes) -> float:
+        return batch_mb(min(batches * setting.batch_size, costs.images), costs.image_size, pixel_bytes)
 
     workers = setting.num_workers
     if setting.loader != "dataloader":
-        return LoaderNeed(held(setting.batches_ahead + 2, 1), 0)
+        return LoaderNeed(held(setting.batches_ahead + 2, 3), 0)
     if workers == 0:
         # The batch in use, and the next one both stacked and as samples.
         return LoaderNeed(max(2 * held(1), 2 * held(2) - held(1)), 0)
@@ -70,22 +70,33 @@ def batches_held(costs: LoaderCosts, setting: LoaderSetting) -> LoaderNeed:
     return LoaderNeed(shm + _WORKER_HEAP_SLACK * held(workers), shm)
 
 
-def predict_device(step: StepMemory, batch_size: int, measured: MeasuredStep | None = None) -> float:
+def predict_device(
+    step: StepMemory, batch_size: int, measured: MeasuredStep | None = None, processes: int = 1
+) -> float:
     """MiB on each GPU: the traced tensors, the allocator's slack and the context, measured where possible."""
 
     def tensors(images: int) -> float:
         return max(step.peak_mb_at(images), step.gpu_update_mb)
 
+    held = tensors(batch_size) + _buckets_mb(step, processes)
     if measured and measured.reserved_mb and measured.context_mb is not None:
-        return tensors(batch_size) * measured.reserved_mb / tensors(measured.batch_size) + measured.context_mb
-    return tensors(batch_size) * ALLOCATOR_SLACK + CUDA_CONTEXT_MB
+        return held * measured.reserved_mb / tensors(measured.batch_size) + measured.context_mb
+    return held * ALLOCATOR_SLACK + CUDA_CONTEXT_MB
+
+
+def _buckets_mb(step: StepMemory, processes: int) -> float:
+    """DistributedDataParallel exchanges the gradients in a second copy of them, which it never frees."""
+    return step.gradients_mb if processes > 1 else 0
 
 
 def pinned_mb(costs: LoaderCosts, setting: LoaderSetting) -> float:
     """What one process adds by pinning its batches. PyTorch rounds each block up to a power of two, and keeps it."""
     is_standard = setting.loader == "dataloader"
     images = min(setting.batch_size, costs.images)
-    block = 2 ** math.ceil(math.log2(max(images, 1) * 3 * costs.image_size**2 * (4 if is_standard else 1))) / MIB
+    block = (
+        2 ** math.ceil(math.log2(max(images, 1) * costs.image_size**2 * (costs.pixel_bytes if is_standard else 3)))
+        / MIB
+    )
     # Besides those made ahead: the one in use, the one that is being copied and, in ImageLoader, the one being filled.
     blocks = min(setting.batches_ahead + (2 if is_standard else 3), -(-costs.images // setting.batch_size) + 1)
     # A DataLoader copies its batches into pinned memory, and ImageLoader makes them there.
@@ -120,8 +131,9 @@ def _predict(basis: Basis, setting: LoaderSetting) -> Prediction:
     model = _model_host_mb(basis, basis.step, setting.batch_size) * ranks if basis.step else None
     host = math.ceil((loader + pinned + (model or 0)) * (1 + HEADROOM))
     # Workers forked for a new epoch inherit the last batch of the old one, and keep it alive.
-    carried = batch_mb(min(setting.batch_size, basis.costs.images), basis.costs.image_size) * ranks if shm else 0
-    device = predict_device(basis.step, setting.batch_size, basis.measured) if basis.step else None
+    costs = basis.costs
+    carried = batch_mb(min(setting.batch_size, costs.images), costs.image_size, costs.pixel_bytes) * ranks if shm else 0
+    device = predict_device(basis.step, setting.batch_size, basis.measured, ranks) if basis.step else None
     return Prediction(
         setting=setting,
         gpus_per_node=ranks,
@@ -157,7 +169,8 @@ def largest_batch(basis: Basis) -> int | None:
 
 def _model_host_mb(basis: Basis, step: StepMemory, batch_size: int) -> float:
     if basis.trains_on != "cuda":
-        return step.peak_mb_at(batch_size) * (CPU_HEAP_SLACK if basis.trains_on == "cpu" else ALLOCATOR_SLACK)
+        tensors = step.peak_mb_at(batch_size) + _buckets_mb(step, basis.gpus_per_node)
+        return tensors * (CPU_HEAP_SLACK if basis.trains_on == "cpu" else ALLOCATOR_SLACK)
     # Weights are made in RAM before they move, and pass through it again in every checkpoint.
     runtime = basis.measured.host_mb if basis.measured and basis.measured.host_mb else CUDA_HOST_MB
     return runtime + step.weights_mb

@@ -5,11 +5,12 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from trainready._engine.records import Record, StageResult
+from trainready._models.spec import Task
 from trainready._models.summary import ModelSummary, StepMemory, Tuning
 from trainready._text.phrases import counted
 
 LoaderName = Literal["dataloader", "image_loader", "image_loader_cached", "tfdata"]
-"""`dataloader` is the standard one: ParquetImageDataset, Resize, CenterCrop and ToTensor."""
+"""`dataloader` is the standard one, over ParquetImageDataset with the task's transform."""
 
 LOADER_TITLES: dict[LoaderName, str] = {
     "dataloader": "DataLoader",
@@ -74,6 +75,8 @@ class LoaderCosts(Record):
     images: int
     """In the train split: a loader can't hold more than an epoch."""
     image_size: int
+    pixel_bytes: int = 12
+    """In a DataLoader's batch: 12 for float32 images, and fewer for the uint8 ones that come with boxes or masks."""
     process_mb: float = 420
     """A process that has imported PyTorch and torchvision, and opened the dataset."""
     decoder_mb: float = 20
@@ -125,6 +128,7 @@ class DecodedSplit(Record):
 
 
 class LoaderMemoryResult(StageResult):
+    task: Task = "classification"
     split: str
     image_size: int
     batch_size: int
@@ -162,7 +166,11 @@ class MeasuredStep(Record):
 
 
 class ModelMemoryResult(StageResult):
+    task: Task = "classification"
+    most_objects: int = 0
+    """That a detector's step was given in every image."""
     model: str
+    """Empty where the task is `none`."""
     num_classes: int
     image_size: int
     batch_size: int
@@ -229,9 +237,9 @@ class Prediction(Record):
     shm_request_mb: int
     """The size of /dev/shm to ask for: `shm_mb`, a batch more for the change of epoch, and headroom."""
     model_host_mb: float | None
-    """The RAM that the model adds. None if it could not be traced, and `host_memory_mb` then lacks it."""
+    """The RAM that the model adds. None if none was sized, and `host_memory_mb` then lacks it."""
     pinned_mb: float = 0
-    """What pinning the batches for a CUDA GPU adds, as the text to paste does."""
+    """What pinning the batches for a CUDA GPU adds, as the training job does."""
     headroom_mb: float
     host_memory_mb: int
     """What to ask for: loader, pinned memory, model and headroom."""

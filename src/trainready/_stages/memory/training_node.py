@@ -9,7 +9,7 @@ from trainready._stages.memory.result import TrainingNode
 
 NODE_SETTINGS = (
     *("cpus_per_node", "gpus_per_node", "host_memory_gb"),
-    *("slurm_partition", "slurm_gpu_partition", "slurm_gpu_type", "slurm_gpus"),
+    *("slurm_partition", "slurm_gpu_partition", "slurm_gpu_type", "device"),
 )
 """All that `training_node` reads."""
 
@@ -17,7 +17,7 @@ NODE_SETTINGS = (
 def training_node(settings: Settings) -> TrainingNode:
     """A setting outweighs the partition. Of several kinds of node, it is the one with the most cores for each GPU."""
     node, kind = TrainingNode(gpus=settings.gpus_per_node), settings.slurm_gpu_type
-    names_gpus = settings.slurm_gpu_partition or kind or settings.slurm_gpus
+    names_gpus = settings.slurm_gpu_partition or kind or settings.device == "cuda"
     if offered := nodes_for(settings, 1) if names_gpus else []:
         best = max(offered, key=lambda n: (min(n.gpu_count(kind), node.gpus), n.cpus / n.gpu_count(), n.memory_mb))
         node = TrainingNode(

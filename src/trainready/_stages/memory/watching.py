@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from trainready._models.spec import TrainingSpec
 from trainready._sources.model import Dataset
 from trainready._stages.memory.result import LoaderSetting, Moment
 from trainready._system.memory_usage import tree_usage
@@ -36,8 +37,10 @@ class Workload:
     split: str
     indices: np.ndarray | None
     cache: Path
-    image_size: int
+    spec: TrainingSpec
     seed: int = 0
+    options: dict[str, Any] = field(default_factory=dict)
+    """For reading the annotations."""
 
 
 @dataclass
@@ -54,7 +57,8 @@ def watch_loader(workload: Workload, setting: LoaderSetting, limit_mb: float, de
     request = {
         "rows": (workload.dataset, workload.split, workload.indices, workload.cache),
         "setting": setting.model_dump(),
-        "image_size": workload.image_size,
+        "spec": workload.spec,
+        "options": workload.options,
         "seed": workload.seed,
         "device": device,
     }

@@ -152,7 +152,7 @@ def _from_transformers(name: str, folder: Path, side: int | None) -> Encoder:
 def _processor_settings(folder: Path) -> dict[str, Any]:
     """transformers 5 saves them inside processor_config.json, and reads that first."""
     paths = folder / "processor_config.json", folder / "preprocessor_config.json"
-    whole, of_images = (json.loads(path.read_bytes()) if path.is_file() else {} for path in paths)
+    whole, of_images = (json.loads(path.read_bytes()) if path.is_file() else {} for path in paths)  # type: ignore[var-annotated]
     return whole.get("image_processor") or of_images
 
 
