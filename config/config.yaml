@@ -14,14 +14,12 @@ fail_on: never
 gate: source
 # Ids of findings that are still shown, but count toward no verdict, such as `[class_imbalance]`.
 ignore: []
-# The side of the square that the model sees, in pixels.
-image_size: 224
-# The batch size that you mean to train with.
-batch_size: 32
-# Seeds the samples and the order in which the measuring stages read.
+# The side of the square that the model sees; if unset, 224 pixels, or up to 640 for boxes and 512 for masks.
+image_size: null
+# The batch size that you mean to train with on each GPU; if unset, 32, or 8 for boxes and masks.
+batch_size: null
+# Seeds the samples and the order in which the measuring stages and the training job read.
 seed: 0
-# Any text. A new value repeats every memory and speed measurement, and nothing else.
-timing_tag: ""
 
 ## Reading the source.
 # Which reading is right where several fit, such as `{labels: inner_folders}`. A doubt gives the words.
@@ -150,9 +148,13 @@ tensor_size: null
 compression: none
 
 ## The model and memory.
-# A classifier's name in torchvision, timm or transformers, or `module:function` for your own.
-model: resnet18
-# The width of the model's head; if unset, the dataset's classes, or 1,000 when it has no labels.
+# A name in torchvision, timm or transformers, or `module:function` for your own; if unset, `resnet18`,
+# `fasterrcnn_resnet50_fpn` or `deeplabv3_resnet50`, by the task.
+model: null
+# What to train, where the data allows several; if unset, detection for boxes, else segmentation for masks, else
+# classification. With `none`, only the loader is sized.
+task: null
+# The classes of the model's head, where those are more than the dataset has.
 num_classes: null
 # Where to measure; `auto` takes CUDA, else MPS, else the CPU.
 device: auto
@@ -169,23 +171,17 @@ gpus_per_node: 1
 # The cores of the node that will train, which its GPUs share; if unset, those of the GPU partition's nodes.
 cpus_per_node: null
 
-## The batching benchmarks.
-# What training does to each image: `center_crop`, `random_crop` or `module:function`; if unset, both crops.
+## The batching benchmarks and the training job.
+# What training does to each image: `center_crop`, `random_crop` or `module:function`; if unset, random crops.
 transform: null
-# Batch sizes to time besides `batch_size`; if unset, half and twice it, for each loader's fastest setting.
-batch_sizes: []
 # Numbers of loader workers to time; if unset, 0 and powers of two up to the job's cores.
 worker_counts: []
-# Prefetch factors to time; if unset, 2, and 4 for each loader's fastest setting.
-prefetch_factors: []
 # Seconds of timing that the batching stages share; if unset, from 24 to 300 by the number of images.
 batching_seconds: null
-# Your model's pace on one training GPU, which takes the place of a measured one.
+# Your model's throughput on one training GPU, which takes the place of a measured one.
 target_images_per_second: null
-# The epochs of the job to paste, for which its `--time` is reckoned.
-epochs: 1
-# Distractors for each sample when batching on the device is timed; 0 times plain batches only.
-n_distractors: 9
+# The epochs of the training job, which set its schedule and the time that it asks SLURM for.
+epochs: 10
 
 ## SLURM.
 # The account to charge.
@@ -194,8 +190,6 @@ slurm_account: null
 slurm_partition: null
 # The partition for jobs that ask for a GPU; `slurm_partition` if unset.
 slurm_gpu_partition: null
-# GPUs that each job that uses the device asks for. `device: cuda` or a GPU type or partition makes it 1.
-slurm_gpus: 0
 # The GPU type to ask for, as the cluster names it (`a100`).
 slurm_gpu_type: null
 # CPUs for each measuring job, and the most that any other job asks for; fewer if no node has as many.
