@@ -201,7 +201,7 @@ def _group_leak(images: Columns, limits: Mapping[str, float], rows: Array, usual
     return Wording(
         "fail" if any(count >= 0.1 * size for count, size in counts.values()) else usual.severity,
         f"{images_are(len(rows))} in a group that {train} has too ({_where(counts)}"
-        f"{f'; {copies:,} of them are also a `leak`' * bool(copies)}), which flatters the scores.",
+        f"{f'; {copies:,} with `leak` too' * bool(copies)}), which flatters the scores.",
         f"The conversion takes those groups out of {train}. `resplit` cuts the splits anew, with each group whole.",
     )
 

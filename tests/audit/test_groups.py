@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from builders import write_shard
+from builders import write_shard, write_table
 from convert.converting import convert, findings
 from hypothesis import given
 from hypothesis import strategies as st
@@ -64,6 +64,7 @@ NAMES = {
     "patient{s:03}_{v}a.jpg": "individual",
     "{split}/video_{s}/{v}.jpg": "folder of a clip",
     "{split}/x{s}q/{s}{v}z.jpg": "the folder",
+    "p{s}_0_{v}00.jpg": "two numbers",
     "x{s}q_{v}.jpg": "last number",
     "IMG_20240301_10{s:02}{later:02}.jpg": "moment in the name",
 }
@@ -106,6 +107,12 @@ def test_many_photos_with_one_name_do_not_become_a_group_beside_true_versions(tm
     groups = table["group"].to_pylist()
     assert groups[:36] == [row // 3 for row in range(36)] and groups.count(None) >= 45
     assert max(map(groups.count, set(groups) - {None})) <= 4
+
+
+def test_real_photos_are_not_grouped_by_the_kinds_in_their_names(shared, tmp_path):
+    table = pq.read_table(shared / "data/grocery/train-00000-of-00004.parquet", columns=["image"])
+    write_table(tmp_path / "data/train.parquet", {"image": table["image"]})
+    assert not convert(tmp_path / "data", tmp_path / "results", "audit").result("audit", AuditResult).groupings
 
 
 def test_a_column_is_used_for_its_name_or_its_pictures_but_not_where_it_restates_the_label(tmp_path):

@@ -36,6 +36,8 @@ class Proposal(NamedTuple):
     groups: np.ndarray
     times: np.ndarray | None = None
     """For bursts, when each image was taken."""
+    may_be_kinds: bool = False
+    """Whether its values may name kinds of thing, as `apple` does and `dive2` does not."""
 
 
 _BURST_SECONDS = 10
@@ -65,9 +67,10 @@ _BY_STEM = (
         rf"|{_S}+(?:[xyr]|row){_S}?\d+{_S}*(?:[xyc]|col){_S}?\d|__[\d.]+__\d+___\d)",
     ),
     ("the individual in the name", Basis.USUAL, rf"(?i)(?:^|{_S})(?P<g>(?:{_UNIT}){_S}?\d+)"),
-    ("the name before its last two numbers", Basis.GUESSED, rf"^(?P<g>.+?){_S}+\d+{_S}+\d+$"),
-    ("the name before its last number", Basis.GUESSED, r"^(?P<g>.+?)[-_. (]+[A-Za-z]?\d+\)?$"),
 )
+_TWO_NUMBERS = rf"{_S}+\d+{_S}+\d+$"
+_ONE_NUMBER = r"[-_. (]+[A-Za-z]?\d+\)?$"
+_USES_OF_A_GRID = 4
 _TIME = (
     rf"(?:^|\D)(?P<year>(?:19|20)\d\d){_S}?(?P<month>0[1-9]|1[0-2]){_S}?(?P<day>[0-3]\d)(?:[-_. T]| at )?"
     r"(?P<hour>[0-2]\d)[-_.:h]?(?P<minute>[0-5]\d)[-_.:m]?(?P<second>[0-5]\d)"
@@ -124,8 +127,9 @@ def _by_columns(dataset: Dataset, names: pa.Table) -> Iterator[Proposal]:
         is_named = (vocabulary.is_group_column(name) and count >= _FEWEST_INDIVIDUALS) or (
             vocabulary.is_place_column(name) and count >= _FEWEST_PLACES
         )
-        if is_named or vocabulary.is_id_column(name) or count * _MOST_IN_AN_UNNAMED_GROUP >= len(groups):
-            yield Proposal(f"the column `{name}`", Basis.NAMED if is_named else Basis.GUESSED, groups)
+        is_id = vocabulary.is_id_column(name)
+        if is_named or is_id or count * _MOST_IN_AN_UNNAMED_GROUP >= len(groups):
+            yield Proposal(f"the column `{name}`", Basis.NAMED if is_named else Basis.GUESSED, groups, None, not is_id)
 
 
 def _columns(dataset: Dataset, names: pa.Table, wanted: list[str]) -> dict[str, pa.Array]:
@@ -147,13 +151,24 @@ def _by_names(paths: pa.Array, stems: pa.Array, photos: pa.Array) -> Iterator[Pr
     groups, is_version = _coded(originals), to_numpy(pc.not_equal(originals, photos).fill_null(False))
     groups[~np.isin(groups, groups[is_version])] = NO_GROUP
     yield Proposal("the name without its augmentation", Basis.PAIRWISE, groups)
-    yield from (Proposal(title, basis, _coded(_extracted(originals, pattern))) for title, basis, pattern in _BY_STEM)
+    yield from (_by_part(title, basis, _extracted(originals, pattern)) for title, basis, pattern in _BY_STEM)
+    proposal = _by_part("the name before its last two numbers", Basis.GUESSED, _before(originals, _TWO_NUMBERS))
+    # The same two numbers after many names are places in a grid of tiles.
+    places = _extracted(originals, f"(?P<g>{_TWO_NUMBERS})").drop_null()
+    is_grid = not proposal.may_be_kinds and len(places) >= _USES_OF_A_GRID * len(places.unique())
+    yield proposal._replace(basis=Basis.USUAL) if is_grid else proposal
+    yield _by_part("the name before its last number", Basis.GUESSED, _before(originals, _ONE_NUMBER))
     folders = pc.replace_substring_regex(paths, "[^/]*$", "").dictionary_encode()
     for title, basis, pattern in (
         ("the folder of a clip or an individual", Basis.USUAL, rf"(?i)(?:^|/)(?P<g>(?:{_UNIT})(?:{_S}|\d)[^/]*)/"),
         ("the folder", Basis.GUESSED, "(?P<g>[^/]+)/$"),
     ):
-        yield Proposal(title, basis, _coded(_extracted(folders.dictionary, pattern).take(folders.indices)))
+        yield _by_part(title, basis, _extracted(folders.dictionary, pattern).take(folders.indices))
+
+
+def _by_part(title: str, basis: Basis, parts: pa.Array) -> Proposal:
+    distinct = parts.drop_null().unique()
+    return Proposal(title, basis, _coded(parts), may_be_kinds=2 * _matching(distinct, r"\d").sum() < len(distinct))
 
 
 def _times_in(stems: pa.Array) -> np.ndarray:
@@ -184,6 +199,10 @@ def _extracted(texts: pa.Array, pattern: str) -> pa.Array:
     matches = _matching(texts, pattern)
     found = pc.binary_join_element_wise(*pc.extract_regex(texts.filter(matches), pattern).flatten(), "")
     return pc.replace_with_mask(pa.nulls(len(texts), pa.string()), pa.array(matches), found)
+
+
+def _before(texts: pa.Array, ending: str) -> pa.Array:
+    return _extracted(texts, f"^(?P<g>.+?){ending}")
 
 
 def _replaced(texts: pa.Array, pattern: str, replacement: str) -> pa.Array:

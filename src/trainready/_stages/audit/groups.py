@@ -23,8 +23,10 @@ _RESTATES = 0.9
 """The share of the images that, with their class known, leave their group known."""
 _SAMPLED_PAIRS = 160
 _FEWEST_GUESSED = 6
-_USUAL, _GUESSED, _SURE = 0.38, 0.2, 0.1
-"""The highest mean rank of a grouping's pairs: by its basis, and where they are too few to rule out chance."""
+_MOST_RANK = {Basis.USUAL: 0.45, Basis.PAIRWISE: 0.38, Basis.GUESSED: 0.2}
+"""The highest mean rank of a grouping's pairs, where chance gives 0.5."""
+_SURE = 0.1
+"""The same where the pairs are too few to rule out chance, or may only be of one kind."""
 _UNRELATED = 0.35
 """The mean rank from which some of a grouping's pairs are refuted."""
 _TIMES_THE_QUARTILE = 8
@@ -116,39 +118,70 @@ class _Judge:
     def _by_likeness(
         self, proposal: Proposal, groups: np.ndarray, ranks: Ranks
     ) -> tuple[np.ndarray, float | None, str | None]:
-        is_guess, pairs = proposal.basis == Basis.GUESSED, self._new_pairs(proposal, groups)
+        pairs = self._new_pairs(proposal, groups)
         if not pairs.size:
             return self._nothing, None, None
-        # Names often start again in each class or split.
-        for values in (self._labels + 1, self._images["split"]):
-            across = pairs[:, values[pairs[0]] != values[pairs[1]]][:, :_SAMPLED_PAIRS]
-            if across.size and ranks(*across).mean() > _UNRELATED:
+        # A clip may show several classes, but the versions of a photo seldom have several labels.
+        across_labels = _SURE if proposal.basis == Basis.PAIRWISE else _UNRELATED
+        for values, unrelated in ((self._labels + 1, across_labels), (self._images["split"], _UNRELATED)):
+            if _starts_again(pairs, values, unrelated, ranks):
                 groups = _without_lone(np.where(groups == NO_GROUP, NO_GROUP, groups * (values.max() + 1) + values))
                 pairs = self._new_pairs(proposal, groups)
-        sample = np.unique(np.sort(pairs[:, :_SAMPLED_PAIRS], axis=0), axis=1)
-        rank = float(ranks(*sample).mean()) if sample.size else None
-        beyond_chance = max(0.5 - 2.5 * _SPREAD / np.sqrt(max(sample.shape[1], 1)), _SURE)
-        if rank is None or rank > min(beyond_chance, _GUESSED if is_guess else _USUAL):
+        most = _SURE if proposal.basis == Basis.GUESSED and proposal.may_be_kinds else _MOST_RANK[proposal.basis]
+        rank, is_borne_out = _tested(pairs[:, :_SAMPLED_PAIRS], most, ranks)
+        if not is_borne_out and proposal.basis == Basis.USUAL:
+            # Tiles, and the frames of a long clip, may resemble only those next to them, and those only a little.
+            pairs = self._not_known(_shuffled(_neighbours(groups, reach=1)))
+            rank, is_borne_out = _tested(pairs[:, : 4 * _SAMPLED_PAIRS], most, ranks)
+        if not is_borne_out:
             return self._nothing, rank, "its members look no more alike than others of their class"
         if proposal.basis == Basis.PAIRWISE:
-            return _linked(groups, _neighbours(groups, proposal.times), ranks), rank, None
-        return _without_unrelated(groups, ranks, is_guess), rank, None
+            reach = _NEIGHBOURS_OF_A_VERSION if proposal.times is None else _NEIGHBOURS_IN_A_BURST
+            return _linked(groups, _neighbours(groups, reach, proposal.times), ranks), rank, None
+        return _without_unrelated(groups, ranks, proposal.basis == Basis.GUESSED), rank, None
 
     def _new_pairs(self, proposal: Proposal, groups: np.ndarray) -> np.ndarray:
-        """A sample of the pairs that these groups say are alike, and that are not known to be."""
-        if proposal.times is None:
-            pairs = np.stack(fellows(groups, np.flatnonzero(groups != NO_GROUP), 16 * _SAMPLED_PAIRS, by_group=True))
-        else:
-            pairs = np.random.default_rng(0).permutation(_neighbours(groups, proposal.times), axis=1)
+        """A sample of the pairs that these groups say are alike."""
+        if proposal.times is not None:
+            return self._not_known(_shuffled(_neighbours(groups, _NEIGHBOURS_IN_A_BURST, proposal.times)))
+        rows = np.flatnonzero(groups != NO_GROUP)
+        return self._not_known(np.stack(fellows(groups, rows, 16 * _SAMPLED_PAIRS, by_group=True)))
+
+    def _not_known(self, pairs: np.ndarray) -> np.ndarray:
         first, second = self.known[pairs]
         return pairs[:, (first != second) | (first == NO_GROUP)]
+
+
+def _starts_again(pairs: np.ndarray, values: np.ndarray, unrelated: float, ranks: Ranks) -> bool:
+    """Whether the same names are given anew for each of these values, as they often are in each class or split."""
+    differ = values[pairs[0]] != values[pairs[1]]
+    across, within = (_distinct(pairs[:, side][:, :_SAMPLED_PAIRS]) for side in (differ, ~differ))
+    if not across.size or (rank := ranks(*across).mean()) <= unrelated:
+        return False
+    return not within.size or bool(rank - ranks(*within).mean() > 2 * _SPREAD / np.sqrt(across.shape[1]))
+
+
+def _tested(pairs: np.ndarray, most: float, ranks: Ranks) -> tuple[float | None, bool]:
+    """The pairs' mean rank, and whether it is at most `most` and too low for chance."""
+    if not (pairs := _distinct(pairs)).size:
+        return None, False
+    rank = float(ranks(*pairs).mean())
+    return rank, rank <= min(most, max(0.5 - 2.5 * _SPREAD / np.sqrt(pairs.shape[1]), _SURE))
+
+
+def _distinct(pairs: np.ndarray) -> np.ndarray:
+    return np.unique(np.sort(pairs, axis=0), axis=1)
+
+
+def _shuffled(pairs: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(0).permutation(pairs, axis=1)
 
 
 def _linked(groups: np.ndarray, pairs: np.ndarray, ranks: Ranks) -> np.ndarray:
     """The parts of each group that its pairs hold together."""
     found = ranks(*pairs)
     # The harsher the augmentation, the less alike true versions may look.
-    usual = np.clip(_TIMES_THE_QUARTILE * np.percentile(found, 75), _SURE, _UNRELATED)
+    usual = np.clip(_TIMES_THE_QUARTILE * np.percentile(found, 75), _SURE, 0.5)
     # Among many photos that are all called `image`, chance alone would link most.
     is_crowd = (_means(groups, pairs[0], found) > _UNRELATED) & (np.bincount(groups[pairs[0]]) >= _PAIRS_OF_A_CROWD)
     limits = np.where(is_crowd, _LINKED_IN_A_CROWD, usual)
@@ -164,7 +197,8 @@ def _without_unrelated(groups: np.ndarray, ranks: Ranks, is_guess: bool) -> np.n
     of_each = fellows(groups, rows, _PAIRS_OF_A_GUESS * len(sizes) * is_guess, by_group=True)
     first, second = np.hstack([fellows(groups, rows, _SAMPLED_PAIRS), of_each])
     error = _SPREAD / np.sqrt(np.minimum(np.bincount(groups[first], minlength=len(sizes)), sizes - 1).clip(1))
-    stands = _means(groups, first, ranks(first, second)) + (0.5 if is_guess else -3) * error < _UNRELATED
+    limits = _UNRELATED - error / 2 if is_guess else np.maximum(_UNRELATED + 3 * error, _MOST_RANK[Basis.USUAL])
+    stands = _means(groups, first, ranks(first, second)) < limits
     return _without_lone(np.where(stands[groups], groups, NO_GROUP))
 
 
@@ -175,11 +209,10 @@ def _means(groups: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarr
     return means
 
 
-def _neighbours(groups: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+def _neighbours(groups: np.ndarray, reach: int, times: np.ndarray | None = None) -> np.ndarray:
     """Each member with the next few of its group, in time or else in source order."""
     rows = np.flatnonzero(groups != NO_GROUP)
     rows = rows[np.lexsort((rows if times is None else times[rows], groups[rows]))]
-    reach = _NEIGHBOURS_OF_A_VERSION if times is None else _NEIGHBOURS_IN_A_BURST
     later = np.arange(len(rows))[:, None] + np.arange(1, reach + 1)
     at, step = np.nonzero(np.append(groups[rows], np.full(reach, NO_GROUP))[later] == groups[rows, None])
     return np.stack([rows[at], rows[later[at, step]]])
