@@ -52,6 +52,8 @@ class PlannedPart(Record):
     bytes: int
     largest_group_bytes: int = 0
     annotated: bool = False
+    has_geometry: bool = False
+    """Whether the source has boxes or masks."""
 
 
 class Plan(Record):

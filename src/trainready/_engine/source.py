@@ -26,7 +26,8 @@ from trainready._system.files import write_if_changed
 class Source:
     dataset: Dataset
     parts: list[Part]
-    is_annotated: bool = False
+    annotations: tuple[str, ...] = ()
+    """The kinds that it has."""
 
     @cached_property
     def _stored(self) -> bytes:
@@ -41,10 +42,8 @@ class Source:
     def planned_parts(self) -> list[PlannedPart]:
         from trainready._sources.parts import work_in
 
-        return [
-            PlannedPart(name=part.name, split=part.split, annotated=self.is_annotated, **work_in(part)._asdict())
-            for part in self.parts
-        ]
+        has = {"annotated": bool(self.annotations), "has_geometry": bool({"boxes", "masks"} & set(self.annotations))}
+        return [PlannedPart(name=part.name, split=part.split, **has, **work_in(part)._asdict()) for part in self.parts]
 
     def store(self, layout: Layout) -> None:
         """Write what `load_dataset` and `load_part` read, and drop the parts of earlier runs."""
@@ -102,7 +101,7 @@ def open_source(settings: Settings, may_download: bool = True) -> Source | None:
 
     dataset = survey(open_dataset(settings.data, settings, may_download), settings).dataset
     check_labels(dataset)
-    return Source(dataset, split_into_parts(dataset, settings.part_mb), _is_annotated(dataset, settings))
+    return Source(dataset, split_into_parts(dataset, settings.part_mb), _annotations(dataset, settings))
 
 
 def identity_of(source: Source | None, settings: Settings, old: Plan | None) -> tuple[str | None, str | None]:
@@ -166,13 +165,16 @@ def demo_part(dataset: Dataset, part: PlannedPart) -> Part:
     return Part(part.name, part.split, dataset.location, dataset.kind, dataset.files.of_split(part.split))
 
 
-def _is_annotated(dataset: Dataset, settings: Settings) -> bool:
+def _annotations(dataset: Dataset, settings: Settings) -> tuple[str, ...]:
     """Also refuses settings of annotations that fit no column. The first file of each split stands for the rest."""
     from trainready._annotations.columns import find_columns
     from trainready._sources.reader import carried_columns
 
     carried = carried_columns(replace(dataset, files=dataset.files.first_of_each_split()))
-    return bool(find_columns(carried, settings.box_format, settings.column_roles).kinds)
+    kinds = tuple(find_columns(carried, settings.box_format, settings.column_roles).kinds)
+    if settings.predictions and "boxes" not in kinds:
+        raise SettingsError("predictions: the dataset has no boxes to compare them with. Set predictions=null.")
+    return kinds
 
 
 def _has_moved(layout: Layout, new: Dataset) -> bool:

@@ -4,6 +4,7 @@ from trainready._engine.stage import Cost, Stage
 from trainready._stages.annotations import stages as annotations
 from trainready._stages.audit import stages as audit
 from trainready._stages.batching import stages as batching
+from trainready._stages.boxes import stages as boxes
 from trainready._stages.convert import stages as convert
 from trainready._stages.memory import stages as memory
 from trainready._stages.recheck import stages as recheck
@@ -28,6 +29,6 @@ _SOURCE = (
     ),
 )
 
-_PACKAGES = (audit, annotations, reference, semantic, convert, recheck, memory, batching)
+_PACKAGES = (audit, annotations, reference, semantic, boxes, convert, recheck, memory, batching)
 
 STAGES: dict[str, Stage] = {stage.name: stage for each in (_SOURCE, *(p.STAGES for p in _PACKAGES)) for stage in each}

@@ -17,9 +17,21 @@ _COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
 _decode = json.JSONDecoder().raw_decode
 
 
-def lists_in(file: IO[bytes]) -> Iterator[tuple[str, Iterator[Any]]]:
-    """The key and the items of each list in the top object. Raises ValueError, with the line, for what is no JSON."""
+def lists_in(file: IO[bytes], bare: str | None = None) -> Iterator[tuple[str, Iterator[Any]]]:
+    """The key and the items of each list in the top object. Raises ValueError, with the line, for what is no JSON.
+
+    With `bare`, the file may be one list, which is given under that key.
+    """
     text = _Text(file)
+    if bare and text.peek() == "[":
+        yield bare, text.items()
+    else:
+        yield from _lists_in_object(text)
+    if text.peek():
+        raise text.error("Extra data", text.position)
+
+
+def _lists_in_object(text: "_Text") -> Iterator[tuple[str, Iterator[Any]]]:
     text.take("{")
     while text.peek() != "}":
         key = text.value()
@@ -34,8 +46,6 @@ def lists_in(file: IO[bytes]) -> Iterator[tuple[str, Iterator[Any]]]:
         if text.peek() != "}":
             text.take(",")
     text.take("}")
-    if text.peek():
-        raise text.error("Extra data", text.position)
 
 
 class _Text:

@@ -1,4 +1,4 @@
-"""The `embed` stage: a vector for each sound image of one part, cached by the image's bytes and the weights."""
+"""The `embed` stage: a vector for each valid image of one part, cached by the image's bytes and the weights."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -36,32 +36,51 @@ _BYTES_IN_FLIGHT = 256 << 20
 
 
 def run(job: Job) -> EmbedResult:
-    [scan] = (name for name in job.plan.needs[job.stage.name] if name.startswith("scan"))
-    scanned = pq.read_table(job.side_file(scan, ".parquet", job.part_name), columns=["status", "byte_hash"])
-    is_sound, hashes = to_numpy(pc.equal(scanned["status"], "ok")), to_numpy(scanned["byte_hash"])
-    distinct, first, inverse = np.unique(hashes[is_sound], return_index=True, return_inverse=True)
-    model = _Model(job)
-    folder, rendering = job.layout.cache("embed") / model.identity, job.part.location.rendering
-    # The same bytes give other pixels on another scale.
-    scale = xxhash.xxh3_64_hexdigest(repr(rendering).encode())
-    cache = VectorCache(folder if rendering == ALONE else folder / scale, distinct)
+    images, model = PartImages(job), Model(job, job.settings.encoder_size)
+    cache = VectorCache(model.cache_folder("embed"), images.distinct)
     if not job.is_forced:
         cache.read()
-    # Of images with the same bytes, only the first is embedded.
     due = np.flatnonzero(~cache.has)
-    due = due[np.argsort(first[due])]
-    if len(due):
-        is_due = np.zeros(len(hashes), bool)
-        is_due[np.flatnonzero(is_sound)[first[due]]] = True
-        # A vector is cached under the scan's hash, so one made from other bytes would be wrong in every later run.
+    for places, squares in images.batches(due, model.encoder) if len(due) else ():
+        cache.add(places, model.encoder(squares))
+    with atomic_path(job.output(".npy")) as path, path.open("wb") as file:
+        np.save(file, cache.vectors[images.inverse])
+    return EmbedResult(images=len(images.inverse), embedded=len(due), identity=model.identity)
+
+
+class PartImages:
+    """The valid images of a job's part. Those with the same bytes count as one."""
+
+    def __init__(self, job: Job) -> None:
+        [scan] = (name for name in job.plan.needs[job.stage.name] if name.startswith("scan"))
+        scanned = pq.read_table(job.side_file(scan, ".parquet", job.part_name), columns=["status", "byte_hash"])
+        self._job, self._hashes = job, to_numpy(scanned["byte_hash"])
+        self.is_valid = to_numpy(pc.equal(scanned["status"], "ok"))
+        self.distinct, first, self.inverse = np.unique(
+            self._hashes[self.is_valid], return_index=True, return_inverse=True
+        )
+        """Their sorted hashes, and each valid image's place among those."""
+        self._rows = np.flatnonzero(self.is_valid)[first]
+
+    def batches(self, places: np.ndarray, encoder: "Encoder") -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """These places among `distinct`, a batch at a time and in source order, with their images as squares."""
+        job, size, places = self._job, encoder.batch_size, places[np.argsort(self._rows[places])]
+        is_due = np.zeros(len(self._hashes), bool)
+        is_due[self._rows[places]] = True
+        # Results are cached under the scan's hash, so one made from other bytes would be wrong in every later run.
         images = (
             as_scanned(sample, digest.tobytes())
-            for sample, digest in compress(zip(read_samples(job.part), hashes, strict=False), is_due)
+            for sample, digest in compress(zip(read_samples(job.part), self._hashes, strict=False), is_due)
         )
-        _embed(job, model.encoder, images, due, cache)
-    with atomic_path(job.output(".npy")) as path, path.open("wb") as file:
-        np.save(file, cache.vectors[inverse])
-    return EmbedResult(images=len(inverse), embedded=len(due), identity=model.identity)
+        with (
+            ThreadPoolExecutor(job.threads) as pool,
+            Progress(len(places), f"{job.stage.name} {job.part_name}", "images", job.console) as progress,
+        ):
+            limit, rendering = job.settings.max_image_pixels, job.part.location.rendering
+            squares = _decoded(images, lambda data: squashed(data, encoder.side, limit, rendering), 2 * size, pool)
+            for batch in np.split(places, range(size, len(places), size)):
+                yield batch, np.stack([next(squares) for _ in batch])
+                progress.advance(len(batch))
 
 
 class VectorCache:
@@ -103,11 +122,11 @@ class VectorCache:
         self.vectors[places], self.has[places] = vectors, True
 
 
-class _Model:
+class Model:
     """The job's encoder, loaded only when needed: a part that is all in the cache never imports PyTorch."""
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._name, self._side = job, job.settings.encoder, job.settings.encoder_size
+    def __init__(self, job: Job, side: int | None) -> None:
+        self._job, self._name, self._side = job, job.settings.encoder, side
 
     @cached_property
     def identity(self) -> str:
@@ -122,6 +141,11 @@ class _Model:
                     while block := file.read(1 << 22):
                         digest.update(block)
         return digest.hexdigest()
+
+    def cache_folder(self, stage: str) -> Path:
+        folder, rendering = self._job.layout.cache(stage) / self.identity, self._job.part.location.rendering
+        # The same bytes give other pixels on another scale.
+        return folder if rendering == ALONE else folder / xxhash.xxh3_64_hexdigest(repr(rendering).encode())
 
     @cached_property
     def encoder(self) -> "Encoder":
@@ -154,20 +178,6 @@ def squashed(data: bytes, side: int, max_pixels: int, rendering: Rendering = ALO
     """The whole picture as a square. A crop would hide what lies at the ends of a long one."""
     image = Image.fromarray(decode_rgb(data, max_pixels, rendering))
     return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC, reducing_gap=3))
-
-
-def _embed(job: Job, encoder: "Encoder", images: Iterable[bytes], places: np.ndarray, cache: VectorCache) -> None:
-    """Put the vector of each image in its place in the cache."""
-    size = encoder.batch_size
-    with (
-        ThreadPoolExecutor(job.threads) as pool,
-        Progress(len(places), f"{job.stage.name} {job.part_name}", "images", job.console) as progress,
-    ):
-        limit, rendering = job.settings.max_image_pixels, job.part.location.rendering
-        squares = _decoded(images, lambda data: squashed(data, encoder.side, limit, rendering), 2 * size, pool)
-        for batch in np.split(places, range(size, len(places), size)):
-            cache.add(batch, encoder(np.stack([next(squares) for _ in batch])))
-            progress.advance(len(batch))
 
 
 def _decoded(
