@@ -112,6 +112,8 @@ decode_timeout: 120
 encoder: auto
 # The side of the square that the encoder sees, in pixels; if unset, 112 for DINOv2 and any other's own.
 encoder_size: null
+# A detector's output as COCO results in JSON, by which `semantic` judges the boxes in place of the encoder.
+predictions: null
 # Other datasets, such as a benchmark's test set, that train must not overlap. Each is named as `data` is.
 reference: []
 
