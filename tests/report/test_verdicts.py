@@ -110,7 +110,7 @@ def test_edits_that_bring_a_fault_about_or_change_an_evaluation_split_are_on_the
 
     audited = convert(results / "clean", results.parent / "again", "audit", image_size=32).result("audit", StageResult)
     rechecked = [finding for finding in summary.repaired_findings if finding.stage in ("audit", "recheck")]
-    assert {finding.message for finding in rechecked} == {finding.message for finding in audited.findings}
+    assert {finding.message for finding in rechecked} == {f.message for f in audited.findings if f.id != "grouped"}
 
     write_summary(before := shutil.copytree(converted, results.parent / "before"))
     capsys.readouterr()
@@ -129,7 +129,7 @@ def test_a_suspicion_ends_with_any_decision_on_its_image_and_a_likely_leak_with_
         flags[row] = ["suspect_label", "outlier"]
     for group, (train, validation) in enumerate([(5, 23), (6, 24)]):
         flags[validation], groups[train], groups[validation] = ["likely_leak"], group, group
-    write_table(results / "semantic" / "images.parquet", {"flags": flags, "copy_group": groups})
+    write_table(results / "semantic" / "images.parquet", {"flags": flags, "copy_group": groups, "group": groups})
     left = {name: each.images for name, each in suspects_left(Run(results)).items()}
     assert left == {"suspect_label": 1, "outlier": 2, "likely_leak": 1, "likely_copy": 0, "likely_in_reference": 0}
 

@@ -1,6 +1,7 @@
 """review.html: the images that the stages stored, and the current edits, as data for the page's script."""
 
 import hashlib
+import json
 from pathlib import Path
 from typing import Any
 
@@ -66,16 +67,19 @@ class Review:
             "images": images,
             "findings": [finding for finding in findings if finding["sets"]],
         }
-        return render_template(
+        page = render_template(
             "review.html.j2",
             names,
-            data=data,
+            has_findings=bool(data["findings"]),
             name=dataset_name(summary),
             summary=summary,
             edits_path=settings["edits"],
             command=converting_command(run, as_assignment("edits", settings["edits"] or "edits.csv")),
             show=show_command(run),
         )
+        # The data is megabytes of escaped ASCII, which need not be searched for what can't be shown.
+        text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+        return page.replace('id="data">', f'id="data">{text}', 1)
 
     def _edits_file(self) -> dict[str, Any] | None:
         run = self._evidence.run
