@@ -1,14 +1,20 @@
 """Boxes on both pages, and the edits that review.html makes of them."""
 
+import base64
+import io
 import json
 import shutil
 
+import numpy as np
+import pyarrow as pa
 import pytest
-from builders import jpegs
+from builders import IMAGE_TYPE, encode, jpegs, write_shard
 from convert.converting import convert
+from PIL import Image
 from report.browsing import opened
 from report.reviewing import change_store, decisions, downloaded, go_to, press
 
+from trainready import open_results
 from trainready._report.finish import write_summary
 from trainready._sources.annotations.whereabouts import as_patterns, file_of
 from trainready._stages.review import BoxProposal, Pick
@@ -143,6 +149,25 @@ def test_a_box_added_and_a_box_removed_on_blood_cells_show_in_the_yolo_copy(brow
     convert(data, results, "verify", edits=str(edits), **SETTINGS)
     kept = [(label, *bbox) for _, bbox, _, label, *_ in before[1:]]
     assert yolo_boxes(results, "BloodImage_00003", (640, 480)) == [*kept, (0, 64, 48, 64, 72)]
+
+
+def test_a_mask_lies_over_its_picture_on_the_page_and_in_a_notebook(browser, tmp_path):
+    mask = Image.new("L", (64, 48))
+    mask.paste(1, (0, 0, 32, 48))
+    masks = pa.array([{"bytes": encode(mask, "PNG"), "path": None}] * 2, IMAGE_TYPE)
+    write_shard(tmp_path / "data" / "train.parquet", [encode(Image.new("RGB", (64, 48)))] * 2, other={"mask": masks})
+    convert(tmp_path / "data", tmp_path / "results", "audit", image_size=32)
+    write_summary(tmp_path / "results")
+
+    def is_marked_on_the_left(picture):
+        pixels = np.asarray(Image.open(io.BytesIO(picture)).convert("RGB"))
+        height, width, _ = pixels.shape
+        return pixels[height // 3, width // 4].max() > 100 > pixels[height // 3, 3 * width // 4].max()
+
+    with opened(browser, tmp_path / "results") as page:
+        assert is_marked_on_the_left(page.locator("#annotations .shot").first.screenshot())
+    [[card]] = open_results(tmp_path / "results").gallery(ids=["train.parquet#0"]).sets
+    assert is_marked_on_the_left(base64.b64decode(card.jpeg_base64))
 
 
 def test_the_file_of_an_images_objects_is_the_one_with_its_name_or_its_split(tmp_path):

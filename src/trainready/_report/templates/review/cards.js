@@ -34,7 +34,7 @@ function drawPicture(card) {
 }
 
 function aboutOf({ image, note, set, isOfBoxes }) {
-  const sizeTells = !note || set[0].image.size !== image.size || set[1]?.image.size !== (set[1] && image.size);
+  const sizeTells = !note || set.slice(0, data.mostInASet).some((other) => other.image.size !== image.size);
   const faults = isOfBoxes && image.faults;
   return [data.classes.length && image.marks?.words, !faults && sizeTells && image.size, note, faults].filter(Boolean);
 }
@@ -94,7 +94,7 @@ function decisionOf(pick) {
   }
   const [fate, label, edits] = [fateOf(image), newLabelOf(image), boxEditsOf(image).length];
   // The last conversion knew only the edits file, so it says nothing of an image that was decided since.
-  const isAsConverted = !rowsOf(image).some(isPending) && decidesTheSame(rows.get(slotOf({ ...image, action: "keep" })), inFile.get(slotOf({ ...image, action: "keep" })));
+  const isAsConverted = !rowsOf(image).some(isPending) && inFile.get(slotOf({ id: image.id, action: "keep" }))?.action === fate;
   const parts = [
     image.isLeftOut && isAsConverted && fate !== "drop" && ["Not in the copy"],
     fate && [{ keep: "Keep", drop: "Drop" }[fate]],

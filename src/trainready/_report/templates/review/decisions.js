@@ -24,7 +24,7 @@ function indexRows() {
 /** The changes that put `cells` in the place of an image's rows that `matches`. The user's own columns pass on. */
 function replacing(image, matches, cells) {
   const old = (rowsById.get(image.id) ?? []).filter((row) => !fits(row) || matches(row));
-  const row = cells && withoutBlanks({ ...old.find(fits), id: image.id, value: "", box: "", ...cells, content_hash: image.hash });
+  const row = cells && withoutBlanks({ ...old.find(fits), id: image.id, value: "", ...cells, content_hash: image.hash });
   if (row && old.length === 1 && fits(old[0]) && isSameRow({ ...old[0], content_hash: row.content_hash }, row)) return [];
   return [...old.filter((each) => !row || slotOf(each) !== slotOf(row)).map(gone), ...(row ? [[row]] : [])];
 }

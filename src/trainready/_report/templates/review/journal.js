@@ -14,8 +14,9 @@ const JOURNAL = `trainready-review-2-${data.dataset}`;
 const MOST_DOWNLOADS_COMPARED = 40;
 
 const isFate = (row) => row.action === "keep" || row.action === "drop";
+const isOfABox = (row) => row.action.endsWith("_box") || row.action === "reject";
 const slotOf = (row) =>
-  [row.id, isFate(row) ? "fate" : row.action, row.box, ["add_box", "reject"].includes(row.action) && row.value].map((part) => part || "").join("\n");
+  [row.id, isFate(row) ? "fate" : row.action, isOfABox(row) && row.box, ["add_box", "reject"].includes(row.action) && row.value].map((part) => part || "").join("\n");
 const bySlot = (rows) => new Map(rows.map((row) => [slotOf(row), row]));
 const decidesTheSame = (one, other) => one?.action === other?.action && one?.value === other?.value;
 const isSameRow = (one, other) => Object.keys({ ...one, ...other }).every((column) => one[column] === other[column]);
@@ -150,7 +151,8 @@ function takeInReleased() {
 function openJournal() {
   readJournal();
   // First, so that an older tab knows that it is out of date before it sees what this page adds.
-  if (!isOutdated()) fromStorage((storage) => storage.setItem(JOURNAL, data.made));
+  // A page that a fast clock has dated must not put all later ones out of date.
+  if (!isOutdated()) fromStorage((storage) => storage.setItem(JOURNAL, Math.min(data.made, Date.now())));
   rows = replayed(steps);
   takeInFile();
   takeInReleased();
