@@ -49,13 +49,13 @@ def test_every_section_of_the_demo_has_a_status_a_sentence_a_picture_and_a_metho
             assert section.locator("svg, img").count() > 0, title
 
 
-def test_copy_takes_the_pytorch_text_as_it_was_written(browser, demo_results):
+def test_copy_takes_the_command_of_the_pytorch_job(browser, demo_results):
     with opened(browser, demo_results) as page:
         page.context.grant_permissions(["clipboard-read", "clipboard-write"])
         page.get_by_label("Copy: PyTorch").click()
         page.get_by_text("Copied", exact=True).wait_for()
         copied = page.evaluate("navigator.clipboard.readText()")
-    assert copied == Run(demo_results).artifact("recommend").result["augmented"]["pytorch_text"]
+    assert copied.endswith("job/train.py\n")
 
 
 def test_print_unfolds_the_text_to_copy(browser, demo_results):
@@ -96,7 +96,7 @@ def test_gpu_figures_are_unchecked_estimates_until_a_gpu_is_measured(browser, de
     with opened(browser, demo) as page:
         assert "unchecked estimate" not in page.inner_text(".figures") + page.inner_text("#memory")
         assert page.locator("dt:text('Measured on A100 at batch 4') + dd").inner_text() == "1.5 GiB"
-        assert "The model's pace, measured: 1,200 images a second" in page.inner_text("#batching")
+        assert "The model's throughput, measured: 1,200 images a second" in page.inner_text("#batching")
 
 
 def test_a_failed_measurement_leaves_the_rest_of_the_page(browser, demo, artifact_of):

@@ -166,7 +166,7 @@ def test_a_mask_lies_over_its_picture_on_the_page_and_in_a_notebook(browser, tmp
 
     with opened(browser, tmp_path / "results") as page:
         assert is_marked_on_the_left(page.locator("#annotations .shot").first.screenshot())
-    [[card]] = open_results(tmp_path / "results").gallery(ids=["train.parquet#0"]).sets
+    [[card]] = open_results(tmp_path / "results").show(ids=["train.parquet#0"]).sets
     assert is_marked_on_the_left(base64.b64decode(card.jpeg_base64))
 
 

@@ -37,7 +37,7 @@ class Names:
 
     def prose(self, text: str) -> Markup:
         forms = {"text": escape, "name": typed, "code": lambda code: Markup("<code>{}</code>").format(typed(code))}
-        return Markup().join(forms[kind](piece) for kind, piece in self.pieces(text))  # type: ignore[operator]
+        return Markup().join(forms[kind](piece) for kind, piece in self.pieces(text))
 
 
 def typed(text: str) -> Markup:

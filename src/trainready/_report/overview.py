@@ -1,6 +1,5 @@
 """The page's first screen, apart from the findings."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -107,12 +106,9 @@ def _where(summary: Summary) -> list[str]:
 def _opening_lines(evidence: Evidence) -> Iterator[tuple[str, str]]:
     """For each copy that another library reads as it is, a title and the line that opens it."""
     root, train = evidence.run.layout.root, evidence.select.train_split if evidence.select else ""
-    for folder, published in evidence.published.items():
+    for folder in evidence.published:
         split = ascii(str(root / folder / train))
-        if folder == "yolo":
-            words = ["yolo", published.settings["yolo_task"], "train", f"data={root / folder / 'data.yaml'}"]
-            yield "Ultralytics command", f"{shlex.join(words)}\n"
-        elif folder == "folders":
+        if folder == "folders":
             yield "Class folders in torchvision", f"torchvision.datasets.ImageFolder({split}, allow_empty=True)\n"
         elif folder == "coco":
             annotations = ascii(str(root / folder / "annotations" / f"instances_{train}.json"))

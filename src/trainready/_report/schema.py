@@ -119,6 +119,7 @@ class Summary(Record):
     findings: list[ReportedFinding]
     repaired_findings: list[ReportedFinding] = []
     """All that holds of the repaired copy."""
+    task: Literal["classification", "detection", "segmentation", "none"] = "none"
     classes: list[str]
     annotations: list[str] = []
     """Any of `boxes`, `masks`, `captions` and `tags`."""

@@ -7,6 +7,7 @@ from trainready._report.gathering import gather_findings
 from trainready._report.next_command import next_command
 from trainready._report.schema import InputFile, Inputs, Provenance, SplitCounts, StageRecord, Summary
 from trainready._report.sections.semantic import baseline_of
+from trainready._report.training import training_task
 from trainready._report.verdict import judge_repaired, judge_source
 from trainready._sources.model import Dataset
 from trainready._stages.annotations.result import annotations_in_copy, annotations_of
@@ -37,6 +38,7 @@ def summarize(evidence: Evidence) -> Summary:
         audited=audit is not None,
         synthetic=plan.synthetic,
         findings=findings,
+        task=training_task(evidence),
         classes=evidence.classes,
         annotations=annotated.kinds if annotated else [],
         object_classes=objects.object_classes if objects else [],

@@ -40,6 +40,8 @@ def verdict_text(summary: Summary, results: Path, run: Run | None = None) -> str
     elif summary.how_read:
         opening.append(_wrapped(clipped(summary.how_read, 600), "Read as: "))
     ending = [f"Repaired data: {results.absolute() / name}" for name in summary.converted]
+    if summary.recommended and (job := results.absolute() / "job" / "train.py").is_file():
+        ending.append(f"Training job: {job}")
     ending += [f"Review: {results.absolute() / 'review.html'}"] * bool(summary.to_review)
     ending = [printable(line, keep="") for line in [*ending, f"Report: {results.absolute() / 'report.html'}"]]
     if summary.recommended:

@@ -73,6 +73,4 @@ def recommended_line(recommended: dict[str, Any]) -> str:
     cores = f"{counted(lead.cpus_per_task, 'core')} for each GPU and " if lead.cpus_per_task else ""
     shared = f", with {request(lead.shm_mb)} of /dev/shm" if lead.shm_mb else ""
     line = f"{lead.title}{' (extrapolated)' * lead.extrapolated}; ask for {cores}{request(lead.host_memory_mb)} of RAM"
-    if plain.augmented:
-        return f"{line}{shared}. That is for random crops; without augmentation, {plain.title}."
     return f"{line}{shared}."
