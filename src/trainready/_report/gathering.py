@@ -46,6 +46,10 @@ def gather_findings(evidence: Evidence) -> tuple[list[ReportedFinding], list[Rep
 
         flags_left |= suspects_left(evidence.run)
         found_since = [("semantic", finding) for finding in leaks_found_since(evidence.run)]
+    if evidence.outcomes["boxes"].state == "done":
+        from trainready._stages.boxes.remaining import boxes_left
+
+        flags_left |= boxes_left(evidence.run)
     others = ((stage, _shrunk(f, flags_left.get(f.id))) for stage, f in found if f.id not in recheck.judged)
     left = [(stage, finding) for stage, finding in others if finding] + found_since
     left += [(stage_of.get(finding.id, "recheck"), finding) for finding in recheck.remaining]

@@ -27,6 +27,8 @@ def judge_source(evidence: Evidence, findings: list[ReportedFinding]) -> Judgeme
         sentences.append("The `inspect` target, which checks the list of classes, has not run.")
     if evidence.audit and evidence.audit.has_labels and evidence.outcomes["semantic"].state == "not_run":
         sentences.append("The `semantic` target, which looks for wrong labels, has not run.")
+    elif evidence.audit and evidence.outcomes["boxes"].state == "not_run":
+        sentences.append("The `semantic` target, which compares the annotations with the pictures, has not done so.")
     return _judge(evidence, findings, sentences)
 
 

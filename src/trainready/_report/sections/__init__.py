@@ -2,6 +2,7 @@
 
 from trainready._report.sections.annotations import annotations_section
 from trainready._report.sections.batching import batching_section
+from trainready._report.sections.boxes import boxes_section
 from trainready._report.sections.conversion import conversion_section
 from trainready._report.sections.dataset import dataset_section
 from trainready._report.sections.groups import groups_section
@@ -21,6 +22,7 @@ OF_THE_SOURCE = (
     annotations_section,
     reference_section,
     semantic_section,
+    boxes_section,
 )
 OF_THE_RUN = (
     model_view_section,

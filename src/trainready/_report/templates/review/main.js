@@ -1,6 +1,6 @@
 // The page's views, its counts and notices, and its keys.
 
-const OF_BOXES = ["bad_box", "broken_annotation", "unannotated"];
+const OF_BOXES = ["bad_box", "broken_annotation", "unannotated", "boxes_off_objects", "box_classes_differ"];
 const titleOf = (id) => id.replaceAll("_", " ").replace(/\b(cmyk|exif|gps)\b|^./g, (start) => start.toUpperCase());
 // The images that stand beside a flagged one are not counted, though a decision on one of them settles it.
 const countFlagged = (sets) => new Set(sets.flat().filter((pick) => pick.isFlagged).map((pick) => pick.proposal ?? pick.image)).size;
