@@ -55,6 +55,11 @@ def test_hard_images_that_were_given_a_look_alike_class_are_flagged(seed):
     assert scored(vectors, truth).is_suspect.mean() < 0.01
 
 
+def test_many_small_classes_with_right_labels_are_not_called_confused():
+    found = scored(*clusters(60, 6, spread=2.6, dimensions=100))
+    assert found.agreement < 0.9 and not found.is_widespread
+
+
 def test_the_stated_precision_follows_the_datasets_noise():
     vectors, truth = clusters(6, 200, spread=2.0)
     labels = np.where(np.arange(1200) % 5 == 0, (truth + 1 + np.arange(1200) // 30 % 5) % 6, truth).astype(np.int32)

@@ -147,7 +147,9 @@ def test_unnamed_versions_leak_and_the_honest_score_does_not_profit(shared, tmp_
     assert baseline["given"] > 0.9 and baseline["honest"] < 0.8
     assert all(low <= baseline[name] <= high for name, (low, high) in baseline["intervals"].items())
     assert baseline["change"] == 0 and baseline["images"]["repaired"] == 20
-    assert {finding["id"]: finding["severity"] for finding in summary["findings"]}["encoder_too_weak"] == "warn"
+    severities = {finding["id"]: finding["severity"] for finding in summary["findings"]}
+    assert (severities["likely_leak"], severities["encoder_too_weak"]) == ("fail", "warn")
+    assert "likely_leak" not in {finding["id"] for finding in summary["repaired_findings"]}
     assert all(row["label_score"] is not None for row in rows)
     page = (tmp_path / "results/report.html").read_text()
     assert "A linear probe scores" in page and "without its leaks" not in page

@@ -22,6 +22,7 @@ _EXAMPLES = 5
 _EACH_SIDE = 4
 _MOST_SETS = 4
 _FAR_DRIFTED = 0.95
+_FAILING_SHARE, _FEWEST_FAILING = 0.1, 10
 _FEW_RIGHT = 0.35
 _RANKED = 100
 """However few labels are flagged, so many are offered for review."""
@@ -71,11 +72,14 @@ def _leaks(found: Suspicions, is_leak: np.ndarray) -> Iterator[ShownFinding]:
         counts = np.bincount(images.splits[is_new], minlength=len(images.split_names))
         where = listed(f"{n:,} in {name}" for name, n in zip(images.split_names, counts, strict=True) if n)
         known = ", beyond the audit's leaks" * bool((is_leak & ~is_new).any())
+        shares = counts / np.bincount(images.splits, minlength=len(counts)).clip(1)
+        # A few suspicions can be false, but not so many.
+        is_widespread = ((shares >= _FAILING_SHARE) & (counts >= _FEWEST_FAILING)).any()
         finding = Finding(
             "likely_leak",
-            _severity("likely_leak", (counts / np.bincount(images.splits, minlength=len(counts)).clip(1)).max()),
+            "fail" if is_widespread else _severity("likely_leak", shares.max()),
             count,
-            f"{counted(count, 'image')} may show the same scene as an image of another split{known} ({where}).",
+            f"{counted(count, 'image')} may be a version or a retake of an image in another split{known} ({where}).",
             "Look at the pairs. Once `semantic` has run, the conversion takes their groups out of train, unless `keep` "
             f"names group_leak. {PRECISION['likely_leak']}",
         )

@@ -3,8 +3,8 @@
 A label is taken to be the true class, passed through noise. The classifier's weights and the rate of each kind of
 mistake are fitted to the dataset, so a clean one needs far stronger evidence against a label than a noisy one does.
 
-People confuse classes that look alike, and the fit can explain such mistakes away as a hesitant classifier. Right
-labels never make it so hesitant. The weights are then fixed, and only the noise is fitted.
+People confuse classes that look alike, and the fit can explain such mistakes away as a hesitant classifier. So a
+hesitant one is checked against one with fixed weights, which judges instead if it finds widespread noise.
 """
 
 from collections.abc import Iterator
@@ -40,7 +40,9 @@ _STATED_DOUBT = 2
 _LEAST_NOISE = 0.005
 _LEAST_TRUST = 0.1
 _FIRMNESS, _HESITANT_BELOW = np.array([2.5, 1, 0]), 0.9
-"""The weights, summed by how far each score ranges. Right labels give 1 or more."""
+"""The weights, summed by how far each score ranges. Plenty of right labels give about 1 or more."""
+_LARGE_CLASS = 40
+"""With fewer images to a class, right labels make it hesitant too."""
 _FIRM_WEIGHTS = np.array([0.35, 0.7, 0.35])
 _WIDESPREAD = 0.06
 """Fixed weights find up to this share of noise in right labels."""
@@ -105,7 +107,8 @@ def score_labels(space: Space, labels: np.ndarray, copies: np.ndarray, groups: n
     sample = Candidates(*map(np.concatenate, found)), labels[np.concatenate(fitted)], is_large
     noise, is_widespread = _Noise(*sample), False
     least = _WIDESPREAD + _STANDARD_ERRORS * np.sqrt(_WIDESPREAD / len(teachers))
-    if noise.weights @ _FIRMNESS < _HESITANT_BELOW and (firm := _Noise(*sample, _FIRM_WEIGHTS)).share >= least:
+    is_hesitant = noise.weights @ _FIRMNESS < _HESITANT_BELOW and len(teachers) >= _LARGE_CLASS * is_large.sum()
+    if is_hesitant and (firm := _Noise(*sample, _FIRM_WEIGHTS)).share >= least:
         noise, is_widespread = firm, True
     del found, sample
 

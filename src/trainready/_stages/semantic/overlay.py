@@ -126,7 +126,8 @@ def _shift(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
     if first.shape != second.shape:
         return None
     ours, theirs = (cv2.Laplacian(cv2.pyrDown(grey), cv2.CV_32F) for grey in (first, second))
-    cross = cv2.mulSpectrums(*(cv2.dft(each, flags=cv2.DFT_COMPLEX_OUTPUT) for each in (theirs, ours)), 0, conjB=True)
+    our_spectrum, their_spectrum = (cv2.dft(each, flags=cv2.DFT_COMPLEX_OUTPUT) for each in (ours, theirs))
+    cross = cv2.mulSpectrums(their_spectrum, our_spectrum, 0, conjB=True)
     cross /= cv2.magnitude(*cv2.split(cross))[..., None] + 1e-6
     peaks = cv2.idft(cross, flags=cv2.DFT_REAL_OUTPUT)
     if peaks.max() <= _CLEAR_PEAK * peaks.std():
@@ -147,8 +148,9 @@ def _mapping(ours: np.ndarray, theirs: np.ndarray) -> tuple[int, np.ndarray] | N
     """How many keypoints agree on a map from our places to theirs, and that map."""
     if min(len(ours), len(theirs)) < _FEWEST_MATCHES:
         return None
-    bits = (np.ascontiguousarray(points["bits"]) for points in (ours, theirs))
-    distances, partners = map(np.ravel, cv2.batchDistance(*bits, cv2.CV_32S, normType=cv2.NORM_HAMMING, K=1))
+    our_bits, their_bits = (np.ascontiguousarray(points["bits"]) for points in (ours, theirs))
+    nearest = cv2.batchDistance(our_bits, their_bits, cv2.CV_32S, normType=cv2.NORM_HAMMING, K=1)
+    distances, partners = map(np.ravel, nearest)
     order = np.argsort(distances, kind="stable")
     best = order[np.sort(np.unique(partners[order], return_index=True)[1])[:_BEST_MATCHES]]
     ours, theirs = ours[best], theirs[partners[best]]

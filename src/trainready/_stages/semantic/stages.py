@@ -62,7 +62,7 @@ STAGES = (
         "semantic",
         settings=("encoder", "group"),
         cost=Cost(
-            1200, mb_per_million_rows=1200, base_minutes=20, minutes_per_gib=5, reads_source=True, is_parallel=True
+            1200, mb_per_million_rows=1200, base_minutes=20, minutes_per_gib=30, reads_source=True, is_parallel=True
         ),
         publishes=("semantic",),
         is_on=is_on,

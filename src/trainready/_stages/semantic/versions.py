@@ -21,7 +21,7 @@ from trainready._stages.semantic.overlay import Fit, Picture, fit, prepare
 from trainready._stages.semantic.scenes import ScenePairs
 from trainready._stages.semantic.space import NONE, Nearest, Space, in_chunks, leaders_of
 
-_PROPOSED = 5
+_PROPOSED, _MOST_PROPOSED = 5, 16
 _MOST_PASSES = 6
 _LEAST_TRIAL, _TRIAL_SHARE = 2048, 1 / 32
 _FITS, _OTHER_THING = 0.15, 0.4
@@ -102,16 +102,17 @@ class VersionSearch:
         return np.where(self._groups[near.rows] == self._groups[self._rows, None], np.inf, near.distances).min(axis=1)
 
     def _nearest_groups(self) -> tuple[np.ndarray, np.ndarray]:
-        """The most typical of each set of versions, and those of the sets that are nearest to it."""
-        rows, alone = self._rows, np.arange(len(self._groups))
-        sets = np.unique(leaders_of(joined(alone, pairs=[tuple(self._links.T)]))[rows], return_inverse=True)[1]
+        """The most typical image of each group, and those of the groups that are nearest to it."""
+        rows, sets = self._rows, np.unique(self._groups[self._rows], return_inverse=True)[1]
         means, cosines = self._space.means(sets, rows), np.empty(len(rows))
         for some in in_chunks(len(rows)):
             cosines[some] = np.einsum("ij,ij->i", self._space[rows[some]], means[sets[some]])
         order = np.lexsort((-cosines, sets))
         typical = rows[order[np.flatnonzero(np.diff(sets[order], prepend=-1))]]
         every = np.arange(len(typical))
-        near = means.nearest(every, every, _PROPOSED + 1).rows
+        # The larger the groups, the fewer there are, and the more tries each can have for the same work.
+        proposed = min(max(2 * len(rows) // len(typical), _PROPOSED), _MOST_PROPOSED)
+        near = means.nearest(every, every, proposed + 1).rows
         return typical, np.where(near == NONE, NONE, typical[near])
 
     def _compare(self, rows: np.ndarray, partners: np.ndarray) -> int:
@@ -125,7 +126,7 @@ class VersionSearch:
             self._tried = np.union1d(self._tried, _keys(pairs))
             if len(links := pairs[self._are_versions(pairs)]):
                 self._links = np.concatenate([self._links, links])
-                self._groups = leaders_of(joined(self._groups, pairs=[tuple(links.T)]))
+                self._groups = leaders_of(joined(self._groups, pairs=[(links[:, 0], links[:, 1])]))
         return len(self._links) - before
 
     def _open_pairs(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
