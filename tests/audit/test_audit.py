@@ -114,6 +114,8 @@ def test_each_fault_gets_its_flags_and_no_others(faulty):
 def test_every_flag_has_a_finding_with_its_count_examples_and_a_remedy(faulty):
     counts = Counter(flag for row in faulty.rows for flag in row["flags"])
     assert counts.keys() == {name for name, flag in FLAGS.items() if flag.predicate} - {"in_reference"}
+    # These are all copies, of which the finding `leak` tells.
+    assert counts.pop("group_leak") and "group_leak" not in faulty.findings
     for flag, count in counts.items():
         finding = faulty.findings[flag]
         assert finding.count == count == sum(split.flags.get(flag, 0) for split in faulty.result.splits)

@@ -39,7 +39,7 @@ def test_a_cure_may_not_take_the_last_box_of_a_class_and_the_copy_is_judged_by_i
     data, results = write_yolo(tmp_path / "data", train=train, val=[(5, CAT + OWL), (6, DOG)]), tmp_path / "results"
     with pytest.raises(Stop, match="none of 1 class: owl") as stop:
         convert(data, results)
-    convert(data, results, "verify", "recheck", **parse_assignments(stop.value.findings[0].choices[0].settings))
+    convert(data, results, "verify", "recheck", **parse_assignments(stop.value.findings[0].choices[1].settings))
     assert (categories(results), categories(results, "validation")) == ([[0, 1]] * 5, [[0], [1]])
     assert write_summary(results).object_classes == ["cat", "dog"]
 

@@ -47,6 +47,7 @@ def test_the_webdataset_package_reads_even_shards_with_their_labels_and_columns(
     decoded = list(samples().decode("pil").to_tuple("jpg", "cls", "json"))
     decoded.sort(key=lambda sample: int(sample[2]["id"].rpartition("#")[2]))
     assert [(image.size, label) for image, label, _ in decoded] == [((64, 48), row % 4) for row in range(20)]
+    assert len({sample[2].pop("group") for sample in decoded}) == 20
     assert decoded[1][2] == {
         "id": "train.v2.parquet#1",
         "image": {"path": None},
