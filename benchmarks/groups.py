@@ -31,7 +31,13 @@ from trainready._stages.audit.groups import find_groups
 from trainready._stages.audit.images import Images
 from trainready._stages.audit.tables import scan_path
 
-SNAKEFILE = Path(__file__).resolve().parents[1] / "Snakefile"
+SNAKEMAKE = [
+    sys.executable,
+    "-m",
+    "snakemake",
+    "--cores=2",
+    f"--snakefile={Path(__file__).resolve().parents[1]}/Snakefile",
+]
 VERSIONS = 4
 
 
@@ -46,11 +52,13 @@ def main():
 def measure(count, repeats):
     source = data._built_once(f"named-versions-{count}", lambda folder: write_versions(folder, count))
     runs, searches = {"none": [], "": []}, []
+    with tempfile.TemporaryDirectory() as folder:
+        # The first launch after a change of the code works out its digests.
+        time_command([*SNAKEMAKE, "inspect", "--config", f"data={source}"], cwd=folder)
     for _ in range(repeats):
         for group, own in runs.items():
             with tempfile.TemporaryDirectory() as folder:
-                settings = [f"data={source}", f"group={group}"]
-                command = [sys.executable, "-m", "snakemake", "audit", "-s", SNAKEFILE, "-c", 2, "--config", *settings]
+                command = [*SNAKEMAKE, "audit", "--config", f"data={source}", f"group={group}"]
                 own.append(time_command(command, cwd=folder).cpu_seconds)
                 if not group:
                     seconds, groups = time_search(Run(Path(folder) / "results"), Path(folder))
