@@ -44,7 +44,6 @@ function openView(chosen) {
   view?.link.removeAttribute("aria-current");
   view = chosen;
   view.link.setAttribute("aria-current", "true");
-  view.link.scrollIntoView({ block: "nearest", inline: "center" });
   history.replaceState(null, "", view.link.hash);
   $("#title").textContent = view.title;
   Object.assign($("#severity"), { textContent: view.severity === "info" ? "note" : (view.severity ?? ""), className: `chip ${view.severity}` });
@@ -59,8 +58,9 @@ function openView(chosen) {
   showBoxes(!view.sets.some((set) => set.length > 1));
   $("main .toggle-boxes").hidden = !data.isAnnotated || view === rowsView;
   showWholeChoices();
-  scrollTo(0, 0);
   redraw();
+  view.link.scrollIntoView({ block: "nearest", inline: "center" });
+  scrollTo(0, 0);
 }
 
 function drawCounts() {
