@@ -1,27 +1,47 @@
 # Every setting, at its default. --configfile and --config override this file.
 
-## The run and the training job that it prepares.
+## The main settings
 # A folder, a file, a glob, a YOLO `data.yaml` or `hf://datasets/OWNER/NAME[@REVISION]`; or a list of those, which are
 # joined by class name. With none, the demo runs.
 data: null
 # The folder that everything is written to.
 results: results
-# Let another `data` take over a results folder, deleting what the workflow wrote there.
-replace: false
+# Splits to cut from train, with the share of each class that they take, such as `{validation: 0.1}`.
+holdout: {}
+# What says which images stay on one side of a split, in place of the guess: a column, or a pattern for paths such as
+# `"{group}_frame*"`. With `none`, only copies do.
+group: null
+# The copies to write: `parquet`, `tfdata`, `webdataset`, `folders`, `yolo`, `coco`, or `source` for the source's own
+# kind among the last three. With `[]`, the source itself is measured.
+formats: [parquet, source, tfdata]
+# Flags whose images leave train besides those that do by default, such as `[blurry, near_duplicate]`.
+drop: []
+# A CSV of `id,action,value` that drops, keeps, relabels or moves single images and boxes.
+edits: null
+# Renames, merges or removes classes of images or of objects: `{WBC: cell, RBC: cell, junk: null}`. The classes that
+# are left are numbered from 0.
+class_map: null
 # Exit non-zero, after writing the report, when the verdict is this or worse.
 fail_on: never
-# Which verdict `fail_on` judges. A run that makes no repaired copy is judged by the source's.
-gate: source
-# Ids of findings that are still shown, but count toward no verdict, such as `[class_imbalance]`.
-ignore: []
+# A name in torchvision, timm or transformers, or `module:function` for your own; if unset, `resnet18`,
+# `fasterrcnn_resnet50_fpn` or `deeplabv3_resnet50`, by the task.
+model: null
 # The side of the square that the model sees; if unset, 224 pixels, or up to 640 for boxes and 512 for masks.
 image_size: null
 # The batch size that you mean to train with on each GPU; if unset, 32, or 8 for boxes and masks.
 batch_size: null
+
+## The run and the training job that it prepares
+# Let another `data` take over a results folder, deleting what the workflow wrote there.
+replace: false
+# Which verdict `fail_on` judges. A run that makes no repaired copy is judged by the source's.
+gate: source
+# Ids of findings that are still shown, but count toward no verdict, such as `[class_imbalance]`.
+ignore: []
 # Seeds the samples and the order in which the measuring stages and the training job read.
 seed: 0
 
-## Reading the source.
+## Reading the source
 # Which reading is right where several fit, such as `{labels: inner_folders}`. A doubt gives the words.
 read_as: {}
 # Which Hub configuration to read, when the source holds several.
@@ -69,14 +89,11 @@ max_image_mb: 1024
 # The most MiB of source that one `scan` job takes, unless a single row group is larger.
 part_mb: 512
 
-## Annotations and classes.
+## Annotations and classes
 # What columns hold, in place of the guess: `{depth: omit}`. `plain` is carried unchanged, and `omit` left out.
 column_roles: null
-# Renames, merges or removes classes of images or of objects: `{WBC: cell, RBC: cell, junk: null}`. The classes that
-# are left are numbered from 0.
-class_map: null
 
-## The audit.
+## The audit
 # Where a measured number becomes a flag.
 thresholds:
   # Warn when train's largest class has more than this many times the images of its smallest.
@@ -101,13 +118,10 @@ thresholds:
   low_information: 1.5
   # `near_duplicate`: the similarity of two images is at least this; 1 turns the search off.
   near_duplicate: 0.92
-# What says which images stay on one side of a split, in place of the guess: a column, or a pattern for paths such as
-# `"{group}_frame*"`. With `none`, only copies do.
-group: null
 # Seconds after which a decoder that is still on one image is stopped. The second time, the image is `corrupt`.
 decode_timeout: 120
 
-## Labels, outliers and overlap.
+## Labels, outliers and overlap
 # What `semantic` embeds with: `auto`, `none`, a transformers or timm name, a folder, or `module:function`.
 encoder: auto
 # The side of the square that the encoder sees, in pixels; if unset, 112 for DINOv2 and any other's own.
@@ -117,18 +131,9 @@ predictions: null
 # Other datasets, such as a benchmark's test set, that train must not overlap. Each is named as `data` is.
 reference: []
 
-## The conversion.
-# The copies to write: `parquet`, `tfdata`, `webdataset`, `folders`, `yolo`, `coco`, or `source` for the source's own
-# kind among the last three. With `[]`, the source itself is measured.
-formats: [parquet, source, tfdata]
-# Flags whose images leave train besides those that do by default, such as `[blurry, near_duplicate]`.
-drop: []
+## The conversion
 # Flags whose images stay in train after all, such as `[unlabelled]`. It overrules `drop`.
 keep: []
-# A CSV of `id,action,value` that drops, keeps, relabels or moves single images and boxes.
-edits: null
-# Splits to cut from train, with the share of each class that they take, such as `{validation: 0.1}`.
-holdout: {}
 # Pool the source's labelled splits, and cut them anew with each group whole. Without `holdout` or `folds`, each split
 # gets the share that it had.
 resplit: false
@@ -149,10 +154,7 @@ tensor_size: null
 # `gzip` compresses the tf.data shards, which pays only with `tensor_size`.
 compression: none
 
-## The model and memory.
-# A name in torchvision, timm or transformers, or `module:function` for your own; if unset, `resnet18`,
-# `fasterrcnn_resnet50_fpn` or `deeplabv3_resnet50`, by the task.
-model: null
+## The model and memory
 # What to train, where the data allows several; if unset, detection for boxes, else segmentation for masks, else
 # classification. With `none`, only the loader is sized.
 task: null
@@ -173,7 +175,7 @@ gpus_per_node: 1
 # The cores of the node that will train, which its GPUs share; if unset, those of the GPU partition's nodes.
 cpus_per_node: null
 
-## The batching benchmarks and the training job.
+## The batching benchmarks and the training job
 # What training does to each image: `center_crop`, `random_crop` or `module:function`; if unset, random crops.
 transform: null
 # Numbers of loader workers to time; if unset, 0 and powers of two up to the job's cores.
@@ -185,7 +187,7 @@ target_images_per_second: null
 # The epochs of the training job, which set its schedule and the time that it asks SLURM for.
 epochs: 10
 
-## SLURM.
+## SLURM
 # The account to charge.
 slurm_account: null
 # The partition for jobs that need no GPU; the cluster's default if unset.

@@ -3,17 +3,19 @@
 import ast
 import inspect
 import json
+import re
 import textwrap
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from trainready._settings import GROUPS
+from trainready._settings import GROUPS, MAIN
 
 PROJECT = Path(__file__).resolve().parents[1]
-TABLES_BEGIN = "<!-- scripts/describe_settings.py writes all that follows. -->\n"
+TABLES = re.compile(r"(<!-- Written by scripts/describe_settings.py -->).*?(<!-- End -->)", re.DOTALL)
 
 
 def descriptions(group: type[BaseModel]) -> dict[str, str]:
@@ -35,43 +37,56 @@ def as_yaml(value: Any) -> str:
     return value if isinstance(value, str) and value else json.dumps(value)
 
 
-def config_lines(group: type[BaseModel], indent: str = "") -> list[str]:
-    lines = []
-    for name, field in group.model_fields.items():
-        comment = descriptions(group)[name]
-        lines += textwrap.wrap(comment, 118, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")
-        if isinstance(field.default, BaseModel):
-            lines += [f"{name}:", *config_lines(type(field.default), "  ")]
-        else:
-            lines.append(f"{indent}{name}: {as_yaml(field.default)}")
-    return lines
+class Setting(NamedTuple):
+    name: str
+    default: Any
+    meaning: str
 
 
-def table_rows(group: type[BaseModel], prefix: str = "") -> list[str]:
-    rows = []
-    for name, field in group.model_fields.items():
-        if isinstance(field.default, BaseModel):
-            rows += table_rows(type(field.default), f"{name}.")
+def settings_of(group: type[BaseModel]) -> list[Setting]:
+    meanings = descriptions(group)
+    return [Setting(name, field.default, meanings[name]) for name, field in group.model_fields.items()]
+
+
+def sections() -> Iterator[tuple[str, list[Setting]]]:
+    """The main settings, and then the rest by subject."""
+    by_name = {setting.name: setting for group in GROUPS for setting in settings_of(group)}
+    yield "The main settings", [by_name[name] for name in MAIN]
+    for group in GROUPS:
+        yield str(group.__doc__).rstrip("."), [each for each in settings_of(group) if each.name not in MAIN]
+
+
+def config_lines(settings: list[Setting], indent: str = "") -> Iterator[str]:
+    for name, default, meaning in settings:
+        yield from textwrap.wrap(meaning, 118, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")
+        if isinstance(default, BaseModel):
+            yield from [f"{name}:", *config_lines(settings_of(type(default)), "  ")]
         else:
-            default = "" if field.default in (None, "") else f"`{as_yaml(field.default)}`"
-            rows.append(f"| `{prefix}{name}` | {default} | {descriptions(group)[name]} |")
-    return rows
+            yield f"{indent}{name}: {as_yaml(default)}"
+
+
+def table_rows(settings: list[Setting], prefix: str = "") -> Iterator[str]:
+    for name, default, meaning in settings:
+        if isinstance(default, BaseModel):
+            yield from table_rows(settings_of(type(default)), f"{name}.")
+        else:
+            shown = "" if default in (None, "") else f"`{as_yaml(default)}`"
+            yield f"| `{prefix}{name}` | {shown} | {meaning} |"
 
 
 def config_file() -> str:
-    groups = ("\n".join([f"## {group.__doc__}", *config_lines(group)]) for group in GROUPS)
+    parts = ("\n".join([f"## {title}", *config_lines(settings)]) for title, settings in sections())
     return (
-        "# Every setting, at its default. --configfile and --config override this file.\n\n"
-        + "\n\n".join(groups)
-        + "\n"
+        "\n\n".join(["# Every setting, at its default. --configfile and --config override this file.", *parts]) + "\n"
     )
 
 
 def settings_page() -> str:
-    introduction = (PROJECT / "docs/settings.md").read_text(encoding="utf-8").partition(TABLES_BEGIN)[0]
     heading = ["", "| Setting | Default | Meaning |", "|---|---|---|"]
-    tables = ("\n".join([f"## {str(group.__doc__).rstrip('.')}", *heading, *table_rows(group)]) for group in GROUPS)
-    return f"{introduction}{TABLES_BEGIN}\n" + "\n\n".join(tables) + "\n"
+    main, *rest = ("\n".join([f"## {title}", *heading, *table_rows(settings)]) for title, settings in sections())
+    tables = iter([main, "\n\n".join(rest)])
+    page = (PROJECT / "docs/settings.md").read_text(encoding="utf-8")
+    return TABLES.sub(lambda found: f"{found[1]}\n\n{next(tables)}\n\n{found[2]}", page)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,10 @@ import pytest
 import yaml
 from workflow_runner import PROJECT
 
+from trainready import SettingsError
+from trainready._cli import run
 from trainready._cli.main import _parser
-from trainready._settings import Settings
+from trainready._settings import MAIN, Settings
 from trainready._settings.loading import load_settings, parse_assignments
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
@@ -31,6 +33,19 @@ def test_the_settings_page_and_the_config_file_match_the_model():
     defaults = yaml.safe_load(WRITER["config_file"]())
     assert defaults.keys() == Settings.model_fields.keys()
     assert load_settings(defaults) == Settings()
+
+
+def test_the_main_settings_come_first_and_the_help_shows_each():
+    assert list(yaml.safe_load(WRITER["config_file"]()))[: len(MAIN)] == list(MAIN)
+    shown = parse_assignments(re.findall(r"^  (\S+=\S+)", run.__doc__, re.MULTILINE))
+    assert ["data", "results", *shown] == list(MAIN)
+    load_settings(shown)
+
+
+def test_a_removed_setting_opens_in_a_file_and_is_refused_with_advice_when_typed():
+    assert load_settings({"slurm_gpus": 2, "timing_tag": "again"}) == Settings(device="cuda")
+    with pytest.raises(SettingsError, match=r"no longer a setting\. Set `device=cuda`"):
+        parse_assignments(["slurm_gpus=2"])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,6 +8,18 @@ Examples:
   trainready run --results results                 again, with the settings that the folder remembers
   trainready run ~/data/birds --slurm --set slurm_account=lab
   trainready run ~/data/birds -- --configfile my.yaml --dry-run
+
+The main settings, for --set, besides data and results (docs/settings.md has them all):
+  holdout.validation=0.1    cut a validation split from train
+  group=patient_id          the column or the path pattern of images that must stay in one split
+  formats=yolo,coco         the copies to write
+  drop=blurry,dark          flags whose images leave train, besides leaks and copies
+  edits=edits.csv           your decisions from review.html
+  class_map.kitten=cat      rename, merge or remove classes
+  fail_on=warn              exit with an error at this verdict, for CI
+  model=resnet50            the model to size, time and train
+  image_size=384            the side of its input
+  batch_size=64             the batch size that you mean to train with
 """
 
 import json

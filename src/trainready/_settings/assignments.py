@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from trainready._errors import SettingsError
 from trainready._settings import Settings
 from trainready._settings.fields import as_list
+from trainready._settings.removed import REMOVED
 from trainready._text.phrases import printable
 from trainready._text.yaml_text import load_flow
 
@@ -40,6 +41,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise SettingsError(f"{assignment!r} is not a setting. Write KEY=VALUE.")
         outer, dot, inner = key.strip().partition(".")
+        if outer in REMOVED:
+            raise SettingsError(f"{outer} is no longer a setting. {REMOVED[outer]}")
         value = Entries({inner: _unquoted(text)}) if dot else _value(outer, text)
         config[outer] = _twice(outer, config[outer], value) if outer in config else value
     return config
