@@ -113,5 +113,5 @@ def test_the_plan_takes_what_each_stage_needs_from_the_rules(audited):
     assert plan().needs["audit"] == ["annotations", "scan"]
     assert "audit" in plan().needs["select"] and "semantic" not in plan().with_needs(["assemble"])
     # A holdout wishes for the semantic check, and does without one that is off.
-    assert "semantic" in plan(holdout={"test": 0.1}, encoder="json:loads").needs["select"]
-    assert "semantic" not in plan(holdout={"test": 0.1}, encoder="none").needs["select"]
+    assert "semantic" in plan(targets=["convert"], holdout={"test": 0.1}, encoder="json:loads").needs["select"]
+    assert "semantic" not in plan(targets=["convert"], holdout={"test": 0.1}, encoder="none").needs["select"]

@@ -8,6 +8,7 @@ from trainready._engine.layout import Layout
 from trainready._engine.records import Plan
 from trainready._settings import Settings
 from trainready._settings.paths import anchored
+from trainready._settings.removed import without_removed
 
 _DEFAULTS: dict[str, Any] = {
     "image_size": 224,
@@ -27,8 +28,6 @@ _DEFAULTS: dict[str, Any] = {
     "precision": "float32",
     "gpus_per_node": 1,
     "epochs": 1,
-    "n_distractors": 9,
-    "slurm_gpus": 0,
     "slurm_cpus": 8,
 }
 """Those of that release. The others were empty, or false."""
@@ -52,7 +51,7 @@ def released_recipe(plan: Plan, layout: Layout) -> dict[str, Any]:
     defaults = _DEFAULTS | ({"transform": "center_crop"} if plan.format_version == 1 else {})
     recipe = {
         key: value
-        for key, value in plan.settings.items()
+        for key, value in without_removed(plan.settings).items()
         if key in Settings.model_fields.keys() - {"results", "replace", "fail_on", "gate", "thresholds"}
         and (value != defaults[key] if key in defaults else value is not False and value not in (None, "", [], {}))
     }

@@ -47,7 +47,7 @@ def groups_section(evidence: Evidence, summary: Summary) -> Section | None:
     if used := [each.title for each in audit.groupings if each.groups]:
         sentence = f"Images are grouped by {listed(used)}."
         if leaks := sum(split.flags.get("group_leak", 0) for split in audit.splits):
-            sentence += f" {audit.train_split} has the group of {counted(leaks, 'evaluation image')}."
+            sentence += f" {counted(leaks, 'evaluation image shares', 'evaluation images share')} a group with train."
     return Section(
         "Groups",
         status_of_findings(finding for finding in summary.findings if finding.id in GROUP_FINDINGS),
