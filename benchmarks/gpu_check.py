@@ -105,16 +105,16 @@ class Check:
 
     def training(self):
         self.timed = time_steps(self.recipe, self.batch_size, self.seconds)
-        self.batch_size, pace = self.timed.step.batch_size, self.timed.step.rate.median
-        yield f"Step alone ({', '.join(self.timed.tuning.names) or 'untuned'}): images/s", None, pace
+        self.batch_size, model_rate = self.timed.step.batch_size, self.timed.step.rate.median
+        yield f"Step alone ({', '.join(self.timed.tuning.names) or 'untuned'}): images/s", None, model_rate
         for name in ("image_loader", "dataloader"):
             setting, before = self.setting(name), self.pinned_mb()
             subject = self.loaders.subject(setting)
             alone = time_stream(subject.stream(read_batch), self.seconds, subject.queue).median
             both = train_briefly(self.recipe, self.loaders, setting, False, subject.images, 2 * self.seconds)
             yield f"{setting.title}: images/s alone", None, alone
-            yield "  feeding the model: images/s", min(alone, pace), both.rate.median
-            yield "  waiting, % of the time", 100 * max(1 - alone / pace, 0), 100 * both.waiting_share
+            yield "  feeding the model: images/s", min(alone, model_rate), both.rate.median
+            yield "  waiting, % of the time", 100 * max(1 - alone / model_rate, 0), 100 * both.waiting_share
             if self.device.type == "cuda":
                 made_there = prediction.batches_held(self.costs, setting).total_mb * (name == "image_loader")
                 yield "  pinned, MiB", prediction.pinned_mb(self.costs, setting) + made_there, self.pinned_mb() - before

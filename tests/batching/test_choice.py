@@ -51,9 +51,9 @@ def options(*timings, ram=8 * GIB, **sizes):
     return candidates(LoadersResult(timings=list(timings), memory_bytes=ram, **fixed, **sizes), ram)
 
 
-def model(device="cpu", pace=10, *failed):
+def model(device="cpu", model_rate=10, *failed):
     steps = [StepTiming(batch_size=size, status="out_of_memory") for size in failed]
-    return ModelResult(model="m", device=device, timings=[*steps, StepTiming(batch_size=32, rate=rate(pace))])
+    return ModelResult(model="m", device=device, timings=[*steps, StepTiming(batch_size=32, rate=rate(model_rate))])
 
 
 def memory(host_mb=10**6, device_mb=10**6, step_model=None):
@@ -149,11 +149,11 @@ def test_a_cpus_pace_gives_no_verdict_on_a_gpu():
     (loader,) = options(timing(500))
     trained = TrainingResult(device="cpu", setting=loader.setting, rate=rate(10), pace=10)
     found = find_bottleneck(loader, model("cpu"), trained, None, None)
-    assert (found.gpu_waits, found.waiting_share, found.pace) == (None,) * 3
+    assert (found.gpu_waits, found.waiting_share, found.model_rate) == (None,) * 3
     assert "no verdict" in found.sentence and found.images_per_second == 500
 
 
-def test_a_stated_pace_gives_the_waiting_and_the_cores_that_would_end_it():
+def test_a_stated_rate_gives_the_waiting_and_the_cores_that_would_end_it():
     timed = options(timing(500))
     found = find_bottleneck(timed[0], model("cpu"), None, 2000, cores_to_feed(timed[0], timed, 2, 2000))
     assert found.sentence.startswith("The CPU is the bottleneck") and found.waiting_share == 0.75
@@ -169,7 +169,7 @@ def test_measured_waiting_is_what_the_throughput_lacks_of_the_models_pace():
     (loader,) = options(timing(500))
     trained = TrainingResult(device="cuda", setting=loader.setting, rate=rate(420), pace=1050)
     found = find_bottleneck(loader, model("cuda", 1000), trained, None, None)
-    assert (found.waiting_share, found.images_per_second, found.pace) == (0.6, 420, 1050)
+    assert (found.waiting_share, found.images_per_second, found.model_rate) == (0.6, 420, 1050)
     assert "estimated" not in found.sentence
 
 
@@ -179,10 +179,14 @@ def test_a_slow_disk_is_named_and_gets_no_more_workers():
     assert cores_to_feed(timed[0], timed, 2, 800) is None
 
 
-def sized(timed, cpus_per_gpu, pace, cores=2):
+def sized(timed, cpus_per_gpu, model_rate, cores=2):
     node = TrainingNode(gpus=8, cpus_per_gpu=cpus_per_gpu)
-    chosen = choose(for_node(timed, cores, node, pace), pace)
-    return chosen, cores_for(chosen.setting.num_workers, node), pace and cores_to_feed(chosen, timed, cores, pace)
+    chosen = choose(for_node(timed, cores, node, model_rate), model_rate)
+    return (
+        chosen,
+        cores_for(chosen.setting.num_workers, node),
+        model_rate and cores_to_feed(chosen, timed, cores, model_rate),
+    )
 
 
 @pytest.mark.parametrize(("cpus_per_gpu", "asked"), [(32, 17), (None, 17), (4, 4), (1, 1)])

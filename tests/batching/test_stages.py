@@ -106,11 +106,11 @@ def test_batching_on_the_device_is_timed_plain_and_with_distractors(finished):
 
 
 def test_the_model_is_timed_alone_and_fed(finished):
-    assert finished.model.step.rate.median > 0 and finished.model.gpu_pace is None
+    assert finished.model.step.rate.median > 0 and finished.model.gpu_rate is None
     assert finished.training.rate.median > 0 and 0 <= finished.training.waiting_share <= 1
 
 
-def test_the_recommendation_is_near_the_best_and_judged_against_the_stated_pace(finished):
+def test_the_recommendation_is_near_the_best_and_judged_against_the_stated_rate(finished):
     advice = finished.advice
     assert advice.recommended.batch_size == 4 and (advice.gpu_waits, advice.pace_source) == (True, "stated")
     assert advice.rate.median >= 0.9 * advice.best_images_per_second or finished.loaders.finals

@@ -51,8 +51,8 @@ def batching_section(evidence: Evidence, summary: Summary) -> Section:
         blocks.append(_from_disk([result.lead for result in timed], lead))
     alternatives = [_alternatives(lead)] if lead and len(lead.alternatives) > 1 else []
     model, together = outcomes["time_model"].result(ModelResult), outcomes["time_training"].result(TrainingResult)
-    if pace := _pace(lead, model, together):
-        blocks += [Facts(title="Loader against model", items=pace, wide=True), *alternatives]
+    if compared := _against_model(lead, model, together):
+        blocks += [Facts(title="Loader against model", items=compared, wide=True), *alternatives]
     if any(result.augmented and result.timings for result in timed):
         sentences = []
         if advice and advice.augmented:
@@ -108,8 +108,8 @@ def _from_disk(results: list[LoadersResult], advice: RecommendResult | None) -> 
     bars.sort(key=lambda bar: -sum(bar.values))
     mark = None
     if advice and advice.model_images_per_second:
-        pace = advice.model_images_per_second
-        mark = (pace, f"The model's throughput, {advice.pace_source}: {number(pace)} images a second")
+        model_rate = advice.model_images_per_second
+        mark = (model_rate, f"The model's throughput, {advice.pace_source}: {number(model_rate)} images a second")
     all_equivalent = all(timing.equivalent for timing in shown)
     return Bars(
         title=f"Images a second from disk: {_work(results[0])}, at batch {batch_size}, {basis}",
@@ -120,7 +120,7 @@ def _from_disk(results: list[LoadersResult], advice: RecommendResult | None) -> 
     )
 
 
-def _pace(
+def _against_model(
     advice: RecommendResult | None, model: ModelResult | None, training: TrainingResult | None
 ) -> list[tuple[str, str]]:
     items = []

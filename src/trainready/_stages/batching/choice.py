@@ -38,12 +38,18 @@ class Candidate:
     def is_extrapolated(self) -> bool:
         return self.setting.num_workers != self.timing.setting.num_workers
 
-    def rate_feeding(self, pace: float) -> float:
-        """The images a second that a model of this pace should train at. With no workers, the two take turns."""
-        return min(self.rate.median, pace) if self.setting.num_workers else 1 / (1 / self.rate.median + 1 / pace)
+    def rate_feeding(self, model_rate: float) -> float:
+        """The images a second that a model of this throughput should train at. With no workers, the two take turns."""
+        return (
+            min(self.rate.median, model_rate)
+            if self.setting.num_workers
+            else 1 / (1 / self.rate.median + 1 / model_rate)
+        )
 
-    def keeps_up(self, pace: float) -> bool:
-        return self.rate.median >= pace * _LEAD_OVER_THE_MODEL and self.rate_feeding(pace) >= pace * (1 - _LEAST_NOISE)
+    def keeps_up(self, model_rate: float) -> bool:
+        return self.rate.median >= model_rate * _LEAD_OVER_THE_MODEL and self.rate_feeding(model_rate) >= model_rate * (
+            1 - _LEAST_NOISE
+        )
 
 
 def candidates(result: LoadersResult, memory_bytes: float) -> list[Candidate]:
@@ -85,25 +91,27 @@ def finalists(options: Sequence[Candidate], batch_size: int, most_workers: int |
     return list(ordered.values())[:_MOST_FINALISTS]
 
 
-def choose(options: Sequence[Candidate], pace: float | None, memory_mb: MemoryOf = lambda setting: 0) -> Candidate:
-    """The setting to train a model of this pace with. One that was timed goes before one that is extrapolated."""
-    if pace is not None and (enough := [each for each in options if each.keeps_up(pace)]):
+def choose(
+    options: Sequence[Candidate], model_rate: float | None, memory_mb: MemoryOf = lambda setting: 0
+) -> Candidate:
+    """The setting to train a model of this throughput with. One that was timed goes before one that is extrapolated."""
+    if model_rate is not None and (enough := [each for each in options if each.keeps_up(model_rate)]):
         return min(enough, key=lambda each: (each.is_extrapolated, *_cost(each, memory_mb)))
-    options = _without_stalling(options, pace)
+    options = _without_stalling(options, model_rate)
     top, timed = fastest(options), [each for each in options if not each.is_extrapolated]
     if not timed or top.rate.median > fastest(timed).rate.median * (1 + _MOST_NOISE):
         return top
     return cheapest_of_the_best(timed, memory_mb)
 
 
-def explain(chosen: Candidate, options: Sequence[Candidate], pace: float | None) -> str:
+def explain(chosen: Candidate, options: Sequence[Candidate], model_rate: float | None) -> str:
     """Why `choose` took this one of the settings that were timed, as a sentence or two."""
     gave = f"{chosen.setting.title} gave {chosen.rate.median:,.0f} images a second"
-    if pace is not None and chosen.keeps_up(pace):
+    if model_rate is not None and chosen.keeps_up(model_rate):
         return f"{gave}, and is the cheapest setting timed that keeps up with the model."
     if len(options) == 1:
         return f"{gave}, and is the only setting that could compete."
-    rivals = _without_stalling(options, pace)
+    rivals = _without_stalling(options, model_rate)
     if (alone := fastest(contenders(options))) not in rivals:
         return (
             f"{gave}. {alone.setting.title} is faster by itself, but with no workers the model would wait for every "
@@ -128,12 +136,12 @@ def _dearer_in(dear: LoaderSetting, cheap: LoaderSetting) -> str:
     return "takes more cores" if dear.num_workers > cheap.num_workers else "takes no less memory"
 
 
-def _without_stalling(options: Sequence[Candidate], pace: float | None) -> list[Candidate]:
+def _without_stalling(options: Sequence[Candidate], model_rate: float | None) -> list[Candidate]:
     """A setting with no workers may be fast alone, and yet hold up the model more than another would."""
-    if pace is None:
+    if model_rate is None:
         return list(options)
-    least = max(each.rate_feeding(pace) for each in options) * (1 - _LEAST_NOISE)
-    return [each for each in options if each.setting.num_workers or each.rate_feeding(pace) >= least]
+    least = max(each.rate_feeding(model_rate) for each in options) * (1 - _LEAST_NOISE)
+    return [each for each in options if each.setting.num_workers or each.rate_feeding(model_rate) >= least]
 
 
 def fastest(options: Sequence[Candidate]) -> Candidate:

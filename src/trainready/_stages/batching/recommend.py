@@ -64,7 +64,7 @@ class _Advice:
         self.job, self.timed, self.tfdata, self.settings = job, timed, tfdata, job.settings
         self.model, fit = job.result("time_model", ModelResult), job.result("memory_fit", MemoryFitResult)
         self.memory = MemoryLimits(fit.basis, self.model)
-        self.pace = self.settings.target_images_per_second or self.model.gpu_pace
+        self.model_rate = self.settings.target_images_per_second or self.model.gpu_rate
         self.node = self._or_this_machine(fit.node)
         self.ram = fit.node.memory_mb * MIB if fit.node.memory_mb else timed.memory_bytes
         self.measured = candidates(timed, self.ram)
@@ -74,9 +74,9 @@ class _Advice:
                 f"No loader could be timed, so none can be recommended. {first.setting.title}: {first.reason} "
                 "Try a smaller batch_size or image_size."
             )
-        self.options = for_node(self.measured, timed.cores, self.node, self.pace) or self.measured
+        self.options = for_node(self.measured, timed.cores, self.node, self.model_rate) or self.measured
         self.fitting, self.batch_note = self.memory.fitting(self.options, timed.spec.batch_size)
-        self.chosen = choose(self.fitting, self.pace, self.memory.host_mb)
+        self.chosen = choose(self.fitting, self.model_rate, self.memory.host_mb)
 
     def result(self) -> RecommendResult:
         job, timed, chosen, setting = self.job, self.timed, self.chosen, self.chosen.setting
@@ -90,9 +90,9 @@ class _Advice:
             extrapolated=chosen.is_extrapolated,
         )
         cores = None
-        if self.pace:
+        if self.model_rate:
             cores = cores_to_feed(
-                chosen, nearest_in_batch_size(self.measured, setting.batch_size), timed.cores, self.pace
+                chosen, nearest_in_batch_size(self.measured, setting.batch_size), timed.cores, self.model_rate
             )
         together = job.result("time_training", TrainingResult)
         ran = together if together.transform == timed.transform else None
@@ -111,7 +111,7 @@ class _Advice:
             bottleneck=bottleneck.sentence,
             gpu_waits=bottleneck.gpu_waits,
             waiting_share=bottleneck.waiting_share,
-            model_images_per_second=bottleneck.pace,
+            model_images_per_second=bottleneck.model_rate,
             pace_source=bottleneck.pace_source,
             epoch_seconds=timed.images / bottleneck.images_per_second,
             cores_needed=cores,
@@ -135,13 +135,13 @@ class _Advice:
         machine = (artifact and artifact.environment) or {}
         cores = machine.get("usable_cores", 0)
         is_elsewhere = node.source or self.settings.target_images_per_second or machine.get("slurm_job_id")
-        if is_elsewhere or cores < 2 * node.gpus or not (self.model.gpu_pace or node.gpus > 1):
+        if is_elsewhere or cores < 2 * node.gpus or not (self.model.gpu_rate or node.gpus > 1):
             return node
         return node.model_copy(update={"source": "measured", "cpus_per_gpu": cores // node.gpus})
 
     def _reason(self) -> str:
         chosen, timed = self.chosen, [each for each in self.fitting if not each.is_extrapolated]
-        keeps_up = self.pace is not None and chosen.keeps_up(self.pace)
+        keeps_up = self.model_rate is not None and chosen.keeps_up(self.model_rate)
         if chosen.is_extrapolated:
             why = "the cheapest setting that keeps up with the model" if keeps_up else "the most that the node allows"
             source = f"{counted(chosen.timing.setting.num_workers, 'worker')} on {counted(self.timed.cores, 'core')}"
@@ -149,7 +149,7 @@ class _Advice:
                 f"{chosen.setting.title} should give about {chosen.rate.median:,.0f} images a second, and is {why}. "
                 f"That is extrapolated from {source}."
             )
-        return explain(chosen, timed, self.pace)
+        return explain(chosen, timed, self.model_rate)
 
     def _ways_out(self, cores: int | None) -> Iterator[str]:
         """`cores` would feed one GPU."""
@@ -157,7 +157,7 @@ class _Advice:
         if is_disk_bound(self.chosen):
             yield f"Copy the data to a faster disk, or give the node RAM for its {byte_size(self.chosen.read_bytes)}."
         elif cores and cores > cores_for(self.chosen.setting.num_workers, node):
-            if not any(each.keeps_up(self.pace or 0) for each in self.options):
+            if not any(each.keeps_up(self.model_rate or 0) for each in self.options):
                 has = f", and has {node.cpus_per_gpu * node.gpus:,}" if node.cpus_per_gpu else ""
                 yield f"The node needs about {cores * node.gpus:,} cores for {counted(node.gpus, 'GPU')}{has}."
                 if 0 < (fed := (node.cpus_per_gpu or 0) * node.gpus // cores) < node.gpus:
@@ -176,7 +176,7 @@ class _Advice:
             )
         if cores is None and not is_disk_bound(self.chosen):
             yield "More cores alone are not expected to reach this throughput. A smaller `image_size` would help."
-        elif self.chosen.rate.median > (self.pace or 0):
+        elif self.chosen.rate.median > (self.model_rate or 0):
             yield "The loader is fast enough alone: try another worker, a deeper prefetch or a larger batch."
 
     def _alternatives(self) -> Iterator[Alternative]:
@@ -184,7 +184,9 @@ class _Advice:
         alike = [each for each in self.options if each.setting.loader == chosen.setting.loader]
         for size in sorted({each.setting.batch_size for each in alike}):
             sized = nearest_in_batch_size(alike, size)
-            best = choose([each for each in sized if memory.fits(each.setting)] or sized, self.pace, memory.host_mb)
+            best = choose(
+                [each for each in sized if memory.fits(each.setting)] or sized, self.model_rate, memory.host_mb
+            )
             best = chosen if size == chosen.setting.batch_size else best
             yield Alternative(
                 setting=best.setting,
@@ -202,7 +204,7 @@ class _Advice:
         if not (measured := candidates(self.tfdata.model_copy(update={"timings": timings}), self.ram)):
             return None
         sized = nearest_in_batch_size(measured, self.chosen.setting.batch_size)
-        return choose(for_node(sized, self.tfdata.cores, self.node, self.pace) or sized, self.pace)
+        return choose(for_node(sized, self.tfdata.cores, self.node, self.model_rate) or sized, self.model_rate)
 
     def _caching_seconds(self) -> float | None:
         decoders = [each for each in self.measured if each.setting.loader == "image_loader"]
@@ -217,8 +219,10 @@ class _Advice:
         timed, chosen, node, ram = self.timed, self.chosen, self.node, self.ram
         if chosen.is_extrapolated:
             yield "The workers, their rate and the cores are extrapolated. To time them, run this on the training node."
-        if node.cpus_per_gpu is None and (self.pace or node.gpus > 1):
-            assumed = f", and at most {MOST_CORES_OF_AN_UNKNOWN_NODE} for each GPU are asked for" * bool(self.pace)
+        if node.cpus_per_gpu is None and (self.model_rate or node.gpus > 1):
+            assumed = f", and at most {MOST_CORES_OF_AN_UNKNOWN_NODE} for each GPU are asked for" * bool(
+                self.model_rate
+            )
             yield f"The training node's cores are unknown{assumed}. Set `cpus_per_node` to hold the advice to them."
         if node.gpus < self.settings.gpus_per_node:
             yield f"No node of the partition has {self.settings.gpus_per_node} such GPUs, so this is for {node.gpus}."
@@ -245,7 +249,7 @@ class _Advice:
         if skipped := sum(timing.status == "out_of_time" for timing in timed.timings):
             yield f"There was no time for {counted(skipped, 'setting')} of the grid. Raise `batching_seconds`."
         steadier = "Raise `batching_seconds`, or run with `--forcerun batching` on a quiet machine."
-        is_enough = self.pace is not None and chosen.keeps_up(self.pace)
+        is_enough = self.model_rate is not None and chosen.keeps_up(self.model_rate)
         if not is_enough and (other := too_close_to_call(chosen, self.fitting)):
             yield f"The timings were too noisy to choose between this setting and {other.setting.title}. {steadier}"
         elif chosen.rate.spread > _NOISY_SPREAD:

@@ -166,7 +166,7 @@ class ModelResult(StageResult):
     model: str
     """Empty where the task is `none`."""
     device: str
-    """`cuda`, `mps` or `cpu`. A CPU's pace says nothing of a GPU's."""
+    """`cuda`, `mps` or `cpu`. A CPU's throughput says nothing of a GPU's."""
     device_note: str | None = None
     timings: list[StepTiming]
     """Each batch size that was tried, in order. Only the last can be `ok`."""
@@ -189,7 +189,7 @@ class ModelResult(StageResult):
         return next((timing for timing in self.timings if timing.rate), None)
 
     @property
-    def gpu_pace(self) -> float | None:
+    def gpu_rate(self) -> float | None:
         """The step's images a second, if a GPU took it."""
         return self.step.rate.median if self.step and self.step.rate and self.device != "cpu" else None
 
@@ -206,7 +206,7 @@ class TrainingResult(StageResult):
     pace: float | None = None
     """The step's images a second on ready batches, in the same process."""
     waiting_share: float | None = None
-    """The share of that pace, from 0 to 1, that loading cost."""
+    """The share of that throughput, from 0 to 1, that loading cost."""
 
 
 class Recommended(LoaderSetting):
@@ -254,12 +254,12 @@ class RecommendResult(StageResult):
     waiting_share: float | None
     """Of a GPU's time, from 0 to 1; None as for `gpu_waits`."""
     model_images_per_second: float | None
-    """A GPU's pace, measured or stated; never a CPU's."""
+    """A GPU's throughput, measured or stated; never a CPU's."""
     pace_source: Literal["measured", "stated"] | None
     epoch_seconds: float
-    """On one GPU at the slower of loader and model; the loader's time alone when the model's pace is unknown."""
+    """On one GPU at the slower of loader and model; the loader's time alone when the model's throughput is unknown."""
     cores_needed: int | None
-    """The cores, the training loop's included, that feed one GPU at its pace. None if no number of them would."""
+    """The cores, the training loop's included, that feed one GPU at full speed. None if no number of them would."""
     images_per_core_second: float | None
     """What one busy core gives with the recommended setting."""
     alternatives: list[Alternative]

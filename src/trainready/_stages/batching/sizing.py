@@ -28,8 +28,8 @@ _DISK_BOUND = 0.8
 class Bottleneck:
     sentence: str
     images_per_second: float
-    """Of training, or of the loader alone where the model's pace is unknown."""
-    pace: float | None = None
+    """Of training, or of the loader alone where the model's throughput is unknown."""
+    model_rate: float | None = None
     pace_source: Literal["measured", "stated"] | None = None
     waiting_share: float | None = None
 
@@ -38,9 +38,9 @@ class Bottleneck:
         return None if self.waiting_share is None else self.waiting_share > _NOTICEABLE_WAIT
 
 
-def for_node(timed: Sequence[Candidate], cores: int, node: TrainingNode, pace: float | None) -> list[Candidate]:
+def for_node(timed: Sequence[Candidate], cores: int, node: TrainingNode, model_rate: float | None) -> list[Candidate]:
     """The settings that one GPU's share of the node allows: those timed on `cores`, and other numbers of workers."""
-    if node.most_workers is None and pace is None:
+    if node.most_workers is None and model_rate is None:
         return list(timed)
     most = min(node.most_workers or MOST_CORES_OF_AN_UNKNOWN_NODE - 1, _MOST_WORKERS)
     allowed = [each for each in timed if each.setting.num_workers <= (node.most_workers or math.inf)]
@@ -53,20 +53,20 @@ def cores_for(workers: int, node: TrainingNode) -> int:
     return min(wanted, node.cpus_per_gpu or wanted)
 
 
-def cores_to_feed(chosen: Candidate, timed: Sequence[Candidate], cores: int, pace: float) -> int | None:
+def cores_to_feed(chosen: Candidate, timed: Sequence[Candidate], cores: int, model_rate: float) -> int | None:
     """The cores with which a loader keeps up with one GPU, whatever the node has. None if no number of them would."""
-    if not chosen.keeps_up(pace):
-        chosen = choose([*timed, *_extrapolated(timed, cores, _MOST_WORKERS)], pace)
-    return cores_for(chosen.setting.num_workers, TrainingNode()) if chosen.keeps_up(pace) else None
+    if not chosen.keeps_up(model_rate):
+        chosen = choose([*timed, *_extrapolated(timed, cores, _MOST_WORKERS)], model_rate)
+    return cores_for(chosen.setting.num_workers, TrainingNode()) if chosen.keeps_up(model_rate) else None
 
 
 def find_bottleneck(
-    loader: Candidate, model: ModelResult, training: TrainingResult | None, stated_pace: float | None, cores: int | None
+    loader: Candidate, model: ModelResult, training: TrainingResult | None, stated_rate: float | None, cores: int | None
 ) -> Bottleneck:
     """`training` is the run of the same transform, if there was one, and `cores` are those that would feed a GPU."""
     gives = f"{'should give about' if loader.is_extrapolated else 'gives'} {loader.rate.median:,.0f} images a second"
-    pace = stated_pace or model.gpu_pace
-    if pace is None:
+    model_rate = stated_rate or model.gpu_rate
+    if model_rate is None:
         cause = "No GPU was measured" if model.device == "cpu" else "The model could not be timed"
         cause = cause if model.model else "There is no model"
         return Bottleneck(
@@ -74,24 +74,24 @@ def find_bottleneck(
             "`target_images_per_second` to your model's throughput for one.",
             loader.rate.median,
         )
-    together, about = loader.rate_feeding(pace), "an estimated "
-    if not stated_pace and training and training.rate and training.pace and _ran(training, loader):
-        pace, together, about = training.pace, min(training.rate.median, training.pace), ""
-    share = 1 - together / pace
-    rates = f"the loader {gives}, and the model takes {'the stated ' * bool(stated_pace)}{pace:,.0f}"
+    together, about = loader.rate_feeding(model_rate), "an estimated "
+    if not stated_rate and training and training.rate and training.pace and _ran(training, loader):
+        model_rate, together, about = training.pace, min(training.rate.median, training.pace), ""
+    share = 1 - together / model_rate
+    rates = f"the loader {gives}, and the model takes {'the stated ' * bool(stated_rate)}{model_rate:,.0f}"
     if share <= _NOTICEABLE_WAIT:
         will = "should" if loader.is_extrapolated else "will"
         sentence = f"The model is the bottleneck, and the GPU {will} not wait for data: {rates}."
     else:
         culprit, detail = "The CPU", f"; feeding it takes about {counted(cores, 'core')}" if cores else ""
-        if is_disk_bound(loader) and loader.timing.warm and loader.rate.median < pace:
+        if is_disk_bound(loader) and loader.timing.warm and loader.rate.median < model_rate:
             culprit, detail = "The disk", f"; from RAM the loader gives {loader.timing.warm.median:,.0f}"
-        elif loader.rate.median > pace:
+        elif loader.rate.median > model_rate:
             culprit, detail = "Handing batches to the GPU", ""
         sentence = (
             f"{culprit} is the bottleneck, and the GPU will wait {about}{share:.0%} of the time: {rates}{detail}."
         )
-    return Bottleneck(sentence, together, pace, "stated" if stated_pace else "measured", share)
+    return Bottleneck(sentence, together, model_rate, "stated" if stated_rate else "measured", share)
 
 
 def is_disk_bound(loader: Candidate) -> bool:

@@ -1,5 +1,6 @@
 """Times the training step on batches that are ready on the device: the throughput that no loader can raise."""
 
+import importlib
 import sys
 import time
 from dataclasses import dataclass, replace
@@ -93,6 +94,8 @@ def time_steps(recipe: StepRecipe, batch_size: int, seconds: float) -> ModelResu
     """Time the step at `batch_size`, halved until it fits in memory and, on a CPU, in the time."""
     device = choose_device(recipe.device)
     model = recipe.build_model(device)
+    # The first optimiser would import this, which takes seconds that are no part of a step.
+    importlib.import_module("torch._dynamo")
     started, cpu_started = time.perf_counter(), time.process_time()
     step = recipe.first_step(model)
     first = Rate.of([SMALLEST_BATCH / (time.perf_counter() - started)], SMALLEST_BATCH)

@@ -1,4 +1,4 @@
-"""Runs the best loader and the model together, for the share of the model's pace that loading costs."""
+"""Runs the best loader and the model together, for the share of the model's throughput that loading costs."""
 
 from functools import partial
 from pathlib import Path
@@ -31,7 +31,7 @@ def run(job: Job) -> TrainingResult:
         reason = f"It was not run, as {'the model' if options else 'a loader'} could not be timed."
         return TrainingResult(device=model.device, status="failed", reason=reason)
     batch_size, most_workers = model.step.batch_size, planned_node(job, timed.cores).most_workers
-    best = choose(within_workers(nearest_in_batch_size(options, timed.spec.batch_size), most_workers), model.gpu_pace)
+    best = choose(within_workers(nearest_in_batch_size(options, timed.spec.batch_size), most_workers), model.gpu_rate)
     setting = best.setting.model_copy(update={"batch_size": batch_size})
     seconds, loaders = stage_budget(job, timed.images), Loaders.of(job)
     images = int(min(model.step.rate.median, best.rate.median) * seconds * 1.5) + 8 * batch_size
@@ -61,7 +61,7 @@ def train_briefly(
     if device.type != "cpu" and (rest := len(loaders.rows) % batch_size):
         step(*recipe.batch(step, max(rest, SMALLEST_BATCH)))
     alone = seconds * _SHARE_FOR_THE_STEP_ALONE
-    pace = time_step(step, recipe.batch(step, batch_size), alone, 1 if device.type == "cpu" else 3).median
+    model_rate = time_step(step, recipe.batch(step, batch_size), alone, 1 if device.type == "cpu" else 3).median
     subject = loaders.subject(setting, device)
     most_batches = None if is_cold else _warm(loaders.subject(setting), images)
 
@@ -83,8 +83,8 @@ def train_briefly(
         setting=setting,
         transform=loaders.transform,
         rate=rate,
-        pace=pace,
-        waiting_share=max(1 - rate.median / pace, 0.0),
+        pace=model_rate,
+        waiting_share=max(1 - rate.median / model_rate, 0.0),
     )
 
 
