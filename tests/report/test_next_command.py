@@ -74,7 +74,7 @@ def test_after_a_repair_each_figure_and_picture_says_whose_it_is(browser, tmp_pa
     with opened(browser, tmp_path / "results") as page:
         assert "26 rows in 1 parquet file" in page.inner_text("#dataset .lead")
         leaked = page.locator(".figures div", has_text="Leaked").inner_text()
-        assert leaked.split("\n")[1:] == ["2 in the copy", "Source: 4 (67% of held out)"]
+        assert leaked.split("\n")[1:] == ["2 in the copy", "Source: 4 (67%)"]
         assert "Of the source" in page.inner_text("#problems h2")
         leak = page.locator(".finding", has=page.locator(".id", has_text=re.compile("^leak$")))
         assert leak.locator(".remedy").inner_text().startswith("2 images have no copy in train")

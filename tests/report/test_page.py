@@ -34,7 +34,7 @@ def statuses(page):
 
 def test_the_demos_first_screen_has_verdict_figures_findings_and_settings(browser, demo_results):
     with opened(browser, demo_results) as page:
-        for selector in ("#verdict", ".figures", ".finding >> nth=0", ".settings", ".snippet button >> nth=0"):
+        for selector in ("#verdict", ".figures", ".finding >> nth=0", ".settings", ".panel button >> nth=0"):
             box = page.locator(selector).bounding_box()
             assert box["y"] + box["height"] < 768, selector
         assert "synthetic" in page.inner_text(".masthead")

@@ -85,7 +85,7 @@ def _data_figures(evidence: Evidence, summary: Summary) -> list[Figure]:
 
     def fault(label: str, count: int, whole: int, noun: str, in_copy: int) -> Figure:
         if summary.repaired_verdict:
-            share = f" ({percent(count, whole)} of {noun})" * bool(count)
+            share = f" ({percent(count, whole)})" * bool(count)
             return Figure(label, f"{in_copy:,}", f"Source: {count:,}{share}", _IN_COPY)
         return Figure(label, f"{count:,}", f"{percent(count, whole) if count else 'none'} of {whole:,} {noun}")
 

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from trainready._flags import CURED
 from trainready._formats.edits import COLUMNS, as_first_met, distinct_names, read_edits
 from trainready._report.evidence import Evidence
 from trainready._report.in_copy import is_cured, places_in_copy
@@ -130,7 +131,7 @@ class Review:
             "state": "resolved" if finding.resolved else "ignored" if finding.ignored else "",
             "message": names.pieces(source + finding.message),
             "remainder": names.pieces(finding.remainder),
-            "remedy": names.pieces(finding.remedy),
+            "remedy": names.pieces(finding.remedy + " An image that you keep stays in train." * (finding.id in CURED)),
             "leftOut": max(0, finding.count - shown),
             "sets": list(filter(None, map(listed, sorted(sets, key=is_gone)))),
         }

@@ -47,7 +47,7 @@ function listRows() {
   };
   $("#rows tbody").replaceChildren(...all.slice(0, MOST_LISTED).map(line));
   $("#rows p").textContent = all.length > MOST_LISTED ? `The first ${MOST_LISTED} of ${figure(all.length)}.` : all.length ? "" : "There are none yet.";
-  $("#forget").disabled = countPending() > 0 || isOutdated();
+  $("#forget").disabled = countPending() > 0 || all.some(isLapsed) || isOutdated();
 }
 
 const rowsView = {

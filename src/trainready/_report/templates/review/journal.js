@@ -166,7 +166,7 @@ function rereadJournal() {
   if (seen === state()) return false;
   rows = replayed(steps);
   // The storage has been emptied.
-  if (!steps.some((step) => step.kind === "file")) takeInFile();
+  if (!isOutdated() && !steps.some((step) => step.kind === "file")) takeInFile();
   return true;
 }
 

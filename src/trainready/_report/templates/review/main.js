@@ -24,7 +24,7 @@ for (const each of views) {
   const className = each.severity ? (each.state ? "absent" : each.severity) : "tool";
   each.link = element("a", [element("span", each.title), element("small")], { href: `#${each.id}`, className });
   each.link.addEventListener("click", (event) => (event.preventDefault(), openView(each), focusCard(position, position > 0)));
-  $("#findings").append(each.link);
+  $("#findings").children[each.severity ? 0 : 1].append(each.link);
 }
 
 function say(text) {
@@ -64,13 +64,14 @@ function openView(chosen) {
 }
 
 function drawCounts() {
-  let [settled, total] = [0, 0];
+  const settledIn = (sets) => sets.filter((set) => set.some(isDecided));
   for (const finding of data.findings.filter((finding) => finding.size)) {
-    const done = countFlagged(finding.sets.filter((set) => set.some(isDecided)));
+    const done = countFlagged(settledIn(finding.sets));
     $("small", finding.link).textContent = `${figure(done)} / ${figure(finding.size)}`;
     finding.link.style.setProperty("--done", `${(100 * done) / finding.size}%`);
-    [settled, total] = [settled + done, total + finding.size];
   }
+  const all = data.findings.flatMap((finding) => finding.sets);
+  const [settled, total] = [settledIn(all), all].map(countFlagged);
   const pending = countPending();
   $("small", rowsView.link).textContent = figure(rows.size);
   $("#progress").textContent = `${figure(settled)} of ${figure(total)} decided${pending ? `, ${counted(pending, "change")} not in the edits file yet` : ""}`;
