@@ -23,6 +23,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from trainready._engine.run import Run
 from trainready._stages.audit.result import AuditResult
+from trainready._stages.grouping import joined
 from trainready._stages.semantic.classifier import Discriminant, Moments
 from trainready._stages.semantic.label_noise import score_labels
 from trainready._stages.semantic.outliers import OUTLIER_ABOVE, score_outliers
@@ -50,10 +51,10 @@ class Checked:
         self.space = Space.load(run.side_file("semantic", ".npy"))
         self.labels = np.array([row["label"] for row in self.audit], np.int32)
         self.vectors = np.concatenate([np.load(run.side_file("embed", ".npy", part.name)) for part in run.parts])
-        self.copies, self.groups = (
-            leaders_of(np.array([-1 if row[name] is None else row[name] for row in self.table]))
-            for name in ("copy_group", "group")
+        copies, groups = (
+            np.array([-1 if row[name] is None else row[name] for row in self.table]) for name in ("copy_group", "group")
         )
+        self.copies, self.groups = leaders_of(copies), leaders_of(joined(copies, groups))
 
     def score(self, labels):
         return score_labels(self.space, np.array(labels, np.int32), self.copies, self.groups)
@@ -179,11 +180,11 @@ def peoples_pairs(cifar, folder):
     found = {}
     for pair in pairs:
         ends = [places[split, int(pair[f"{split}_row"])] for split in ("test", "train")]
-        joined = [
+        are_joined = [
             table[ends[0]][column] is not None and table[ends[0]][column] == table[ends[1]][column]
-            for table, column in ((cifar.audit, "duplicate_group"), (cifar.table, "group"))
+            for table, column in ((cifar.audit, "duplicate_group"), (cifar.table, "copy_group"))
         ]
-        found.setdefault(f"Listed as {pair['judgment']}", []).append(joined)
+        found.setdefault(f"Listed as {pair['judgment']}", []).append(are_joined)
     listed = {int(pair["test_row"]) for pair in pairs}
     found["Not listed"] = [
         ["leak" in cifar.audit[place]["flags"], bool({"likely_leak", "group_leak"} & {*cifar.table[place]["flags"]})]

@@ -148,7 +148,7 @@ def test_the_search_in_cells_finds_nearly_all_true_neighbours(monkeypatch):
 
 
 def test_a_leak_names_a_partner_in_another_split_also_at_the_end_of_a_chain():
-    pairs = ScenePairs(np.array([0, 3]), np.array([3, 4]), np.array([0.2, 0.1], np.float32))
+    pairs = ScenePairs(np.array([0, 3]), np.array([3, 4]), np.array([0.2, 0.1], np.float32), np.ones(2, bool))
     scenes = gather_scenes(np.array([0, 1, 1, 3, 4, 5]), pairs, np.array([0, 0, 0, 1, 1, 1]), np.ones(6, bool))
     assert scenes.group.tolist() == [0, 1, 1, 0, 0, 5]
     assert scenes.partner.tolist() == [3, 2, 1, 0, 0, NONE]
@@ -156,7 +156,7 @@ def test_a_leak_names_a_partner_in_another_split_also_at_the_end_of_a_chain():
 
 
 def test_nothing_leaks_into_the_unlisted_split_or_out_of_it_but_a_chain_may_pass_through():
-    pairs = ScenePairs(np.array([0, 2, 1, 3]), np.array([4, 5, 6, 6]), np.zeros(4, np.float32))
+    pairs = ScenePairs(np.array([0, 2, 1, 3]), np.array([4, 5, 6, 6]), np.zeros(4, np.float32), np.ones(4, bool))
     scenes = gather_scenes(np.arange(7), pairs, np.array([0, 0, 1, 1, 2, 2, 2]), is_listed=np.arange(7) < 4)
     assert np.flatnonzero(scenes.is_leak).tolist() == [3]
     assert scenes.partner[3] == 1

@@ -38,7 +38,7 @@ def make_cases(found: Suspicions, encoder: str) -> list[ShownFinding]:
     """In order of harm."""
     flags = found.flags()
     cases = [
-        *_leaks(found, flags["likely_leak"] | flags["group_leak"]),
+        *_leaks(found, flags["likely_leak"] | flags["group_leak"], flags["group_leak"]),
         *_in_reference(found, flags["in_reference"]),
         *_labels(found, flags["suspect_label"], flags["outlier"], encoder),
         *_shortcuts(found),
@@ -65,23 +65,24 @@ def _worst(has: np.ndarray, scores: np.ndarray) -> list[int]:
     return rows[np.argsort(scores[rows], kind="stable")[:MOST_IMAGES]].tolist()
 
 
-def _leaks(found: Suspicions, is_leak: np.ndarray) -> Iterator[ShownFinding]:
+def _leaks(found: Suspicions, is_leak: np.ndarray, is_confirmed: np.ndarray) -> Iterator[ShownFinding]:
     images, scenes = found.images, found.scenes
     is_new = is_leak & ~images.flags["leak"] & ~images.flags["group_leak"]
     if count := int(is_new.sum()):
         counts = np.bincount(images.splits[is_new], minlength=len(images.split_names))
         where = listed(f"{n:,} in {name}" for name, n in zip(images.split_names, counts, strict=True) if n)
         known = ", beyond the audit's leaks" * bool((is_leak & ~is_new).any())
-        shares = counts / np.bincount(images.splits, minlength=len(counts)).clip(1)
-        # A few suspicions can be false, but not so many.
-        is_widespread = ((shares >= _FAILING_SHARE) & (counts >= _FEWEST_FAILING)).any()
+        sizes = np.bincount(images.splits, minlength=len(counts)).clip(1)
+        confirmed = np.bincount(images.splits[is_new & is_confirmed], minlength=len(counts))
+        has_failed = (confirmed >= np.maximum(_FAILING_SHARE * sizes, _FEWEST_FAILING)).any()
         finding = Finding(
             "likely_leak",
-            "fail" if is_widespread else _severity("likely_leak", shares.max()),
+            "fail" if has_failed else _severity("likely_leak", (counts / sizes).max()),
             count,
-            f"{counted(count, 'image')} may be a version or a retake of an image in another split{known} ({where}).",
-            "Look at the pairs. Once `semantic` has run, the conversion takes their groups out of train, unless `keep` "
-            f"names group_leak. {PRECISION['likely_leak']}",
+            f"{counted(count, 'image')} may be a version or a retake of an image in another split{known} ({where}). "
+            f"Pixels confirm a partner in train for {confirmed.sum():,}.",
+            "The conversion takes confirmed partners out of train, unless `keep` names group_leak. With likely_leak "
+            f"in `drop`, the others leave too. {PRECISION['likely_leak']}",
         )
         partners = np.where(scenes.is_leak, scenes.partner, first_in_group(found.groups, among=images.splits == 0))
         rows = _worst(is_new, np.where(scenes.is_leak, scenes.distance, np.inf))

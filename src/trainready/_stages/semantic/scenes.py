@@ -33,6 +33,8 @@ class ScenePairs(NamedTuple):
     second: np.ndarray
     distance: np.ndarray
     """One minus the cosine."""
+    is_confirmed: np.ndarray
+    """Whether the pixels agree. Embeddings alone also pair two images of a small class that is like no other."""
 
 
 class SceneSearch:
@@ -84,7 +86,7 @@ class SceneSearch:
             doubted = kept[is_doubted & (similarity[kept] >= _LOOKS_ALIGNED)]
             refuted = doubted[backgrounds.show_other_things(first[doubted], second[doubted], aligned.maps[doubted])]
             kept = kept[~np.isin(kept, refuted)]
-        return ScenePairs(first[kept], second[kept], distance[kept])
+        return ScenePairs(first[kept], second[kept], distance[kept], similarity[kept] >= _LOOKS_ALIGNED)
 
     def _is_crowded(self, rows: np.ndarray) -> np.ndarray:
         """Whether each image aligns with any of its controls."""

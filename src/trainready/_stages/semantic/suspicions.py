@@ -40,7 +40,7 @@ SEMANTIC_SCHEMA = pa.schema(
 )
 """semantic/images.parquet: a row for each row of the audit's table, in its order."""
 
-_NO_PAIRS = ScenePairs(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))
+_NO_PAIRS = ScenePairs(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32), np.empty(0, bool))
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Suspicions:
     images: Embedded
     scenes: Scenes
     groups: np.ndarray
-    """The audit's, joined by the scenes."""
+    """The audit's, joined by the pairs that pixels confirm."""
     outlier_scores: np.ndarray
     space: Space | None = None
     """None where no image could be read."""
@@ -100,13 +100,13 @@ def find_suspicions(
     )
     del search
     if read and finds_groups:
-        started, known = time.process_time(), joined(images.groups, pairs=[(pairs.first, pairs.second)])
+        started, known = time.process_time(), _with_confirmed(images, pairs)
         with closing(Pictures(read, images.aspects, images.sketches.folder, pool)) as pictures:
             versions = VersionSearch(space, leaders[~images.is_small[leaders]], known, pictures, pool).pairs()
         print(f"The search for versions made {len(versions.first)} links in {time.process_time() - started:.1f} CPU s.")
         pairs = ScenePairs(*map(np.concatenate, zip(pairs, versions, strict=True)))
     scenes = gather_scenes(images.leaders, pairs, images.splits, images.is_listed)
-    groups = joined(images.groups, scenes.group) if finds_groups else images.groups
+    groups = _with_confirmed(images, pairs) if finds_groups else images.groups
     found = Suspicions(images, scenes, groups, outlier_scores, space, pairs, reference_pairs)
 
     found.labels = score_labels(space, images.labels, scenes.group, leaders_of(joined(groups, scenes.group)))
@@ -129,6 +129,10 @@ def find_suspicions(
         if giveaway := find_shortcut(values[rows], images.labels[rows]):
             found.shortcuts[name] = giveaway
     return found
+
+
+def _with_confirmed(images: Embedded, pairs: ScenePairs) -> np.ndarray:
+    return joined(images.groups, pairs=[(pairs.first[pairs.is_confirmed], pairs.second[pairs.is_confirmed])])
 
 
 def write_table(found: Suspicions, path: Path) -> None:

@@ -96,7 +96,7 @@ class VersionSearch:
         distance = np.empty(len(first), np.float32)
         for some in in_chunks(len(first)):
             distance[some] = 1 - np.einsum("ij,ij->i", self._space[first[some]], self._space[second[some]])
-        return ScenePairs(first, second, distance)
+        return ScenePairs(first, second, distance, np.ones(len(first), bool))
 
     def _nearest_outside(self, near: Nearest) -> np.ndarray:
         return np.where(self._groups[near.rows] == self._groups[self._rows, None], np.inf, near.distances).min(axis=1)
