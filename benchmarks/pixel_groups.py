@@ -137,7 +137,8 @@ def true_groups(folder, ids):
 def measure(name, folder):
     data = folder / "data" if any(folder.glob("truth.*")) else folder
     workflow(name, data, "audit")
-    run, seconds = workflow(name, data, "semantic")
+    # The target would judge boxes too.
+    run, seconds = workflow(name, data, "results/semantic/images.parquet")
     table = pq.read_table(run.layout.root / "semantic/images.parquet")
     truth, is_train = true_groups(folder, table["id"].to_pylist()), np.array(table["split"].to_pylist()) == "train"
     leaks = group_leaks(truth, is_train, ~is_train)
