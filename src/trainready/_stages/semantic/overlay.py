@@ -128,7 +128,7 @@ def _shift(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
     ours, theirs = (cv2.Laplacian(cv2.pyrDown(grey), cv2.CV_32F) for grey in (first, second))
     our_spectrum, their_spectrum = (cv2.dft(each, flags=cv2.DFT_COMPLEX_OUTPUT) for each in (ours, theirs))
     cross = cv2.mulSpectrums(their_spectrum, our_spectrum, 0, conjB=True)
-    cross /= cv2.magnitude(*cv2.split(cross))[..., None] + 1e-6
+    cross = cross / (cv2.magnitude(*cv2.split(cross))[..., None] + np.float32(1e-6))
     peaks = cv2.idft(cross, flags=cv2.DFT_REAL_OUTPUT)
     if peaks.max() <= _CLEAR_PEAK * peaks.std():
         return None
@@ -153,7 +153,7 @@ def _mapping(ours: np.ndarray, theirs: np.ndarray) -> tuple[int, np.ndarray] | N
     distances, partners = map(np.ravel, nearest)
     order = np.argsort(distances, kind="stable")
     best = order[np.sort(np.unique(partners[order], return_index=True)[1])[:_BEST_MATCHES]]
-    ours, theirs = ours[best], theirs[partners[best]]
+    ours, theirs = ours[best], theirs[partners[best].astype(int)]
     turns = ours["angle"] - theirs["angle"]
     agree = np.abs((turns[:, None] - turns + 180) % 360 - 180) < _SAME_ANGLE
     chosen = agree[agree.sum(axis=1).argmax()]
