@@ -83,9 +83,9 @@ def start_process() -> tuple[int, int, torch.device]:
 
 def rate_factor(done: int, total: int) -> float:
     rising = max(round(WARM_UP * total), 1)
-    return (
-        (done + 1) / rising if done < rising else (1 + math.cos(math.pi * (done - rising) / total / (1 - WARM_UP))) / 2
-    )
+    if done < rising:
+        return (done + 1) / rising
+    return (1 + math.cos(math.pi * (done - rising) / total / (1 - WARM_UP))) / 2
 
 
 def data_checksum() -> str:
