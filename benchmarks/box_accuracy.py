@@ -2,7 +2,7 @@
 
     python benchmarks/box_accuracy.py [--data FOLDER] [blood-cells] [planted] [published] [whole] [masks]
 
-FOLDER holds blood-cells (BCCD), blood-cells-again.csv (TXL-PBC), aquarium and chess (Roboflow), and tiny-coco (50 images
+FOLDER holds blood-cells (BCCD), blood-cells-again.csv (TXL-PBC), aquarium and chess (Roboflow), and tiny-coco (part
 of COCO's val2017). The results folders are kept, so only the first run measures patch features, which takes about 15
 CPU minutes. cleanlab's ObjectLab is given the same detections, in an environment of its own.
 """
@@ -108,7 +108,7 @@ def object_lab(dataset, boxes, detected, rows):
         for field, values in vars(each).items()
     }
     np.savez(path, rows=rows, **given)
-    python = python_with("cleanlab", "termcolor", "scikit-learn", "scipy", "joblib", "threadpoolctl", "narwhals")
+    python = python_with("cleanlab", "scikit-learn", "joblib", "cloudpickle", "threadpoolctl", "narwhals")
     time_command([python, ROOT / "benchmarks/object_lab.py", path])
     return {name: np.nan_to_num(1 - scores, nan=-1) for name, scores in np.load(path).items()}
 

@@ -78,8 +78,10 @@ class _Judge:
             )
             remedy = "Give each prediction its image's path as file_name, if those are in this dataset."
             self.cases.append(Case(Finding("predictions_unmatched", "warn", len(unknown), message, remedy)))
-        rows = self._well_placed(annotated, np.intersect1d(annotated.rows, predicted.rows), fit_to(predicted))
-        if len(rows):
+        if not len(rows := np.intersect1d(annotated.rows, predicted.rows)):
+            remedy = "Give predictions for images that have boxes."
+            self.cases.append(wording.unjudged("boxes", "no annotated image has a prediction", remedy))
+        if len(rows := self._well_placed(annotated, rows, fit_to(predicted))):
             opinions = [opinion_from(predicted.of(row), annotated.boxes.of(row)) for row in rows.tolist()]
             self._compare(annotated, rows, Opinion.join(opinions))
 

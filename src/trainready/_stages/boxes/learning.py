@@ -60,4 +60,4 @@ def _looseness(old: np.ndarray, new: np.ndarray, old_fit: np.ndarray, new_fit: n
     """High for a box that fits badly, would fit well some way off, and would be closer to a detection there."""
     before, after = ((overlaps(each, found.corners) ** 2 * found.scores).max(axis=1, initial=0) for each in (old, new))
     gain = (new_fit - old_fit).clip(0) * (1 - old_fit) * (1 - overlaps(old, new).diagonal())
-    return np.asarray(np.sqrt((gain * (1 + 2 * (after - before))).clip(0, 1)))
+    return np.asarray(np.sqrt((0.7 * gain * (1 + 2 * (after - before))).clip(0, 1)))

@@ -73,12 +73,14 @@ def find_suspicions(
         # An object whose box is to be moved onto it needs no second one.
         taken = np.concatenate([own, opinion.moved.corners[span][is_loose[span]]])
         missing.append(_unboxed(detected, taken, crowds.of(row).corners))
+    share = found / max(len(places), 1)
     ranked: dict[Kind, Suspicions] = {
-        "missing_box": _ranked(Boxes.join(missing), None),
+        # A detector that finds nearly every box is believed at lower scores than one that finds half.
+        "missing_box": _ranked(Boxes.join(missing), None, 0.8 - 0.4 * share),
         "wrong_class": _ranked(opinion.relabelled, places),
         "loose_box": _ranked(opinion.moved, places),
     }
-    return ranked, found / max(len(places), 1)
+    return ranked, share
 
 
 def _unboxed(detected: Boxes, boxes: np.ndarray, crowds: np.ndarray) -> Boxes:
@@ -90,7 +92,7 @@ def _unboxed(detected: Boxes, boxes: np.ndarray, crowds: np.ndarray) -> Boxes:
     return Boxes(detected.rows, corners, detected.classes, detected.scores * np.sqrt(1 - nested / 2))[is_free]
 
 
-def _ranked(proposed: Boxes, places: np.ndarray | None) -> Suspicions:
+def _ranked(proposed: Boxes, places: np.ndarray | None, flagged_from: float = _FLAGGED_FROM) -> Suspicions:
     order = np.argsort(-proposed.scores, kind="stable")[: (proposed.scores >= _RANKED_FROM).sum()]
     ranked = proposed[order]
-    return Suspicions(ranked, None if places is None else places[order], ranked.scores >= _FLAGGED_FROM)
+    return Suspicions(ranked, None if places is None else places[order], ranked.scores >= flagged_from)
