@@ -1,6 +1,6 @@
 """How often the boxes that `semantic` doubts are at fault: by a second annotation, and where faults are planted.
 
-    python benchmarks/box_accuracy.py [--data FOLDER] [blood-cells] [planted] [published] [whole] [masks]
+    python benchmarks/box_accuracy.py [--data FOLDER] [blood-cells] [planted] [classes] [published] [whole] [masks]
 
 FOLDER holds blood-cells (BCCD), blood-cells-again.csv (TXL-PBC), aquarium and chess (Roboflow), and tiny-coco (part
 of COCO's val2017). The results folders are kept, so only the first run measures patch features, which takes about 15
@@ -28,6 +28,7 @@ from trainready._annotations.columns import AnnotationColumns
 from trainready._engine.run import Run
 from trainready._stages.annotations.result import annotations_of
 from trainready._stages.boxes.annotated import Boxes, overlaps, read_annotated, read_images
+from trainready._stages.boxes.classes import Classifier
 from trainready._stages.boxes.features import Features
 from trainready._stages.boxes.grids import StoredGrids
 from trainready._stages.boxes.heads import assign_folds
@@ -163,7 +164,7 @@ def blood_cells(data):
 def planted(data):
     """The three faults are planted in one run, in different boxes, so the networks learn from all three."""
     fish, random = checked(data / "aquarium"), np.random.default_rng(1)
-    source, classes = fish.annotated.boxes, len(fish.annotated.class_ids)
+    source, count = fish.annotated.boxes, len(fish.annotated.class_ids)
     ends = (np.array([0.03, 0.06, 0.11]) * len(source)).round().astype(int)
     faults = np.searchsorted(ends, random.permutation(len(source)), side="right")
     angles, lengths = random.uniform(0, 2 * np.pi, len(source)), random.uniform(0.25, 0.5, (len(source), 1))
@@ -171,7 +172,7 @@ def planted(data):
         np.column_stack([np.cos(angles), np.sin(angles)]) * lengths * (source.corners[:, 2:] - source.corners[:, :2])
     )
     corners = (source.corners + np.tile(shifts, 2) * (faults == 1)[:, None]).clip(0, 1).astype(np.float32)
-    changed = (source.classes + random.integers(1, classes, len(source)) * (faults == 0)) % classes
+    changed = (source.classes + random.integers(1, count, len(source)) * (faults == 0)) % count
     boxes, removed = replace(source, corners=corners, classes=changed)[faults != 2], source[faults == 2]
     faults, rows, started = faults[faults != 2], fish.annotated.rows, time.process_time()
     folds, is_train = assign_folds(fish.images.groups), fish.images.splits == 0
@@ -190,6 +191,23 @@ def planted(data):
     lines.append(line("5% removed", "ours", claims(own.proposed, removed), len(removed), own.is_flagged.sum()))
     lines.append(line("5% removed", "ObjectLab", claims(overlooked[overlooked.scores >= 0], removed), len(removed)))
     show(f"aquarium, judged in {seconds:.0f} CPU seconds", lines)
+
+
+def classes(data):
+    """Wrong classes alone, planted five times, since the figure moves with the boxes that are drawn."""
+    fish, lines = checked(data / "aquarium"), []
+    source, count, folds = fish.annotated.boxes, len(fish.annotated.class_ids), assign_folds(fish.images.groups)
+    for seed in range(11, 16):
+        random, scores = np.random.default_rng(seed), []
+        has = random.permutation(len(source)) < round(0.03 * len(source))
+        boxes = replace(source, classes=(source.classes + random.integers(1, count, len(source)) * has) % count)
+        classifier = Classifier(fish.features, boxes, count, folds, fish.images.splits == 0)
+        for batch in fish.features.batches(np.unique(boxes.rows)):
+            for row, patches in zip(batch.rows, batch.patches, strict=True):
+                chances, _ = classifier.chances(row, patches, boxes.of(row).corners)
+                scores += list(classifier.doubt(row, chances, boxes.of(row).classes)[1])
+        lines.append(line(f"3% in another class, seed {seed}", "ours", has[np.argsort(scores)[::-1]], has.sum()))
+    show("aquarium", lines)
 
 
 def published(data):
@@ -251,7 +269,7 @@ def masks(data):
 
 
 if __name__ == "__main__":
-    parts = {"blood-cells": blood_cells, "planted": planted, "published": published, "whole": whole, "masks": masks}
+    parts = {part.__name__.replace("_", "-"): part for part in (blood_cells, planted, classes, published, whole, masks)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
     parser.add_argument("parts", nargs="*", default=list(parts))

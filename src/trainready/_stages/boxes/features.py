@@ -79,7 +79,7 @@ class Features:
         """For boxes in one image: the mean of the patches in each, with its middle counted more, and its shape."""
         sides = (corners[:, 2:] - corners[:, :2]).clamp(min=1e-3)
         inset = torch.cat([sides, -sides], dim=1) / 4
-        weights = sum(normalize(self.coverage(each), p=1) for each in (corners, corners + inset))
+        weights = normalize(self.coverage(corners), p=1) + normalize(self.coverage(corners + inset), p=1)
         pooled = normalize(weights @ patches) * patches.shape[1] ** 0.5
         return torch.cat([pooled, 2 * (sides.log() + 2)], dim=1)
 

@@ -100,7 +100,7 @@ def _fit(
     for batch, start in zip(drawn.split(training.batch), starts, strict=True):
         optimizer.zero_grad()
         inputs = samples.inputs[batch] * masks[start : start + training.batch]
-        loss(network(inputs), samples.targets[batch]).backward()  # type: ignore[no-untyped-call]
+        loss(network(inputs), samples.targets[batch]).backward()
         optimizer.step()
         schedule.step()
     return network

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trainready._stages.boxes.annotated import NO_CLASS, Annotated, Boxes, overlaps, suppress
+from trainready._stages.boxes.annotated import NO_CLASS, Annotated, Boxes, areas, intersections, overlaps, suppress
 from trainready._stages.boxes.classes import Classifier
 from trainready._stages.boxes.detector import Detector
 from trainready._stages.boxes.features import Features
@@ -60,4 +60,7 @@ def _looseness(old: np.ndarray, new: np.ndarray, old_fit: np.ndarray, new_fit: n
     """High for a box that fits badly, would fit well some way off, and would be closer to a detection there."""
     before, after = ((overlaps(each, found.corners) ** 2 * found.scores).max(axis=1, initial=0) for each in (old, new))
     gain = (new_fit - old_fit).clip(0) * (1 - old_fit) * (1 - overlaps(old, new).diagonal())
+    # In a crowd, a box is easily drawn towards its neighbour's object.
+    shared = intersections(new, old) * ~np.eye(len(old), dtype=bool) / areas(new)[:, None]
+    gain *= 1 - shared.max(axis=1, initial=0) / 2
     return np.asarray(np.sqrt((0.7 * gain * (1 + 2 * (after - before))).clip(0, 1)))

@@ -74,7 +74,7 @@ def _upright_masks(run: Run, columns: AnnotationColumns, is_valid: np.ndarray) -
 def score_masks(features: Features, rows: np.ndarray, masks: np.ndarray, folds: np.ndarray) -> MaskScores:
     """`rows` and `masks` are from `read_masks`. A score is the share of the marked area that is surely disputed."""
     counts = sum((np.bincount(mask, minlength=_IGNORED + 1) for mask in masks), np.zeros(_IGNORED + 1))[:_IGNORED]
-    if (classes := np.count_nonzero(counts)) < 2:
+    if (classes := int(np.count_nonzero(counts))) < 2:
         return MaskScores(rows[:0], np.empty(0), np.empty(0))
     weights = np.append(counts.clip(1) ** -0.25, 0)
     pool = Pool(_POOL, counts @ weights[:-1])

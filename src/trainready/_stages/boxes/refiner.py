@@ -30,18 +30,18 @@ class Refiner:
                 targets[:, 1:3] *= mirrors
                 inputs = _describe(self._maps(patches), pixels, moved, mirrors)
                 pool.add(Samples(inputs, targets, torch.ones_like(targets[:, 0]), self._of(row, len(moved))))
-        steps = int(np.clip(len(boxes) // 5, 300, 5000))
+        steps = int(np.clip(len(boxes) // 2, 300, 6000))
         self._heads = Heads(pool.take(), 5, _loss, Training((128, 64), steps, 192, 0.003, 0.5, 0.1))
 
     def refine(self, row: int, patches: Tensor, pixels: Tensor, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For boxes in one image: the chance that each fits its object, and better corners."""
         if not len(corners):
             return np.empty(0, np.float32), corners
-        mirrors = self._mirrors[[0, 3]].repeat_interleave(len(corners), dim=0)
-        inputs = _describe(self._maps(patches), pixels, self._features.tensor(corners).repeat(2, 1), mirrors)
+        mirrors = self._mirrors.repeat_interleave(len(corners), dim=0)
+        inputs = _describe(self._maps(patches), pixels, self._features.tensor(corners).repeat(4, 1), mirrors)
         outputs = self._heads(inputs, self._of(row, len(inputs)))
         outputs[:, 1:3] *= mirrors
-        mean = outputs.unflatten(0, (2, -1)).mean(0)
+        mean = outputs.unflatten(0, (4, -1)).mean(0)
         chances, ways = mean[:, 0].sigmoid().cpu().numpy(), mean[:, 1:].clamp(-1, 1).cpu().numpy()
         centres, sides = _centres_and_sides(corners)
         return chances, _corners(centres + ways[:, :2] * sides, sides * np.exp(ways[:, 2:]))

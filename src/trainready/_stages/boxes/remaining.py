@@ -23,7 +23,7 @@ _CURES = {"missing_box": "add_box", "wrong_class": "relabel_box", "loose_box": "
 
 def boxes_left(run: Run) -> dict[str, Left]:
     """By finding. A proposal is settled by an edit that accepts or rejects it, and a mask by one that keeps it."""
-    result, selection, left = run.result("boxes", BoxesResult), Selection(run), {}
+    result, selection, left = run.result("boxes", BoxesResult), Selection(run), dict[str, Left]()
     ids, is_kept = _read(run.layout.images_table, ["id"])["id"], selection["place"] >= 0
     if any(map(result.flagged.get, KINDS)):
         edits = defaultdict(list)
@@ -36,7 +36,7 @@ def boxes_left(run: Run) -> dict[str, Left]:
     if result.flagged.get(SUSPECT_MASK):
         count = len(_flagged(run, "masks", ids.filter(is_kept & ~selection["vouched"])))
         left[SUSPECT_MASK] = Left(count, is_slight=count < WARN_SHARE * result.masks)
-    return dict(left)
+    return left
 
 
 def _is_settled(row: dict[str, object], edits: list[Edit]) -> bool:

@@ -16,8 +16,8 @@ from trainready._stages.semantic import stages as semantic
 
 _ENCODINGS_FOR_A_GRID = 24
 """Patch features take about as long as so many embeddings."""
-_START_SECONDS = 5
-_CORE_IMAGES_A_SECOND = 12
+_START_SECONDS = 10
+_CORE_IMAGES_A_SECOND = 7
 
 
 def _applies(settings: Settings, parts: Sequence[PlannedPart]) -> bool:

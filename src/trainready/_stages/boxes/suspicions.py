@@ -26,8 +26,8 @@ class Opinion(NamedTuple):
 
     @classmethod
     def join(cls, opinions: list["Opinion"]) -> "Opinion":
-        *boxes, guesses = zip(*opinions, strict=True)
-        return cls(*map(Boxes.join, boxes), np.concatenate(guesses))  # type: ignore[call-arg]
+        detected, relabelled, moved, guesses = zip(*opinions, strict=True)
+        return cls(Boxes.join(detected), Boxes.join(relabelled), Boxes.join(moved), np.concatenate(guesses))
 
 
 class Suspicions(NamedTuple):
