@@ -133,7 +133,7 @@ def test_geometry_that_is_not_understood_stops_a_conversion_that_moves_pixels(tm
     convert(data, tmp_path / "results", **{"resize": 32} | same_size)
     assert object_in(stored(tmp_path / "results")[0]["image"]["bytes"])[1] == (96, 64)
     convert(data, tmp_path / "results", resize=32, **omit)
-    assert list(stored(tmp_path / "results")[0]) == ["image", "label", "id", "note"]
+    assert list(stored(tmp_path / "results")[0]) == ["image", "label", "id", "note", "group"]
     convert(data, tmp_path / "results", resize=32, **plain)
     assert stored(tmp_path / "results")[0]["keypoints"] == [50, 20, 2]
 

@@ -99,7 +99,7 @@ def test_a_file_that_lists_every_default_names_only_what_was_changed_in_it(launc
     edit_checkout(batch_size=128)
     assert launch().settings.batch_size == 128
     edit_checkout()
-    assert launch().settings.batch_size == 32
+    assert launch().settings.batch_size is None
 
 
 def test_relative_paths_keep_their_meaning_from_another_folder_and_after_a_move(launch, tmp_path, monkeypatch):

@@ -58,7 +58,7 @@ def test_a_second_run_from_anywhere_on_any_cores_only_prints_the_verdict(demo_re
         ({"formats": ["parquet"]}, ["verify", "recommend"]),
         ({"model": "resnet34"}, [stage for stage in ON_DEVICE if stage != "time_device"]),
         ({"worker_counts": [1, 2]}, GRID),
-        ({"device": "cpu"}, [*ON_DEVICE, "embed", "embed", "semantic"]),
+        ({"device": "cpu"}, [*sorted(BELOW_SELECT), "embed", "embed", "semantic"]),
         ({"slurm_gpu_type": "a100"}, ON_DEVICE),
         ({"slurm_gpu_partition": "gpus"}, ON_DEVICE),
         ({"slurm_partition": "big"}, sorted({*ON_DEVICE, *GRID, "loader_memory"})),
@@ -75,7 +75,7 @@ def test_a_setting_reruns_only_what_it_touches(finished, change, expected):
 
 def test_reinstalling_or_editing_the_report_reruns_nothing(finished, installed_copy):
     package, env = installed_copy
-    for template in (package / "_report/templates").iterdir():
+    for template in (package / "_report/templates").rglob("*.*"):
         template.write_text(template.read_text() + "\n")
     assert not finished(env=env)
 

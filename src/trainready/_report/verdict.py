@@ -40,7 +40,12 @@ def judge_repaired(
     keeps = f"It keeps {kept:,} of the {counted(images, 'image')}" if kept < images else "It keeps every image"
     resolved = sum(finding.resolved for finding in source)
     sentences = [f"{keeps}, and resolves {counted(resolved, 'finding')}." if resolved else f"{keeps}."]
-    sentences.append(f"It still has {tally}." if (tally := _tally(left)) else "Nothing is left to fix.")
+    if tally := _tally(left):
+        sentences.append(f"It still has {tally}.")
+    elif any(evidence.outcomes[stage].state == "not_run" for stage in ("semantic", "boxes")):
+        sentences.append("The checks that have run leave nothing to fix.")
+    else:
+        sentences.append("Nothing is left to fix.")
     return _judge(evidence, left, sentences)
 
 
