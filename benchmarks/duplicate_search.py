@@ -90,7 +90,7 @@ def write_scan(path, kind, start, count):
 
 
 def scan_table(columns, count):
-    """These columns, and for the others the values of a sound photo."""
+    """These columns, and for the others the values of a valid photo."""
     constants = {"row": 0, "item": -1, "status": "ok", "reason": None, "format": "JPEG", "mode": "RGB", "entropy": 7}
     constants |= {"mean": [0.5] * 3, "mean_square": [0.3] * 3, "tint": bytes(32)}
     for field in SCAN_SCHEMA:

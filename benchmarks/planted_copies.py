@@ -36,7 +36,7 @@ ALTERATIONS = {
     "20% brighter": lambda image, rng: ImageEnhance.Brightness(image).enhance(1.2),
     "greyscale": lambda image, rng: image.convert("L"),
     "mirrored": lambda image, rng: ImageOps.mirror(image),
-    "turned by quarters": lambda image, rng: image.rotate(rng.choice((90, 180, 270)), expand=True),
+    "rotated by quarters": lambda image, rng: image.rotate(rng.choice((90, 180, 270)), expand=True),
     "centre crop, 10% off each dimension": lambda image, rng: crop(image, 0.9),
     "centre crop, 10% off each edge": lambda image, rng: crop(image, 0.8),
     "corner crop, 10% off each dimension": lambda image, rng: crop(image, 0.9, rng.randrange(2), rng.randrange(2)),

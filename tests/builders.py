@@ -44,7 +44,7 @@ def write_shard(path, images, labels=None, classes=CLASSES, paths=None, other=No
 
 
 def write_dataset(folder, train=24, validation=8, size=(64, 48)):
-    """Two train shards and one of validation, all sound and distinct."""
+    """Two train shards and one of validation, all valid and distinct."""
     half = train // 2
     write_shard(folder / "train-00000-of-00002.parquet", jpegs(half, 0, size))
     write_shard(folder / "train-00001-of-00002.parquet", jpegs(train - half, half, size))

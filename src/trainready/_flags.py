@@ -81,7 +81,7 @@ class Flag:
     is_droppable: bool = False
     """Whether `drop` is a sensible answer to it, so that the report's next command offers it."""
     needs_pixels: bool = True
-    """Whether only a sound image can have it."""
+    """Whether only a valid image can have it."""
     group: str | None = None
     """For a flag about groups of images, the column that numbers their groups."""
     reword: Callable[[Columns, Mapping[str, float], Array, Wording], Wording | None] | None = None
@@ -121,7 +121,7 @@ def _is_placeholder(images: Columns, limits: Mapping[str, float]) -> Array:
     # A dataset with a row for each of an image's labels has many such pictures, and they are no fault.
     if (1 / size[is_repeated]).sum() > 5 + len(classes) / 1000:
         is_repeated[:] = False
-    is_among_photos = images["is_plain"].sum() <= images["sound"].sum() / 4
+    is_among_photos = images["is_plain"].sum() <= images["valid"].sum() / 4
     return is_repeated | (images["is_card"] & is_among_photos)
 
 
@@ -354,7 +354,7 @@ FLAGS = {
     ),
     "placeholder": Flag(
         'Looks like an "image not found" notice, or is one picture that stands in many classes.',
-        'likely to be a stand-in, such as an "image not found" notice, and not what the label says',
+        'likely to be a placeholder, such as an "image not found" notice, and not what the label says',
         "Look at them, and fetch the real images again. With {name} in `drop`, such images leave train.",
         rule=_is_placeholder,
         warn_share=0.001,
@@ -401,7 +401,7 @@ FLAGS = {
     ),
     "near_duplicate": Flag(
         "Another image is the same picture, altered.",
-        "near copies (recompressed, resized, mirrored, turned, cropped or all but the same shot)",
+        "near copies (recompressed, resized, mirrored, rotated, cropped or all but the same shot)",
         "With {name} in `drop`, only the first of each group stays in train. "
         "Raise `thresholds.{name}` if they only look alike.",
         rule=lambda images, limits: images.distinct("original", within="duplicate_group") > 1,

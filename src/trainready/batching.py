@@ -174,7 +174,7 @@ def _gather_into(batch: Tensor, images: Tensor, starts: Tensor) -> Tensor:
     last = len(images) - width
     if last < 0:
         return _gather_runs(images, starts, width)
-    # One copy for each run is faster than one for each small image. The few runs that wrap are then mended.
+    # One copy for each run is faster than one for each small image. The few runs that wrap are then fixed.
     torch.index_select(_windows(images, width), 0, starts.clamp(max=last), out=batch)
     for place in (starts > last).nonzero().view(-1).tolist():
         start = int(starts[place])

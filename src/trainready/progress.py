@@ -116,8 +116,8 @@ class Progress:
         if self.total:
             count = f"{self.count:,}/{self.total:,} {self._unit} ({100 * self.count // self.total}%)"
         rate = self.rate
-        pace = f"{duration(1 / rate)} each" if 0 < rate < 1 else f"{rate:,.{0 if rate >= 100 else 1}f}/s"
-        words = [self._epoch, count, pace, time_words, *_metric_words(self._metrics)]
+        speed = f"{duration(1 / rate)} each" if 0 < rate < 1 else f"{rate:,.{0 if rate >= 100 else 1}f}/s"
+        words = [self._epoch, count, speed, time_words, *_metric_words(self._metrics)]
         return self._titled(", ".join(filter(None, words)))
 
     def _titled(self, text: str) -> str:

@@ -58,7 +58,7 @@ def test_each_box_and_mask_is_on_its_object_within_a_pixel(orientation, box_form
         {"objects": objects, "mask": pictures([scene.mask(7)]), "width": [scene.width], "height": [scene.height]}
     )
     columns = find_columns(Carried(table.schema, {}), box_format)
-    # A stated size tells the frame only after a quarter turn of an oblong; for the rest, the dataset's frame does.
+    # A stated size tells the frame only after a quarter rotation of an oblong; for the rest, the dataset's frame does.
     is_told = orientation > 4 and size[0] != size[1]
     columns = columns.model_copy(update={"frame": "upright" if upright != is_told else "stored"})
     new_size = tuple(max(round(side * scale), 1) for side in size)
@@ -226,7 +226,7 @@ def test_polygons_keep_their_own_unit_beside_boxes_in_another():
     assert moved == table([12.0, 8, 24, 16], shares)
 
 
-def test_a_mask_with_an_exif_turn_of_its_own_is_turned_once(tmp_path):
+def test_a_mask_with_an_exif_turn_of_its_own_is_rotated_once(tmp_path):
     scene, exif = Scene(orientation=3), Image.Exif()
     exif[0x0112] = 3
     mask = {"bytes": encode(Image.fromarray(scene.marked), "TIFF", exif=exif), "path": "0.tif"}

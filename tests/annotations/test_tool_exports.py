@@ -25,7 +25,7 @@ SHARED = Path(__file__).resolve().parents[3] / "shared"
 WIDTH, HEIGHT = 200, 100
 PHOTO = encode(picture(0).resize((WIDTH, HEIGHT)))
 BOX = [20, 10, 60, 40]
-QUARTER_TURNED = [70, 0, 70, 60, 30, 60, 30, 0]
+QUARTER_ROTATED = [70, 0, 70, 60, 30, 60, 30, 0]
 """BOX's corners, rotated clockwise about its centre."""
 PATCH = np.array([[0, 1, 1], [1, 1, 0]], np.uint8)
 
@@ -85,7 +85,7 @@ def test_cvat_gives_boxes_rotations_polygons_ellipses_and_masks(tmp_path):
     box, rotated, polygon, ellipse, painted = export["a.jpg"]
     assert (box["class"], box["bbox"], box["difficult"]) == ("cat", BOX, 1)
     assert json.loads(box["attributes"]) == {"coat": "red", "occluded": True}
-    assert (rotated["obb"], rotated["bbox"]) == (QUARTER_TURNED, [30, 0, 40, 60])
+    assert (rotated["obb"], rotated["bbox"]) == (QUARTER_ROTATED, [30, 0, 40, 60])
     assert (polygon["segmentation"], polygon["bbox"]) == ([[1, 2, 9, 2, 5, 8]], [1, 2, 8, 6])
     assert ellipse["bbox"] == [40, 10, 20, 60]
     assert_is_patch(painted)
@@ -271,7 +271,7 @@ def test_label_studio_gives_pixels_from_percentages_and_rotates_about_the_first_
     box, rotated, polygon, ellipse, painted = export["a.jpg"]
     assert (box["class"], box["bbox"], box["keypoints"]) == ("cat", BOX, [40, 20, 2])
     assert json.loads(box["attributes"]) == {"coat": "red"}
-    assert (rotated["class"], rotated["obb"]) == ("dog", QUARTER_TURNED)
+    assert (rotated["class"], rotated["obb"]) == ("dog", QUARTER_ROTATED)
     assert (polygon["segmentation"], ellipse["bbox"]) == ([[1, 2, 9, 2, 5, 8]], [40, 35, 20, 10])
     assert_is_patch(painted)
 
@@ -319,13 +319,13 @@ def test_kitti_gives_the_left_cameras_boxes_with_dont_care_as_a_crowd_and_passes
 
 
 def test_dota_gives_oriented_boxes_below_its_header(tmp_path):
-    corners, header = " ".join(map(str, QUARTER_TURNED)), "imagesource:GoogleEarth\r\ngsd:0.14\r\n"
+    corners, header = " ".join(map(str, QUARTER_ROTATED)), "imagesource:GoogleEarth\r\ngsd:0.14\r\n"
     files = {"labelTxt/a.txt": f"{header}{corners} small-vehicle 1\r\n{corners} tennis court", "labelTxt/b.txt": header}
     export = Export(tmp_path, files)
     assert export.boxes("a.jpg") == [("small-vehicle", [30, 0, 40, 60]), ("tennis court", [30, 0, 40, 60])]
     assert [(each["obb"], each["difficult"]) for each in export["a.jpg"]] == [
-        (QUARTER_TURNED, 1),
-        (QUARTER_TURNED, None),
+        (QUARTER_ROTATED, 1),
+        (QUARTER_ROTATED, None),
     ]
     assert (export["b.jpg"], export["c.jpg"]) == ([], None)
 

@@ -235,7 +235,7 @@ def test_images_in_lists_without_labels_get_their_own_ids(tmp_path):
     assert audit.findings["unlabelled"].severity == "info" and not audit.result.has_labels
 
 
-def test_a_dataset_with_no_sound_image_is_still_reported(tmp_path):
+def test_a_dataset_with_no_valid_image_is_still_reported(tmp_path):
     write_shard(tmp_path / "data/train.parquet", [data[:900] for data in PLAIN[:3]])
     audit = audited(tmp_path / "data", tmp_path / "results")
     assert audit.result.pixel_mean is None and audit.result.splits[0].width is None

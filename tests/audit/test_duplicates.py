@@ -26,8 +26,8 @@ def copies_among(images, threshold=THRESHOLD):
     columns = examine([(data, None) for data in images], 10**8)
     store = stored(columns["sketch"], columns["tint"], [(height or 0) < 48 for height in columns["height"]])
     with neighbours.worker_pool(2) as pool:
-        hashes, sound = columns["pixel_hash"].view("V16")[:, 0], np.array(columns["status"]) == "ok"
-        return find_copies(store, hashes, sound, threshold, pool)
+        hashes, valid = columns["pixel_hash"].view("V16")[:, 0], np.array(columns["status"]) == "ok"
+        return find_copies(store, hashes, valid, threshold, pool)
 
 
 def copies_among_sketches(grey, threads=2):
@@ -51,7 +51,7 @@ def test_altered_copies_join_their_originals_and_nothing_else(alteration):
     assert (copies.exact_group == -1).all()
     assert (copies.near_pairs.mirrored == ("mirrored" in alteration)).all()
     assert (copies.near_pairs.cropped == ("crop" in alteration)).all()
-    assert (copies.near_pairs.turned == ("turned" in alteration)).all()
+    assert (copies.near_pairs.rotated == ("rotated" in alteration)).all()
     assert "crop" not in alteration or (copies.near_pairs.second >= 10).all()
 
 

@@ -72,7 +72,7 @@ def cut_out(seed):
     return Image.composite(inside, Image.new("L", (256, 256)), outline).convert("RGB")
 
 
-@pytest.mark.parametrize("alteration", ["recompressed", "half size", "brighter", "mirrored", "turned left"])
+@pytest.mark.parametrize("alteration", ["recompressed", "half size", "brighter", "mirrored", "rotated left"])
 def test_a_fixed_cameras_frames_with_other_things_in_one_place_are_no_copies(alteration):
     images = [*(encode(frame(thing)) for thing in range(5)), ALTERATIONS[alteration](frame(0))]
     assert groups(images, looks=False) == [0] * 6

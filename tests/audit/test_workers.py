@@ -123,7 +123,7 @@ def test_a_few_bytes_that_claim_a_huge_picture_are_never_decoded(monkeypatch):
     assert "decompression bomb" in columns["reason"][1]
 
 
-def test_a_sound_image_that_ulimit_keeps_from_decoding_is_read_by_the_next_run(tmp_path, monkeypatch):
+def test_a_valid_image_that_ulimit_keeps_from_decoding_is_read_by_the_next_run(tmp_path, monkeypatch):
     def chunk(kind, data):
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 

@@ -145,7 +145,7 @@ def test_a_batch_that_does_not_fit_is_made_smaller_and_says_so(judge, size, word
     assert chosen.setting.batch_size == size and words in note
 
 
-def test_a_cpus_pace_gives_no_verdict_on_a_gpu():
+def test_a_cpus_throughput_gives_no_verdict_on_a_gpu():
     (loader,) = options(timing(500))
     trained = TrainingResult(device="cpu", setting=loader.setting, rate=rate(10), pace=10)
     found = find_bottleneck(loader, model("cpu"), trained, None, None)
@@ -165,7 +165,7 @@ def test_a_loader_that_outruns_the_model_leaves_the_model_as_the_bottleneck():
     assert (found.gpu_waits, found.pace_source, found.images_per_second) == (False, "measured", 200)
 
 
-def test_measured_waiting_is_what_the_throughput_lacks_of_the_models_pace():
+def test_measured_waiting_is_what_the_throughput_lacks_of_the_models_rate():
     (loader,) = options(timing(500))
     trained = TrainingResult(device="cuda", setting=loader.setting, rate=rate(420), pace=1050)
     found = find_bottleneck(loader, model("cuda", 1000), trained, None, None)
@@ -196,7 +196,7 @@ def test_the_cores_asked_for_are_the_estimate_or_all_that_the_node_has(cpus_per_
     assert (cores, needed, chosen.is_extrapolated) == (asked, 17, asked > 1)
 
 
-def test_with_no_pace_a_known_node_is_filled_and_an_unknown_one_gets_what_was_timed():
+def test_with_no_throughput_a_known_node_is_filled_and_an_unknown_one_gets_what_was_timed():
     assert [sized(options(timing(950)), cores, None)[1] for cores in (12, None)] == [12, 3]
 
 

@@ -195,7 +195,7 @@ def test_a_measurement_that_hangs_is_ended():
     assert stopped.value.status == "out_of_time"
 
 
-def test_an_error_that_the_user_can_mend_passes_through_isolation():
+def test_an_error_that_the_user_can_fix_passes_through_isolation():
     from trainready._system.user_code import load_function
 
     with pytest.raises(TrainreadyError, match="no_such_module"):

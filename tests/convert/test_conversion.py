@@ -22,17 +22,17 @@ from trainready._stages.convert.result import PublishResult, SelectResult, Verif
 from trainready._stages.convert.training_data import training_data
 
 CLASSES = ["<b>ant</b>", "=1+1", "猫/../chat", "it's: {0}"]
-SOUND = jpegs(12)
+VALID = jpegs(12)
 DROPPED = {1: "missing", 3: "corrupt"}
-TURNED, TIFF = 4, 5
+ROTATED, TIFF = 4, 5
 KEPT = [row for row in range(12) if row not in DROPPED]
 LABELS = [0, 1, 2, 3, 0, 1, 2, 3, 99, -1, 2, 3]
 
 
-def turned_jpeg():
+def rotated_jpeg():
     exif = Image.Exif()
     exif[0x0112] = 6
-    return encode(picture(TURNED), exif=exif, quality=95)
+    return encode(picture(ROTATED), exif=exif, quality=95)
 
 
 def shard_of(images, labels, paths):
@@ -60,8 +60,8 @@ def shard_of(images, labels, paths):
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
-    images, paths = list(SOUND), [f"{row}.jpg" for row in range(12)]
-    images[1], paths[1], images[3], images[TURNED] = None, None, SOUND[3][:400], turned_jpeg()
+    images, paths = list(VALID), [f"{row}.jpg" for row in range(12)]
+    images[1], paths[1], images[3], images[ROTATED] = None, None, VALID[3][:400], rotated_jpeg()
     images[TIFF], paths[TIFF] = encode(picture(TIFF), "TIFF"), "scans/5.tiff"
     write_table(folder / "train-00000-of-00001.parquet", *shard_of(images, LABELS, paths), row_group_size=4)
     write_table(folder / "test-00000-of-00001.parquet", *shard_of([b"\xff\xd8\xff cut"], [0], [None]))
@@ -117,12 +117,12 @@ def test_images_keep_their_order_and_their_bytes_unless_they_need_repair(run):
     table = clean_train(run.layout.root)
     assert row_numbers(table) == KEPT
     cells = dict(zip(KEPT, table["image"].to_pylist(), strict=True))
-    assert all(cells[row]["bytes"] == SOUND[row] for row in KEPT if row not in (TURNED, TIFF))
+    assert all(cells[row]["bytes"] == VALID[row] for row in KEPT if row not in (ROTATED, TIFF))
 
-    turned, tiff = (Image.open(io.BytesIO(cells[row]["bytes"])) for row in (TURNED, TIFF))
-    upright = np.asarray(picture(TURNED).transpose(Image.Transpose.ROTATE_270), int)
-    assert (turned.format, dict(turned.getexif())) == ("JPEG", {})
-    assert np.abs(np.asarray(turned) - upright).mean() < 4
+    rotated, tiff = (Image.open(io.BytesIO(cells[row]["bytes"])) for row in (ROTATED, TIFF))
+    upright = np.asarray(picture(ROTATED).transpose(Image.Transpose.ROTATE_270), int)
+    assert (rotated.format, dict(rotated.getexif())) == ("JPEG", {})
+    assert np.abs(np.asarray(rotated) - upright).mean() < 4
     assert (tiff.format, cells[TIFF]["path"]) == ("PNG", "scans/5.png")
     assert np.array_equal(tiff, picture(TIFF))
 

@@ -105,11 +105,11 @@ def test_a_log_that_cannot_be_written_does_not_stop_training(tmp_path):
 
 
 def test_each_gpu_that_the_driver_lists_has_its_columns(tmp_path, monkeypatch):
-    stand_in = tmp_path / "nvidia-smi"
-    stand_in.write_text(
+    fake = tmp_path / "nvidia-smi"
+    fake.write_text(
         "#!/bin/sh\necho '0, GPU-a, 512, 81559'\necho '1, GPU-b, 3, 81559'\necho '2, GPU-c, [N/A], [N/A]'\n"
     )
-    stand_in.chmod(0o755)
+    fake.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     row = MemoryLog(tmp_path / "memory.csv").append()
     gpus = {name: value for name, value in row.items() if name.startswith("gpu")}

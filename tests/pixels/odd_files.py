@@ -1,4 +1,4 @@
-"""Sound images in every form that trips some decoder."""
+"""Valid images in every form that trips some decoder."""
 
 import io
 import struct

@@ -30,7 +30,7 @@ def refusal(data, **options):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_a_sound_image_gives_writable_rgb_of_its_headers_size(name):
+def test_a_valid_image_gives_writable_rgb_of_its_headers_size(name):
     header, pixels = read_header(FILES[name]), decode_rgb(FILES[name])
     assert (pixels.shape, pixels.dtype) == ((header.height, header.width, 3), np.uint8)
     assert pixels.flags.writeable and pixels.flags.c_contiguous
@@ -50,13 +50,13 @@ def test_plain_images_are_exactly_pillows_pixels(name):
         *("bad-exif.jpg", "big-profile.png", "bad-pixel-checksum.png", "no-end.png", "unknown-chunk.png", "moving.png"),
     ],
 )
-def test_whole_pixels_in_a_faulty_wrapping_are_sound(name):
+def test_whole_pixels_in_a_faulty_wrapping_are_valid(name):
     assert np.array_equal(decode_rgb(FILES[name]), decode_rgb(FILES["plain" + name[-4:]]))
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_every_orientation_is_turned_upright(format, orientation):
+def test_every_orientation_is_rotated_upright(format, orientation):
     data = encode(picture(1), format, exif=exif(orientation))
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     header = read_header(data)
@@ -132,7 +132,7 @@ def test_a_large_rgb_png_is_judged_like_a_small_one():
         assert decode(faulty, read_header(faulty)).irregular
 
 
-def test_a_flat_jpeg_whose_own_codes_are_all_zeros_is_sound():
+def test_a_flat_jpeg_whose_own_codes_are_all_zeros_is_valid():
     data = encode(Image.new("RGB", (800, 800), "white"), optimize=True)
     assert bytes(1000) in data and decode_rgb(data).min() == 255
 
@@ -173,7 +173,7 @@ def test_a_phones_heic_is_read_upright_and_pillow_is_left_without_the_plugin(ori
     assert {refusal(data[:kept])[0] for kept in (30, 300, len(data) - 200)} == {"corrupt"}
 
 
-def test_a_many_band_tiff_is_sound_unless_it_is_cut():
+def test_a_many_band_tiff_is_valid_unless_it_is_cut():
     data = banded_tiff(np.ones((32, 32, 13), np.uint16), 1)
     assert read_header(data).bands == 13 and decode_rgb(data).shape == (32, 32, 3)
     assert refusal(data[:-100]) == ("corrupt", "the TIFF is cut off")

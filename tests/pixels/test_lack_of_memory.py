@@ -33,7 +33,7 @@ print(json.dumps(ends))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
-def test_a_sound_image_is_never_corrupt_for_lack_of_memory_and_fits_its_estimate(tmp_path):
+def test_a_valid_image_is_never_corrupt_for_lack_of_memory_and_fits_its_estimate(tmp_path):
     image = picture(1, (1200, 900))
     files = {
         "turned.jpg": encode(image, exif=exif(6)),

@@ -235,7 +235,7 @@ def test_real_transparency_is_no_stop(tmp_path):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_a_deep_tiff_is_turned_as_a_plain_one_is(orientation):
+def test_a_deep_tiff_is_rotated_as_a_plain_one_is(orientation):
     plain, deep = (tiff(page(grey(1).astype(dtype), tags={274: orientation})) for dtype in (np.uint8, np.uint16))
     assert np.array_equal(decode_rgb(deep), decode_rgb(plain))
     assert (read_header(deep).height, read_header(deep).width) == decode_rgb(deep).shape[:2]

@@ -94,7 +94,7 @@ def test_the_manual_names_every_field_of_summary_json():
     assert [name for name in (*Summary.model_fields, *Provenance.model_fields) if f"`{name}`" not in manual] == []
 
 
-def test_sound_images_pass_only_once_they_are_audited(tmp_path):
+def test_valid_images_pass_only_once_they_are_audited(tmp_path):
     results = tmp_path / "results"
     run_stages(write_dataset(tmp_path / "data"), results, "inspect", image_size=32)
     summary = write_summary(results)

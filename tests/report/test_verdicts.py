@@ -66,7 +66,7 @@ def add_finding(edit_result, results, **fields):
     edit_result(results, "inspect", lambda result: result.update(findings=[finding]))
 
 
-def test_what_the_conversion_mended_is_resolved_and_the_source_still_fails(results):
+def test_what_the_conversion_fixed_is_resolved_and_the_source_still_fails(results):
     summary = write_summary(results)
     assert (summary.verdict, summary.repaired_verdict) == ("fail", "pass")
     assert {f.id for f in summary.findings if f.resolved} == {"leak", "corrupt", "exif_rotated", "exact_duplicate"}

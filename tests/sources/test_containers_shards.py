@@ -91,9 +91,9 @@ def test_a_file_cut_anywhere_is_refused_and_skipping_gives_only_true_rows(tmp_pa
         with pytest.raises(DataError, match=name):
             Read(tmp_path)
         read = Read(tmp_path, skip_damaged=True, part_mb=0.001)
-        sound = [data for data in read.images.get("train", []) if data]
-        assert sound == IMAGES[: len(sound)]
-        assert read.labels.get("train", [])[: len(sound)] == LABELS[: len(sound)]
+        valid = [data for data in read.images.get("train", []) if data]
+        assert valid == IMAGES[: len(valid)]
+        assert read.labels.get("train", [])[: len(valid)] == LABELS[: len(valid)]
         assert f"unread_files: {name}" in read.warnings
 
 

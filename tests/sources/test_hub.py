@@ -1,4 +1,4 @@
-"""hf:// addresses, through the real huggingface_hub and a stand-in for the Hub on loopback."""
+"""hf:// addresses, through the real huggingface_hub and a mock of the Hub on loopback."""
 
 import errno
 import hashlib
@@ -24,7 +24,7 @@ from trainready._sources.opening import open_dataset
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 
 
-class StandIn(BaseHTTPRequestHandler):
+class MockHub(BaseHTTPRequestHandler):
     def do_GET(self):
         path, files = unquote(urlsplit(self.path).path), self.server.files
         if "/lab/gated" in path:
@@ -70,7 +70,7 @@ class StandIn(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path):
     shard = write_shard(tmp_path / "shard", jpegs(3)).read_bytes()
-    server = ThreadingHTTPServer(("127.0.0.1", 0), StandIn)
+    server = ThreadingHTTPServer(("127.0.0.1", 0), MockHub)
     server.files = {"small/train.parquet": shard, "large/train.parquet": shard, "load.py": b"", "README.md": b"# Birds"}
     server.fetched, server.failing = set(), set()
     threading.Thread(target=server.serve_forever, daemon=True).start()

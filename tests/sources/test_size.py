@@ -56,8 +56,8 @@ def test_batches_stay_small_when_a_dictionary_hides_the_size_of_repeats(tmp_path
 
 def awkward_column(shape):
     rng = random.Random(0)
-    sound = jpegs(1)[0]
-    values = [sound + rng.randbytes(rng.randrange(9000)) + b"abc" * rng.randrange(3000) for _ in range(30)]
+    valid = jpegs(1)[0]
+    values = [valid + rng.randbytes(rng.randrange(9000)) + b"abc" * rng.randrange(3000) for _ in range(30)]
     values = [*values, None, b"", *values[:5]]
     structs = [{"bytes": value, "path": f"{index}.jpg"} for index, value in enumerate(values)]
     if shape == "binary":

@@ -93,7 +93,7 @@ def test_a_loose_image_that_changes_after_the_launch_is_named(tmp_path, change, 
 
 
 @pytest.mark.parametrize("is_pointed_to", [False, True])
-def test_a_mended_permission_makes_another_part(tmp_path, monkeypatch, is_pointed_to):
+def test_a_fixed_permission_makes_another_part(tmp_path, monkeypatch, is_pointed_to):
     def deny(path, *arguments):
         if str(path).endswith("b.jpg"):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
@@ -111,8 +111,8 @@ def test_a_mended_permission_makes_another_part(tmp_path, monkeypatch, is_pointe
         [denied] = split_into_parts(open_dataset(tmp_path), 1)
         assert [(s.status, s.reason) for s in read_samples(denied)][1] == ("missing", "b.jpg: Permission denied")
     (tmp_path / "b.jpg").chmod(0o644)
-    [mended] = split_into_parts(open_dataset(tmp_path), 1)
-    assert mended.name != denied.name and all(sample.data for sample in read_samples(mended))
+    [fixed] = split_into_parts(open_dataset(tmp_path), 1)
+    assert fixed.name != denied.name and all(sample.data for sample in read_samples(fixed))
 
 
 @pytest.mark.parametrize("error", [OSError(errno.EIO, "I/O"), OSError(errno.EMFILE, "files"), MemoryError()])

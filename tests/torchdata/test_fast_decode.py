@@ -68,10 +68,10 @@ def test_other_formats_and_irregular_jpegs_get_the_exact_pixels(tmp_path):
 @pytest.mark.parametrize("filler", [bytes(400), b"", b"\x55" * 400])
 def test_a_jpeg_damaged_below_its_crop_is_refused_even_after_it_was_read_whole(tmp_path, filler):
     (file := tmp_path / "cat" / "tall.jpg").parent.mkdir()
-    file.write_bytes(sound := photo((200, 800)))
+    file.write_bytes(valid := photo((200, 800)))
     loader = ImageLoader(tmp_path, image_size=32, fast_decode=True)
     list(loader)
-    file.write_bytes(sound[:-3000] + filler + sound[-2600:])
+    file.write_bytes(valid[:-3000] + filler + valid[-2600:])
     for each in (loader, ImageLoader(tmp_path, image_size=32, fast_decode=True)):
         with pytest.raises(DataError, match=r"tall\.jpg"):
             list(each)

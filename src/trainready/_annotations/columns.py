@@ -17,7 +17,7 @@ from trainready._sources.interface import Carried
 from trainready._text.phrases import listed
 
 Frame = Literal["stored", "upright"]
-"""Which pixels of a photo with an EXIF turn the annotations refer to."""
+"""Which pixels of a photo with an EXIF rotation the annotations refer to."""
 MaskForm = Literal["stored", "grey", "colour"]
 """What a class is in all of a dataset's masks: the number that is stored, or the grey or the colour that is shown."""
 
@@ -137,7 +137,7 @@ class AnnotationColumns(Entry):
     roles: dict[str, str] = {}
     """The columns whose names alone would not tell a reader of the converted data what they are."""
     frame: Frame = "upright"
-    """For the turned photos whose own row does not tell."""
+    """For the rotated photos whose own row does not tell."""
 
     @property
     def kinds(self) -> list[str]:
@@ -223,7 +223,7 @@ def find_columns(
     geometric = geometric_leaves(others, boxes.coordinates[0] if boxes else None)
     geometric += [each.leaf for each in leaves_of(carried.schema) if roles.get(each.leaf[0]) == OTHER_GEOMETRY]
     first = boxes.coordinates[0] if boxes else next(iter(masks), None)
-    # `datasets` turns a photo upright as it decodes it. TensorFlow, whose names have slashes, does not.
+    # `datasets` rotates a photo upright as it decodes it. TensorFlow, whose names have slashes, does not.
     frame = first and _declared(carried, first).get("frame", "stored" if "/" in first[0] else None)
     of_masks = [_declared(carried, mask) for mask in masks]
     return AnnotationColumns(

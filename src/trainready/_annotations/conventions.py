@@ -18,7 +18,15 @@ from trainready._annotations.boxes import (
 )
 from trainready._annotations.columns import AnnotationColumns, BoxColumns
 from trainready._annotations.leaves import number_counts, values_at
-from trainready._annotations.photos import STORED, UPRIGHT, Photos, declared_sizes, frames_told, has_other_size, swapped
+from trainready._annotations.photos import (
+    STORED,
+    UPRIGHT,
+    Photos,
+    annotation_frames,
+    declared_sizes,
+    has_other_size,
+    swapped,
+)
 from trainready._findings import Choice, Finding
 from trainready._text.phrases import listed
 
@@ -42,7 +50,7 @@ class AnnotatedRows(NamedTuple):
     """The corners of all that the mask marks; NaN where that is not known."""
 
     def frames(self, columns: AnnotationColumns) -> np.ndarray:
-        return frames_told(self.photos, declared_sizes(self.table, columns), self.mask_sizes)
+        return annotation_frames(self.photos, declared_sizes(self.table, columns), self.mask_sizes)
 
 
 def settle(columns: AnnotationColumns, runs: Iterable[AnnotatedRows]) -> AnnotationColumns:

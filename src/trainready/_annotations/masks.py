@@ -14,7 +14,7 @@ from trainready._pixels.decode import UnreadableImage, read_header
 MOST_PIXELS = 178_956_970
 """What Pillow opens."""
 
-_TURNS = {
+_ROTATIONS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -53,13 +53,13 @@ def open_mask(data: bytes) -> Image.Image:
     return mask
 
 
-def own_turn(mask: Image.Image) -> int:
+def own_rotation(mask: Image.Image) -> int:
     """The EXIF orientation that an opened mask has itself."""
     orientation = mask.getexif().get(ExifTags.Base.Orientation)
-    return orientation if orientation in _TURNS else 1
+    return orientation if orientation in _ROTATIONS else 1
 
 
-def has_own_turn(data: bytes) -> bool:
+def has_own_rotation(data: bytes) -> bool:
     """Without decoding it."""
     try:
         return read_header(data).orientation > 1
@@ -147,14 +147,14 @@ def measure_mask(mask: Image.Image) -> MaskFigures:
 
 
 def move_mask(mask: Image.Image, orientation: int, scale: np.ndarray) -> Image.Image:
-    """Turned as a photo of this EXIF orientation is, then scaled in width and height by the nearest neighbour."""
-    turned = mask.transpose(_TURNS[orientation]) if orientation in _TURNS else mask
-    width, height = np.maximum(np.round(turned.size * scale), 1).astype(int).tolist()
-    return turned.resize((width, height), Image.Resampling.NEAREST)
+    """Rotated as a photo of this EXIF orientation is, then scaled in width and height by the nearest neighbour."""
+    rotated = mask.transpose(_ROTATIONS[orientation]) if orientation in _ROTATIONS else mask
+    width, height = np.maximum(np.round(rotated.size * scale), 1).astype(int).tolist()
+    return rotated.resize((width, height), Image.Resampling.NEAREST)
 
 
 def encode_mask(mask: Image.Image) -> bytes:
-    """Without loss, and without the EXIF data that would turn it again."""
+    """Without loss, and without the EXIF data that would rotate it again."""
     buffer = io.BytesIO()
     mask.info = {key: value for key, value in mask.info.items() if key == "transparency"}
     mask.save(buffer, "TIFF" if mask.mode in ("I", "F", "CMYK") else "PNG")

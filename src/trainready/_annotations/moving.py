@@ -11,25 +11,25 @@ from trainready._annotations.columns import AnnotationColumns, MaskForm
 from trainready._annotations.leaves import Leaf, leaves_of, values_at, with_values
 from trainready._annotations.masks import (
     encode_mask,
-    has_own_turn,
+    has_own_rotation,
     in_form,
     mask_size,
     move_mask,
     open_mask,
-    own_turn,
+    own_rotation,
 )
 from trainready._annotations.other_geometry import are_written_geometry
 from trainready._annotations.photos import (
     STORED,
     UPRIGHT,
     Photos,
+    annotation_frames,
     declared_sizes,
     first_mask_sizes,
-    frames_told,
     has_other_size,
     have_same_aspect,
+    rotations_to_undo,
     swapped,
-    turns_to_undo,
 )
 from trainready._annotations.revising import Requests, Revised
 from trainready._annotations.rewriting import with_mapped_tags
@@ -57,8 +57,8 @@ def move_annotations(
     if is_changed.any():
         _refuse_other_geometry(table, columns, is_changed, photos, ids)
     declared = declared_sizes(table, columns)
-    told = frames_told(photos, declared, first_mask_sizes(table, columns))
-    is_wrong, turns = has_other_size(photos, declared), turns_to_undo(photos, told, columns)
+    told = annotation_frames(photos, declared, first_mask_sizes(table, columns))
+    is_wrong, rotations = has_other_size(photos, declared), rotations_to_undo(photos, told, columns)
     # Without boxes that go by it, another size is that of something else, such as the original photo.
     new_sizes = np.where((is_changed & ~is_wrong & (declared > 0).all(axis=1))[:, None], sizes, declared)
     if columns.boxes:
@@ -66,10 +66,10 @@ def move_annotations(
         table = Revised(placed, requests or Requests(), ids).table()
         table = move_objects(table, placed.columns, Moves(np.ones(len(table), int), photos.sizes, sizes))
         # A size that nothing settles stays as wrong, for the audit of the copy to find.
-        scaled = swapped(declared, turns > 4) * sizes / photos.sizes
+        scaled = swapped(declared, rotations > 4) * sizes / photos.sizes
         new_sizes = np.where(placed.has_other_size[:, None], scaled, new_sizes)
         new_sizes = np.where((placed.is_rescaled | placed.is_size_wrong)[:, None], sizes, new_sizes)
-    table = _move_masks(table, columns, photos, turns, sizes)
+    table = _move_masks(table, columns, photos, rotations, sizes)
     table = with_mapped_tags(table, columns, requests.class_map if requests else {})
     for side, leaf in enumerate(columns.size or ()):
         was = values_at(table, leaf).numbers()
@@ -82,9 +82,9 @@ def upright_row(
     row: pa.Table, columns: AnnotationColumns, photo: Photos, requests: Requests
 ) -> tuple[Revised | None, Targets]:
     """One image's objects and other annotations, at the source's size."""
-    told = frames_told(photo, declared_sizes(row, columns), first_mask_sizes(row, columns))
+    told = annotation_frames(photo, declared_sizes(row, columns), first_mask_sizes(row, columns))
     revised = Revised(place_objects(row, columns, photo, told), requests, [""]) if columns.boxes else None
-    masked = _move_masks(row, columns, photo, turns_to_undo(photo, told, columns), photo.sizes)
+    masked = _move_masks(row, columns, photo, rotations_to_undo(photo, told, columns), photo.sizes)
     [targets] = read_targets(masked, columns)
     if requests.class_map and columns.tag_classes:
         tags = map_classes(columns.tag_classes, requests.class_map).apply(targets.tags)
@@ -93,15 +93,15 @@ def upright_row(
 
 
 def _move_masks(
-    table: pa.Table, columns: AnnotationColumns, photos: Photos, turns: np.ndarray, sizes: np.ndarray
+    table: pa.Table, columns: AnnotationColumns, photos: Photos, rotations: np.ndarray, sizes: np.ndarray
 ) -> pa.Table:
-    """`turns` are from `turns_to_undo`."""
+    """`rotations` are from `rotations_to_undo`."""
     for number, leaf in enumerate(columns.masks):
         found = values_at(table, leaf)
         masks, rewritten = found.values.to_pylist(), []
         for place, (data, row) in enumerate(zip(masks, found.rows, strict=True)):
             one = Photos(photos.sizes[[row]], photos.orientations[[row]])
-            if data and (moved := _moved_mask(data, one, turns[row], sizes[row], columns.mask_form(number))):
+            if data and (moved := _moved_mask(data, one, rotations[row], sizes[row], columns.mask_form(number))):
                 masks[place] = moved
                 rewritten.append(place)
         if rewritten:
@@ -109,25 +109,25 @@ def _move_masks(
     return table
 
 
-def _moved_mask(data: bytes, photo: Photos, row_turn: int, size: np.ndarray, form: MaskForm) -> bytes | None:
+def _moved_mask(data: bytes, photo: Photos, row_rotation: int, size: np.ndarray, form: MaskForm) -> bytes | None:
     """None if it stays as it is. One with its photo's aspect gets the photo's size."""
-    is_in_place = mask_size(data) == tuple(size) and photo.orientations[0] <= 1 and not has_own_turn(data)
+    is_in_place = mask_size(data) == tuple(size) and photo.orientations[0] <= 1 and not has_own_rotation(data)
     if is_in_place and form == "stored":
         return None
     try:
         mask = open_mask(data)
     except UnreadableImage:
         return None
-    turn, stored = own_turn(mask), np.array([mask.size])
-    # A mask's own EXIF turn and its own size outrank the row's: a tool may have turned one and not the other.
-    if turn == 1 or not have_same_aspect(swapped(stored, np.array([turn > 4])), photo.sizes)[0]:
-        turn = {STORED: photo.orientations[0], UPRIGHT: 1}.get(frames_told(photo, stored)[0], row_turn)
-    turned = swapped(stored, np.array([turn > 4]))
-    scale = size / (turned if have_same_aspect(turned, photo.sizes)[0] else photo.sizes)[0]
+    rotation, stored = own_rotation(mask), np.array([mask.size])
+    # A mask's own EXIF rotation and its own size outrank the row's: a tool may have rotated one and not the other.
+    if rotation == 1 or not have_same_aspect(swapped(stored, np.array([rotation > 4])), photo.sizes)[0]:
+        rotation = {STORED: photo.orientations[0], UPRIGHT: 1}.get(annotation_frames(photo, stored)[0], row_rotation)
+    rotated = swapped(stored, np.array([rotation > 4]))
+    scale = size / (rotated if have_same_aspect(rotated, photo.sizes)[0] else photo.sizes)[0]
     uniform = in_form(mask, form)
-    if turn == 1 and uniform is mask and not has_own_turn(data) and (scale == 1).all():
+    if rotation == 1 and uniform is mask and not has_own_rotation(data) and (scale == 1).all():
         return None
-    return encode_mask(move_mask(uniform, turn, scale))
+    return encode_mask(move_mask(uniform, rotation, scale))
 
 
 def _with_masks(table: pa.Table, leaf: Leaf, masks: list[bytes], rewritten: list[int]) -> pa.Table:

@@ -62,8 +62,8 @@ def have_same_aspect(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     )
 
 
-def frames_told(photos: Photos, *stated_sizes: np.ndarray) -> np.ndarray:
-    """STORED or UPRIGHT for each photo by the first stated size that tells, which only a quarter turn lets it do."""
+def annotation_frames(photos: Photos, *stated_sizes: np.ndarray) -> np.ndarray:
+    """STORED or UPRIGHT for each photo by the first stated size that decides. Only a quarter rotation shows in one."""
     told = np.full(len(photos.sizes), UNDECIDED)
     for fits in (have_same_aspect, lambda first, second: (first == second).all(axis=1)):
         for sizes in reversed(stated_sizes):
@@ -73,7 +73,7 @@ def frames_told(photos: Photos, *stated_sizes: np.ndarray) -> np.ndarray:
     return told
 
 
-def turns_to_undo(photos: Photos, told: np.ndarray, columns: AnnotationColumns) -> np.ndarray:
+def rotations_to_undo(photos: Photos, told: np.ndarray, columns: AnnotationColumns) -> np.ndarray:
     """The EXIF orientation of each row's annotations: 1 for those that are upright already."""
     is_stored = np.where(told == UNDECIDED, columns.frame == "stored", told == STORED)
     return np.where(is_stored, np.maximum(photos.orientations, 1), 1)

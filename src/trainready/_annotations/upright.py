@@ -15,8 +15,8 @@ from trainready._annotations.photos import (
     declared_sizes,
     has_other_size,
     have_same_aspect,
+    rotations_to_undo,
     swapped,
-    turns_to_undo,
 )
 from trainready._annotations.shapes import covers_image, decode_runs, encode_runs
 
@@ -38,7 +38,7 @@ class Placed(NamedTuple):
 class Moves(NamedTuple):
     """What takes each row's annotations to its new pixels."""
 
-    turns: np.ndarray
+    rotations: np.ndarray
     """The orientation to undo: 1 for annotations that are upright already."""
     before: np.ndarray
     """The width and height that they refer to."""
@@ -46,39 +46,39 @@ class Moves(NamedTuple):
 
     @property
     def scales(self) -> np.ndarray:
-        return self.after / swapped(self.before, self.turns > 4)
+        return self.after / swapped(self.before, self.rotations > 4)
 
     @property
     def is_moved(self) -> np.ndarray:
-        return (self.turns > 1) | (self.before != self.after).any(axis=1)
+        return (self.rotations > 1) | (self.before != self.after).any(axis=1)
 
     @property
     def is_mirrored(self) -> np.ndarray:
-        return np.isin(self.turns, (2, 4, 5, 7))
+        return np.isin(self.rotations, (2, 4, 5, 7))
 
     def points(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """`points` are x and y in pixels, and `rows` say whose they are."""
-        turns = self.turns[rows]
-        is_mirrored = np.stack([np.isin(turns, (2, 3, 7, 8)), np.isin(turns, (3, 4, 6, 7))], axis=1)
-        return swapped(np.where(is_mirrored, self.before[rows] - points, points), turns > 4) * self.scales[rows]
+        rotations = self.rotations[rows]
+        is_mirrored = np.stack([np.isin(rotations, (2, 3, 7, 8)), np.isin(rotations, (3, 4, 6, 7))], axis=1)
+        return swapped(np.where(is_mirrored, self.before[rows] - points, points), rotations > 4) * self.scales[rows]
 
     def corners(self, corners: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """A box that was inside out stays so, for the audit of the result to find."""
         first, second = self.points(corners[:, :2], rows), self.points(corners[:, 2:], rows)
-        is_reversed = (first > second) != swapped(corners[:, :2] > corners[:, 2:], self.turns[rows] > 4)
+        is_reversed = (first > second) != swapped(corners[:, :2] > corners[:, 2:], self.rotations[rows] > 4)
         return np.hstack([np.where(is_reversed, second, first), np.where(is_reversed, first, second)])
 
 
 def place_objects(table: pa.Table, columns: AnnotationColumns, photos: Photos, told: np.ndarray) -> Placed:
-    """`told` is from `frames_told`. Boxes from annotation files become xywh in pixels, and the rest keep their form."""
+    """`told` is from `annotation_frames`. Boxes from annotation files become pixel xywh; others keep their form."""
     boxes = columns.boxes
     assert boxes
-    turns, declared = turns_to_undo(photos, told, columns), declared_sizes(table, columns)
-    frames = swapped(photos.sizes, turns > 4)
+    rotations, declared = rotations_to_undo(photos, told, columns), declared_sizes(table, columns)
+    frames = swapped(photos.sizes, rotations > 4)
     differs = has_other_size(photos, declared) & (not boxes.formats[0].endswith("_relative"))
     is_wrong = differs & (columns.boxes_go_by == "image")
     is_rescaled = differs & have_same_aspect(declared, frames) & (columns.boxes_go_by == "declared size")
-    moves = Moves(turns, np.where(is_rescaled[:, None], declared.astype(int), frames), photos.sizes)
+    moves = Moves(rotations, np.where(is_rescaled[:, None], declared.astype(int), frames), photos.sizes)
     table, boxes = move_objects(table, boxes, moves), boxes.model_copy(update={"formats": (boxes.converted_format,)})
     return Placed(
         table, boxes, photos.sizes, moves.is_mirrored, is_rescaled, is_wrong, differs & ~is_rescaled & ~is_wrong
@@ -111,7 +111,7 @@ def move_objects(table: pa.Table, columns: BoxColumns, moves: Moves) -> pa.Table
 
 def _move_boxes(table: pa.Table, columns: BoxColumns, moves: Moves) -> pa.Table:
     boxes, source, target = read_boxes(table, columns), columns.formats[0], columns.converted_format
-    is_needed = (moves.turns > 1 if source.endswith("_relative") else moves.is_moved)[boxes.rows]
+    is_needed = (moves.rotations > 1 if source.endswith("_relative") else moves.is_moved)[boxes.rows]
     chosen = np.flatnonzero((is_needed | (source != target)) & (boxes.places[:, 0] >= 0))
     rows = boxes.rows[chosen]
     corners = moves.corners(to_corners(boxes.numbers[chosen], source, moves.before[rows]), rows)
@@ -163,4 +163,4 @@ def _move_runs(counts: str, moves: Moves, row: int) -> str:
     if not covers_image(counts, moves.before[row]):
         return counts
     pixels = Image.fromarray(decode_runs(counts, moves.before[row]))
-    return encode_runs(np.asarray(move_mask(pixels, moves.turns[row], moves.scales[row])))
+    return encode_runs(np.asarray(move_mask(pixels, moves.rotations[row], moves.scales[row])))

@@ -28,9 +28,9 @@ class Inventory:
     def __init__(self, layout: Layout, plan: Plan) -> None:
         self.current: set[JobName] = set()
         self.spoilt: set[JobName] = set()
-        """Jobs whose artifacts have the right key, but have lost a file or rest on a passing fault."""
+        """Jobs whose artifacts have the right key, but have lost a file or rest on a transient error."""
         self.provisional: set[str] = set()
-        """The stages whose results rest on a passing fault."""
+        """The stages whose results rest on a transient error."""
         broken = {stage for stage in plan.needs if not Ledger(layout, stage).is_intact()}
         broken.update(*(plan.redoes.get(stage, ()) for stage in tuple(broken)))
         for stage, needs in plan.needs.items():

@@ -36,7 +36,7 @@ class Means(NamedTuple):
     environment: str
     """Stands for the jobs' libraries, if they are not ours."""
     may_download: bool
-    """Without it, one stand-in part takes the place of a dataset that has not been fetched."""
+    """Without it, one placeholder part takes the place of a dataset that has not been fetched."""
 
 
 class Asked(NamedTuple):

@@ -24,7 +24,7 @@ class StageResult(Record):
 
     findings: list[Finding] = []
     provisional: bool = False
-    """Shaped by a passing fault, such as a lack of memory. It serves this run, and the next one makes it again."""
+    """Shaped by a transient error, such as a lack of memory. It serves this run, and the next one makes it again."""
 
 
 class Artifact(Record):

@@ -25,7 +25,7 @@ from trainready._engine.recipe import Recipe
 from trainready._engine.records import Plan, PlannedPart, read_record
 from trainready._engine.request import hand_to_cluster_jobs, read_request
 from trainready._engine.runner import explain
-from trainready._engine.slurm_plugin import mend_plugin
+from trainready._engine.slurm_plugin import patch_plugin
 from trainready._engine.snakemake_internals import Invocation, stop
 from trainready._engine.stage import TARGETS, Stage
 from trainready._errors import TrainreadyError
@@ -309,7 +309,7 @@ class Rules:
     def _begin(self, launch: Launch) -> None:
         if self._snakemake.on_cluster:
             cluster.check_partitions(self.settings)
-            mend_plugin()
+            patch_plugin()
             hand_to_cluster_jobs(self._snakemake, self._request)
         else:
             self._snakemake.lift_default_job_rate()

@@ -18,7 +18,7 @@ _NEVER_STARTS = re.compile(r"Partition(TimeLimit|NodeLimit|Config)|PerJob|Max\w+
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 60
 
 
-def mend_plugin() -> None:
+def patch_plugin() -> None:
     """Call once, before Snakemake makes its executor."""
     import snakemake_executor_plugin_slurm as plugin
 

@@ -85,7 +85,7 @@ def class_by_distinct_name(classes: Sequence[str], text: str) -> int | None:
     return label if label < len(classes) and classes[label].strip() == found[1].strip() else None
 
 
-def as_first_met(edits: Iterable[Edit], memory: Path) -> list[Edit]:
+def with_resolved_images(edits: Iterable[Edit], memory: Path) -> list[Edit]:
     """Each edit with the id of the image that the conversion found for it, and that picture's hash if it gives none."""
     met: dict[str, dict[str, str]] = {}
     with suppress(OSError, ValueError):
@@ -97,7 +97,7 @@ def as_first_met(edits: Iterable[Edit], memory: Path) -> list[Edit]:
     ]
 
 
-def remember_first_met(met: Mapping[str, Edit], memory: Path) -> None:
+def remember_resolved_images(met: Mapping[str, Edit], memory: Path) -> None:
     """`met` is by the key of each edit as the file has it."""
     pictures, ids = {key: edit.content_hash for key, edit in met.items()}, {key: edit.id for key, edit in met.items()}
     write_if_changed(memory, json.dumps({"format_version": 1, "pictures": pictures, "ids": ids}).encode())

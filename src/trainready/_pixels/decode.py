@@ -110,7 +110,7 @@ def _samples(data: bytes, header: Header) -> tuple[Samples, bool]:
 
 
 def decode_bytes(header: Header) -> int:
-    """The most memory that `decode_rgb` takes for a sound image, its result included and the encoded bytes not."""
+    """The most memory that `decode_rgb` takes for a valid image, its result included and the encoded bytes not."""
     pixels = header.width * header.height
     if header.format == "JPEG":
         # A progressive file keeps two bytes for each sample until its last scan.

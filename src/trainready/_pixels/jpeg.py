@@ -80,7 +80,7 @@ def decode(data: bytes, header: Header) -> tuple[Pixels, bool]:
 def decode_reduced(data: bytes, header: Header, reduction: int, rows: int | None = None) -> Pixels | None:
     """The pixels as stored, at 1 / `reduction` of their size.
 
-    None for CMYK, and unless the file is sound and regular. With `rows`, decoding stops soon after so many rows,
+    None for CMYK, and unless the file is valid and regular. With `rows`, decoding stops soon after so many rows,
     and nothing is checked: give it only for bytes that have passed without it.
     """
     if header.mode == "CMYK" or header.high_bit_depth or header.rare_coding or (rows is None and _is_zeroed(data)):

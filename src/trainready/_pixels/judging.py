@@ -17,7 +17,7 @@ _MUCH_NARROWER = 4
 
 
 def pixel_findings(kinds: Sequence[Kind], images: int, settings: SourceSettings) -> list[Finding]:
-    """`kinds` were found among so many sound images."""
+    """`kinds` were found among so many valid images."""
     findings = []
     if settings.alpha is None:
         findings += _picture_in_alpha(kinds, images, settings.bands is not None) or _backgrounds(kinds)

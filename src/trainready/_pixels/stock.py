@@ -1,4 +1,4 @@
-"""What Pillow's `convert("RGB")` and `tf.io.decode_image(channels=3)` make of a sound image."""
+"""What Pillow's `convert("RGB")` and `tf.io.decode_image(channels=3)` make of a valid image."""
 
 import io
 import struct

@@ -49,14 +49,14 @@ def to_8_bits(samples: np.ndarray, ends: Range) -> Pixels:
 
 
 def upright(pixels: Pixels, orientation: int) -> Pixels:
-    """The pixels turned and mirrored as an EXIF orientation says."""
+    """The pixels rotated and mirrored as an EXIF orientation says."""
     if orientation == 1:
         return pixels
     import cv2
 
-    turned = cv2.transpose(pixels) if orientation >= 5 else pixels
+    rotated = cv2.transpose(pixels) if orientation >= 5 else pixels
     flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
-    return np.asarray(turned if flip is None else cv2.flip(turned, flip))
+    return np.asarray(rotated if flip is None else cv2.flip(rotated, flip))
 
 
 def as_rgb(pixels: Pixels) -> Pixels:

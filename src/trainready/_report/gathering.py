@@ -146,13 +146,13 @@ def _failure(outcome: Outcome) -> Finding:
         "fail",
         count,
         f"`{outcome.stage.name}` failed{where}: {clipped(first.reason, 900)}",
-        f"See `{first.log}` in the results folder. Once the cause is mended, the same command finishes the work.",
+        f"See `{first.log}` in the results folder. Once the cause is fixed, the same command finishes the work.",
         tuple(failure.log for failure in outcome.failures[:5]),
     )
 
 
 def _unaudited(evidence: Evidence) -> Iterator[Finding]:
-    # A warning, so that no program that reads `verdict` takes unchecked images for sound ones.
+    # A warning, so that no program that reads `verdict` takes unchecked images for valid ones.
     if evidence.audit is None:
         message = "Without the audit, nothing is known of copies, leaks between splits or poor images."
         yield Finding(NOT_AUDITED, "warn", 1, message, "Run the `audit` target, or `all`.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trainready._flags import CURED
-from trainready._formats.edits import COLUMNS, as_first_met, distinct_names, read_edits
+from trainready._formats.edits import COLUMNS, distinct_names, read_edits, with_resolved_images
 from trainready._report.evidence import Evidence
 from trainready._report.in_copy import is_cured, places_in_copy
 from trainready._report.names import Names
@@ -86,7 +86,7 @@ class Review:
         run = self._evidence.run
         if not (path := run.plan.settings["edits"]):
             return None
-        edits = as_first_met(read_edits(path, with_rejections=True), run.layout.state / "edits.json")
+        edits = with_resolved_images(read_edits(path, with_rejections=True), run.layout.state / "edits.json")
         cells = ({**edit.others, **{name: getattr(edit, name) for name in COLUMNS}} for edit in edits)
         rows = [{column: cell for column, cell in row.items() if cell} for row in cells]
         saved = _changed_at(Path(path))

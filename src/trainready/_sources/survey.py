@@ -134,8 +134,8 @@ def _look_further(dataset: Dataset, rendering: Rendering, max_pixels: int) -> _S
 def _look(samples: Iterable[Sample], rendering: Rendering, max_pixels: int, progress: Progress | None = None) -> _Seen:
     images, kinds = 0, []
     threads = min(usable_cores(), _MOST_THREADS) if progress else 1
-    for is_sound, kind in map_in_threads(partial(_examine, rendering, max_pixels), samples, threads):
-        images += is_sound
+    for is_valid, kind in map_in_threads(partial(_examine, rendering, max_pixels), samples, threads):
+        images += is_valid
         kinds += [kind] if kind else []
         if progress:
             progress.advance()
@@ -143,7 +143,7 @@ def _look(samples: Iterable[Sample], rendering: Rendering, max_pixels: int, prog
 
 
 def _examine(rendering: Rendering, max_pixels: int, sample: Sample) -> tuple[bool, Kind | None]:
-    """Whether the image seems sound, and its kind unless it is plain. What is wrong with one is for the scan to say."""
+    """Whether the image seems valid, and its kind unless it is plain. What is wrong with one is for the scan to say."""
     try:
         header = read_header(sample.data or b"")
         if header.is_plain or decode_bytes(header) > _NOT_DECODED:

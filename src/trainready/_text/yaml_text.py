@@ -47,4 +47,4 @@ def load_flow(text: str) -> Any:
 
 
 class TooLarge(yaml.YAMLError):
-    """The text may be sound YAML, but is past the limits."""
+    """The text may be valid YAML, but is past the limits."""

@@ -28,7 +28,7 @@ class FastCropper:
     def __init__(self, images: int, size: int) -> None:
         self._size = size
         self._checked = np.zeros(images, np.uint64)
-        """The hash of the bytes that were found sound at each position."""
+        """The hash of the bytes that were found valid at each position."""
 
     def crop(
         self, position: int, choose_box: Callable[[int, int], Box], data: bytes, max_pixels: int

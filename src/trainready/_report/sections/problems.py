@@ -60,7 +60,7 @@ def problems_section(evidence: Evidence, summary: Summary) -> Section:
         _sentence(audit, counts, totals),
         blocks,
         "Every image was decoded in full, once. Flags compare what was measured with the `thresholds` setting. Near "
-        "copies are found by their pixels, also when mirrored, turned or cropped. `flagged.csv` lists the flagged "
+        "copies are found by their pixels, also when mirrored, rotated or cropped. `flagged.csv` lists the flagged "
         "images, and `audit/images.parquet` all of them.",
     )
 

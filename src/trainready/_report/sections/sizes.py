@@ -29,7 +29,7 @@ def sizes_section(evidence: Evidence, summary: Summary) -> Section:
         status_of_findings(finding for finding in summary.findings if finding.id in _SIZE_FINDINGS),
         _sentence(audit, splits),
         [*_plots(splits[:_PLOTTED_SPLITS], audit.image_size), _table(splits, audit.image_size)],
-        "Every readable image counts, at its size once turned upright. A plot of over 600 distinct sizes shows the "
+        "Every readable image counts, at its size once rotated upright. A plot of over 600 distinct sizes shows the "
         "extremes and a seeded sample. An image is enlarged when its shorter side is under `image_size`.",
     )
 
@@ -37,12 +37,12 @@ def sizes_section(evidence: Evidence, summary: Summary) -> Section:
 def _sentence(audit: AuditResult, splits: list[SplitAudit]) -> str:
     enlarged, total = sum(split.enlarged for split in splits), sum(split.status["ok"] for split in splits)
     first = splits[0]
-    common, sound = first.common_sizes[0], first.status["ok"]
+    common, valid = first.common_sizes[0], first.status["ok"]
     size = f"{common.width:,} × {common.height:,} px"
     if len({(size.width, size.height) for split in splits for size in split.size_sample}) == 1:
         sizes = f"Every {'readable ' * (total < audit.images)}image is {size}."
-    elif common.count >= sound / 2 or not (first.width and first.height):
-        sizes = f"In {first.name}, {percent(common.count, sound)} of the images are {size}."
+    elif common.count >= valid / 2 or not (first.width and first.height):
+        sizes = f"In {first.name}, {percent(common.count, valid)} of the images are {size}."
     else:
         median = f"{first.width.median:,.0f} px wide and {first.height.median:,.0f} px high"
         sizes = f"In {first.name}, the images have {counted(first.distinct_sizes, 'size')}; the median is {median}."
@@ -67,19 +67,19 @@ def _plots(splits: list[SplitAudit], image_size: int) -> list[Block]:
 
 
 def _scatter(split: SplitAudit, across: Axis, up: Axis, image_size: int) -> Plot:
-    sound = split.status["ok"]
+    valid = split.status["ok"]
     dots = [
         Dot(
             size.width,
             size.height,
-            2 + 10 * math.sqrt(size.count / sound),
+            2 + 10 * math.sqrt(size.count / valid),
             f"{size.width} × {size.height}: {counted(size.count, 'image')}",
         )
         for size in sorted(split.size_sample, key=lambda size: -size.count)
     ]
     return Plot(
         title=f"Width against height: {split.name}",
-        alt=f"The sizes of {counted(sound, 'image')} in {split.name}: widths {_span(split.width)} px, "
+        alt=f"The sizes of {counted(valid, 'image')} in {split.name}: widths {_span(split.width)} px, "
         f"heights {_span(split.height)} px. Training is at {image_size} px.",
         x=across,
         y=up,

@@ -54,7 +54,7 @@ class ArrowReader(ShardReader):
         if facts["bytes"].get(name, 0) > _LARGEST_SMALL_CELL * file.first_rows[-1] + BATCH_BYTES:
             return None
         # Taking copies, so that nothing keeps the map.
-        chunks = [b[name].cast(kind).take(np.arange(len(b))) for _, b in _sound_batches(location, file, facts)]
+        chunks = [b[name].cast(kind).take(np.arange(len(b))) for _, b in _valid_batches(location, file, facts)]
         return pa.chunked_array([*chunks, pa.nulls(facts["damaged"], kind)], kind)
 
     def read_rows(
@@ -91,7 +91,7 @@ class ArrowReader(ShardReader):
         return Survey({field.name: str(field.type) for field in schema}, f"{what} in {file.image.name} of Arrow files")
 
     def first_row(self, location: Location, files: FileTable) -> dict[str, object]:
-        for _, batch in _sound_batches(location, files[0], self.index_of(location, files[0], []).facts):
+        for _, batch in _valid_batches(location, files[0], self.index_of(location, files[0], []).facts):
             if len(batch):
                 return {
                     name: first_value(column) for name, column in zip(batch.schema.names, batch.columns, strict=True)
@@ -112,7 +112,7 @@ class ArrowReader(ShardReader):
     ) -> Iterator[tuple[Any, str | None]]:
         """The stored value and the path of each image in these rows."""
         first = 0
-        for mapped, batch in _sound_batches(location, file, self.index_of(location, file, []).facts):
+        for mapped, batch in _valid_batches(location, file, self.index_of(location, file, []).facts):
             for row in range(max(rows.start, first), min(rows.stop, first + len(batch))):
                 cell = batch[image.name][row - first].as_py()
                 yield from (unpack(item, image) for item in ((cell or []) if image.is_list else [cell]))
@@ -126,7 +126,7 @@ class ArrowReader(ShardReader):
             return None
         facts = self.index_of(location, file, []).facts
         places = [np.zeros((0, 2), np.int64)]
-        for mapped, batch in _sound_batches(location, file, facts):
+        for mapped, batch in _valid_batches(location, file, facts):
             column = batch[image.name]
             column = column.flatten()[column.type.get_field_index(image.data_field)] if image.data_field else column
             if (own := mapped.places(column)) is None:
@@ -195,10 +195,10 @@ class _Mapped:
         return np.stack([start + edges[:-1], sizes], axis=1)
 
 
-def _sound_batches(
+def _valid_batches(
     location: Location, file: SourceFile, facts: dict[str, Any]
 ) -> Iterator[tuple[_Mapped, pa.RecordBatch]]:
-    """The batches that indexing found sound."""
+    """The batches that indexing found valid."""
     left = sum(rows for rows, _ in facts["groups"]) - facts["damaged"]
     with open_shard(location, file) as window:
         mapped = _Mapped(window)

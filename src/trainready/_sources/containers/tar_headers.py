@@ -56,7 +56,7 @@ def walk_tar(stream: Stream) -> Iterator[TarMember]:
             continue
         is_header = _is_header(header)
         if not is_lost and (not is_header or not _is_padding(zeros, stream.position - _BLOCK)):
-            yield TarMember(start, "damage", "", target=f"it has no sound header at byte {start:,}")
+            yield TarMember(start, "damage", "", target=f"it has no valid header at byte {start:,}")
             overrides = {}
         if is_header and not overrides:
             start = stream.position - _BLOCK

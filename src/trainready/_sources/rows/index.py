@@ -225,7 +225,7 @@ class RowIndex:
     def _unreadable(self, position: int, reason: str | None) -> DataError:
         return DataError(
             f"The image {self.id(position)} of {self.source} can't be read: {reason}. "
-            "Run trainready on this data, and load results/clean, which holds the sound images."
+            "Run trainready on this data, and load results/clean, which holds the valid images."
         )
 
 

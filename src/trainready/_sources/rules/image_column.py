@@ -33,7 +33,7 @@ Sampler = Callable[[ImageColumn, bool], Iterator[tuple[str, Any, str | None]]]
 
 
 class UnclearImageColumn(DataError):
-    """The files are sound parquet, but it is not clear where their images are."""
+    """The files are valid parquet, but it is not clear where their images are."""
 
 
 class NoImageColumn(UnclearImageColumn):

@@ -76,7 +76,7 @@ def columns(masks: Masks, photos: ImageTree, classes: Sequence[MaskClass]) -> di
     found: dict[pa.Field, pa.Array] = {}
     for column, paired in masks.sets.items():
         if any(cells := [mask and mask._asdict() for mask in map(paired.get, photos.names)]):
-            # Pillow, with which such masks are drawn and read, does not turn a photo upright.
+            # Pillow, with which such masks are drawn and read, does not rotate a photo upright.
             declared = {"frame": "stored"} | ({"mask_classes": classes} if classes and not found else {})
             found[pa.field(column, MASK_FILE, metadata={DECLARATION: json.dumps(declared)})] = pa.array(
                 cells, MASK_FILE

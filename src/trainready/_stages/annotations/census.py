@@ -43,7 +43,7 @@ class Census:
         self.overlays: dict[str, list[Overlay]] = defaultdict(list)
         self.mask_shares = np.zeros(10, int)
         self.frames: Counter[int] = Counter()
-        """Of the annotated photos that have an EXIF turn."""
+        """Of the annotated photos that have an EXIF rotation."""
         self._bare: dict[str, list[str]] = defaultdict(list)
         self._splits_with_unknown: set[str] = set()
         self._bare_counts: Counter[str] = Counter()
@@ -65,9 +65,9 @@ class Census:
         self._add_masks(run)
         self._flag("unannotated", ("image", "images"), "", run, np.flatnonzero(~is_known))
         self._splits_with_unknown.update([run.split] * bool((~is_known & is_readable).any()))
-        turned = np.flatnonzero(has_any & (photos.orientations > 1))
-        self.frames.update(told[turned].tolist())
-        for row in turned[:_SHOWN]:
+        rotated = np.flatnonzero(has_any & (photos.orientations > 1))
+        self.frames.update(told[rotated].tolist())
+        for row in rotated[:_SHOWN]:
             self._show("turned", run, row, f"EXIF orientation {photos.orientations[row]}")
         if columns.captions:
             has_any[self._add_captions(run, columns.captions)] = True

@@ -86,23 +86,20 @@ def _draw(job: Job, columns: AnnotationColumns, galleries: dict[str, list[Overla
 def _assumptions(columns: AnnotationColumns, census: Census) -> Iterator[Finding]:
     """What was assumed, and what was not read."""
     boxes = columns.boxes
-    if turned := census.frames.total():
-        told = turned - census.frames[UNDECIDED]
+    if rotated := census.frames.total():
+        told = rotated - census.frames[UNDECIDED]
         default = f"the {columns.frame} pixels, as "
         default += "theirs do" if told else f"is usual for {(boxes and boxes.origin) or 'data in this form'}"
         stored = census.frames[STORED]
-        parts = [
-            f"By their stated sizes, {stored:,} refer to the stored pixels and {told - stored:,} to the upright ones."
-        ]
-        parts = parts * bool(told) + [f"Nothing tells for {turned - told:,}: they are taken to refer to {default}."] * (
-            told < turned
-        )
-        message = (
-            f"{counted(turned, 'annotated photo has', 'annotated photos have')} an EXIF rotation. {' '.join(parts)}"
-        )
+        message = f"{counted(rotated, 'annotated photo has', 'annotated photos have')} an EXIF rotation."
+        if told:
+            message += f" By their stated sizes, {stored:,} refer to the stored pixels"
+            message += f" and {told - stored:,} to the upright ones."
+        if told < rotated:
+            message += f" Nothing tells for {rotated - told:,}: they are taken to refer to {default}."
         remedy = "See in the report that the annotations lie on their objects. The conversion makes both upright."
         yield Finding(
-            "turned_annotations", "info", turned, message, remedy, tuple(o.id for o in census.overlays["turned"])
+            "turned_annotations", "info", rotated, message, remedy, tuple(o.id for o in census.overlays["turned"])
         )
     if names := [".".join(leaf) for leaf in columns.not_understood]:
         message = f"Not checked, and in the way of any rotation or resize: {listed(names)}, which may be geometry."

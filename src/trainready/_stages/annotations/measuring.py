@@ -11,7 +11,7 @@ from trainready._annotations.boxes import read_boxes
 from trainready._annotations.columns import OTHER_GEOMETRY, AnnotationColumns, MaskForm, find_columns
 from trainready._annotations.conventions import AnnotatedRows
 from trainready._annotations.leaves import Leaf, leaves_of, values_at, with_values
-from trainready._annotations.masks import measure_mask, open_mask, own_turn, values_in_form
+from trainready._annotations.masks import measure_mask, open_mask, own_rotation, values_in_form
 from trainready._annotations.photos import Photos
 from trainready._engine.job import Job
 from trainready._engine.records import StageResult
@@ -173,4 +173,4 @@ def _measure(data: bytes | None) -> dict[str, Any] | None:
         mask = open_mask(data)
     except UnreadableImage as error:
         return {"fault": str(error)}
-    return {"size": mask.size, "orientation": own_turn(mask), **measure_mask(mask)._asdict()}
+    return {"size": mask.size, "orientation": own_rotation(mask), **measure_mask(mask)._asdict()}

@@ -14,7 +14,7 @@ from trainready._annotations.columns import AnnotationColumns, MaskForm
 from trainready._annotations.faults import BOX
 from trainready._annotations.masks import mask_values, open_mask
 from trainready._annotations.moving import upright_row
-from trainready._annotations.photos import Photos, declared_sizes, first_mask_sizes, frames_told
+from trainready._annotations.photos import Photos, annotation_frames, declared_sizes, first_mask_sizes
 from trainready._annotations.revising import Requests, Revised
 from trainready._annotations.shapes import decode_runs
 from trainready._annotations.targets import Targets, read_targets
@@ -49,7 +49,7 @@ def read_marks(dataset: Dataset, columns: AnnotationColumns, ids: Iterable[str])
     splits = {file.name: file.split for file in part.files}
     for samples, other in read_batches(part, other_columns=True, rows=rows):
         table, photos = conform(other, schema, len(samples)), Photos.of([sample.data for sample in samples])
-        told = frames_told(photos, declared_sizes(table, columns), first_mask_sizes(table, columns))
+        told = annotation_frames(photos, declared_sizes(table, columns), first_mask_sizes(table, columns))
         revised = Revised(place_objects(table, columns, photos, told), Requests(), []) if boxes else None
         for row, (sample, targets) in enumerate(zip(samples, read_targets(table, columns), strict=True)):
             if sample.id not in wanted or not photos.orientations[row]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from trainready._stages.audit.descriptors import TURNS, VIEWS, WHOLE, closest_views, describe
+from trainready._stages.audit.descriptors import ROTATIONS, VIEWS, WHOLE, closest_views, describe
 from trainready._stages.audit.tables import SKETCH_SIDE
 
 CHUNK = 128
@@ -46,8 +46,8 @@ class Alignment(NamedTuple):
     """Up to 1; 0 for pictures that can't be aligned."""
     mirrored: np.ndarray
     cropped: np.ndarray
-    turned: np.ndarray
-    """By one, two or three quarter turns."""
+    rotated: np.ndarray
+    """By one, two or three quarter rotations."""
     differs: np.ndarray
     """Whether one spot differs far more than the rest, as when a fixed camera sees another thing."""
     shows_more: np.ndarray
@@ -111,8 +111,8 @@ def compare(
     similarity[~_is_plausible(maps)] = 0
     cropped = _is_cropped(maps)
     area = np.linalg.det(maps)
-    turned = (np.abs(maps[:, 1, 0]) > maps[:, 1, 1]) & (similarity > 0)
-    return Alignment(similarity, area < 0, cropped, turned, differs, cropped & (np.abs(area) > 1), maps)
+    rotated = (np.abs(maps[:, 1, 0]) > maps[:, 1, 1]) & (similarity > 0)
+    return Alignment(similarity, area < 0, cropped, rotated, differs, cropped & (np.abs(area) > 1), maps)
 
 
 class _Filter:
@@ -223,13 +223,13 @@ class _Level:
         return np.stack([across, down], axis=1), np.linalg.inv(normal + damping * np.eye(6, dtype=np.float32))
 
 
-def _start(view: np.ndarray, turns: int) -> np.ndarray:
+def _start(view: np.ndarray, rotations: int) -> np.ndarray:
     left, right, top, bottom = view
     crop = np.array([[right - left, 0, right + left - 1], [0, bottom - top, bottom + top - 1], [0, 0, 1]])
-    return crop @ np.linalg.matrix_power(np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]]), turns)
+    return crop @ np.linalg.matrix_power(np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]]), rotations)
 
 
-_STARTS = np.array([_start(view, turns) for view, turns in zip(VIEWS, TURNS, strict=True)], np.float32)
+_STARTS = np.array([_start(view, rotations) for view, rotations in zip(VIEWS, ROTATIONS, strict=True)], np.float32)
 _COARSE = _Level(16, (1.1, 3), (0.3, 0.5, 0.65, 0.72, 0.75, 0.75), settled=0.015)
 _FINE = _Level(SKETCH_SIDE, (0.8, 2.5), (0.6, 0.8))
 _TINTS = _Level(4)
@@ -287,7 +287,7 @@ def _is_cropped(maps: np.ndarray) -> np.ndarray:
 
 
 def _is_plausible(maps: np.ndarray) -> np.ndarray:
-    """Copies are cropped, squashed and turned, but not sheared."""
+    """Copies are cropped, squashed and rotated, but not sheared."""
     across, down = maps[:, :2, 0], maps[:, :2, 1]
     return _dot(across, down) ** 2 <= _MOST_SHEAR**2 * _dot(across, across) * _dot(down, down)
 

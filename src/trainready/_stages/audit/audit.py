@@ -50,7 +50,7 @@ def run(job: Job) -> AuditResult:
         result, queues = audit_images(images, limits, image_size, folder, pool, read, boxes, found)
         result.findings += of_groups
         kinds = merged(kind for part in job.plan.parts for kind in job.result("scan", ScanResult, part.name).kinds)
-        result.findings += pixel_findings(kinds, int(images["sound"].sum()), job.settings)
+        result.findings += pixel_findings(kinds, int(images["valid"].sum()), job.settings)
         result.pixels = pixel_summary(kinds, job.dataset.location.rendering)
         progress.advance()
         job.publish(folder, job.layout.images_table.parent)
@@ -77,7 +77,7 @@ def audit_images(
 ) -> tuple[AuditResult, Queues]:
     """Judge scanned images by these thresholds, and write images.parquet and pairs.parquet in `folder`."""
     hashes = images.columns.pop("pixel_hash")
-    copies = find_copies(images.sketches, hashes, images["sound"], limits["near_duplicate"], pool, read, boxes)
+    copies = find_copies(images.sketches, hashes, images["valid"], limits["near_duplicate"], pool, read, boxes)
     del hashes
     images.columns |= {"original": copies.original, "exact_group": copies.exact_group, "duplicate_group": copies.group}
     images.columns["group"] = joined(copies.group, *(each.groups for each in found))
@@ -126,7 +126,7 @@ def _write_images(audit: Audit, path: Path) -> None:
                 "class": classes.take(pa.array(images["label"][rows], mask=~has_class[rows])),
                 "content_hash": pa.array(digits, mask=images["bytes"][rows] == 0).cast(pa.string()),
                 "flags": pa.ListArray.from_arrays(offsets, names.take(np.nonzero(applies)[1])),
-                **{name: pa.array(images[name][rows], mask=~images["sound"][rows]) for name in measures},
+                **{name: pa.array(images[name][rows], mask=~images["valid"][rows]) for name in measures},
                 **{
                     name: pa.array(images[name][rows], pa.int64(), mask=images[name][rows] == NO_GROUP)
                     for name in ("duplicate_group", "exact_group", "group")
@@ -151,7 +151,7 @@ def _write_pairs(images: Images, copies: Copies, path: Path) -> None:
     kinds = np.concatenate([np.where(by_bytes, 0, 1), np.full(len(near.first), 2)], dtype=np.int8)
     similarity = np.concatenate([np.ones(len(exact), np.float32), near.similarity])
     changes = [
-        np.concatenate([np.zeros(len(exact), each.dtype), each]) for each in (near.mirrored, near.cropped, near.turned)
+        np.concatenate([np.zeros(len(exact), each.dtype), each]) for each in (near.mirrored, near.cropped, near.rotated)
     ]
     grouped = np.flatnonzero(copies.group != NO_GROUP)
     ids = image_ids(images.take(grouped, ["file", "row", "item"]))

@@ -21,8 +21,8 @@ VIEWS = np.array(
     np.float32,
 )
 """The parts of a picture that a cropped copy may show."""
-TURNS = np.array([0] * 7 + [1, 2, 3])
-"""The quarter turns of each view."""
+ROTATIONS = np.array([0] * 7 + [1, 2, 3])
+"""The quarter rotations of each view."""
 WHOLE = 0
 AS_IT_IS, ALTERED = slice(0, 1), slice(1, None)
 
@@ -59,23 +59,23 @@ _WEIGHTS = (np.hypot(_down, _across)[_KEPT] ** _EMPHASIS).astype(np.float32)
 _FLIPS_IN_A_MIRROR = _across[_KEPT] % 2 == 1
 _ROWS = _waves @ _samplers(VIEWS[:, 2], VIEWS[:, 3], _POINTS)
 _COLUMNS = np.ascontiguousarray((_waves @ _samplers(VIEWS[:, 0], VIEWS[:, 1], _POINTS)).transpose(0, 2, 1))
-# A quarter turn swaps the two frequencies, and reversing a side changes the sign of the odd ones along it.
-_TURNED_KEPT = np.where(TURNS[:, None] % 2, _across[_KEPT] * _FREQUENCIES + _down[_KEPT], _KEPT)
-_TURNED_WEIGHTS = np.where(np.isin(TURNS, (1, 2))[:, None] & (_down[_KEPT] % 2 == 1), -_WEIGHTS, _WEIGHTS)
+# A quarter rotation swaps the two frequencies, and reversing a side changes the sign of the odd ones along it.
+_ROTATED_KEPT = np.where(ROTATIONS[:, None] % 2, _across[_KEPT] * _FREQUENCIES + _down[_KEPT], _KEPT)
+_ROTATED_WEIGHTS = np.where(np.isin(ROTATIONS, (1, 2))[:, None] & (_down[_KEPT] % 2 == 1), -_WEIGHTS, _WEIGHTS)
 
 
 def describe(sketches: np.ndarray, views: slice = slice(None)) -> np.ndarray:
     """The weighted low frequencies of each view's cosine transform, as int8 (images, views, LENGTH)."""
     spectra = _ROWS[views] @ (sketches.astype(np.float32)[:, None] @ _COLUMNS[views])
     values = spectra.reshape(len(spectra), spectra.shape[1] * _FREQUENCIES**2).take(_places(views), axis=1)
-    values *= _TURNED_WEIGHTS[views]
+    values *= _ROTATED_WEIGHTS[views]
     values = np.where(_FLIPS_IN_A_MIRROR, np.abs(values), values)
     values *= NORM / np.sqrt(np.einsum("nvd,nvd->nv", values, values) + 1)[..., None]
     return np.rint(values).clip(-127, 127).astype(np.int8)
 
 
 def _places(views: slice) -> np.ndarray:
-    kept = _TURNED_KEPT[views]
+    kept = _ROTATED_KEPT[views]
     return kept + np.arange(len(kept))[:, None] * _FREQUENCIES**2
 
 

@@ -37,25 +37,25 @@ class Copies(NamedTuple):
 def find_copies(
     sketches: Sketches,
     pixel_hashes: np.ndarray,
-    sound: np.ndarray,
+    valid: np.ndarray,
     threshold: float,
     pool: ThreadPoolExecutor,
     read: ImageReader | None = None,
     boxes: np.ndarray = NO_BOXES,
 ) -> Copies:
-    """Group the sound images: those with equal hashes, and those whose sketches are at least `threshold` alike.
+    """Group the valid images: those with equal hashes, and those whose sketches are at least `threshold` alike.
 
     With `read`, pairs that may share only their background are checked on the images themselves.
     """
-    original = np.arange(len(sound), dtype=np.int32)
-    rows = original[sound]
+    original = np.arange(len(valid), dtype=np.int32)
+    rows = original[valid]
     original[rows] = rows[first_equal(pixel_hashes[rows])]
     leader, pairs = original, Pairs.joined([])
     # Exact copies enter the search once, however many there are.
     rows = rows[original[rows] == rows]
     if threshold < 1 and len(rows) > 1:
         with closing(Backgrounds(sketches, rows, read, boxes, pool)) if read else nullcontext() as backgrounds:
-            leader, pairs = _grouped(NearSearch(sketches, rows, threshold, pool, backgrounds), len(sound))
+            leader, pairs = _grouped(NearSearch(sketches, rows, threshold, pool, backgrounds), len(valid))
     return Copies(_numbered(leader[original]), _numbered(original), original, pairs)
 
 

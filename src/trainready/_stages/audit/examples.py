@@ -173,7 +173,7 @@ def _members(images: Images, copies: Copies, pairs: Pairs, rows: np.ndarray, mos
                 pair = pairs.take(links[pairs.similarity[links].argmax()])
                 changes = (
                     ", mirrored" * bool(pair.mirrored)
-                    + ", turned" * bool(pair.turned)
+                    + ", rotated" * bool(pair.rotated)
                     + ", cropped" * bool(pair.cropped)
                 )
                 note = f"similarity {pair.similarity:.2f}{changes}"
@@ -190,7 +190,7 @@ def _example(images: Images, row: int, note: str) -> Example:
         file=image["file"],
         row=image["row"],
         label=image["label"],
-        width=image["width"] if image["sound"] else None,
-        height=image["height"] if image["sound"] else None,
+        width=image["width"] if image["valid"] else None,
+        height=image["height"] if image["valid"] else None,
         note=note.format_map(image),
     )

@@ -15,16 +15,16 @@ def audit_splits(images: Images, flags: dict[str, np.ndarray], image_size: int) 
     """The figures of each split, train first. `flags` says which images have each flag."""
     width, height, has_class = images["width"], images["height"], images["has_class"]
     quantities = {"width": width, "height": height, "aspect": width / np.maximum(height, 1), "bytes": images["bytes"]}
-    edges = {name: _edges(values[images["sound"]]) for name, values in quantities.items()}
+    edges = {name: _edges(values[images["valid"]]) for name, values in quantities.items()}
     audits = []
     for name, rows in images.splits.items():
-        sound = rows.start + np.flatnonzero(images["sound"][rows])
-        spread = {quantity: _distribution(values[sound], edges[quantity]) for quantity, values in quantities.items()}
-        sizes, counts = np.unique(width[sound] << 32 | height[sound], return_counts=True)
+        valid = rows.start + np.flatnonzero(images["valid"][rows])
+        spread = {quantity: _distribution(values[valid], edges[quantity]) for quantity, values in quantities.items()}
+        sizes, counts = np.unique(width[valid] << 32 | height[valid], return_counts=True)
         commonest = np.argsort(-counts, kind="stable")
-        pixels = int((width[sound] * height[sound]).sum())
+        pixels = int((width[valid] * height[valid]).sum())
         mean, deviation = _pixel_statistics(pixels, images.pixel_sums[name])
-        labels = images["label"][sound[has_class[sound]]]
+        labels = images["label"][valid[has_class[valid]]]
         audits.append(
             SplitAudit(
                 name=name,
@@ -32,8 +32,8 @@ def audit_splits(images: Images, flags: dict[str, np.ndarray], image_size: int) 
                 status={status: int((images["status"][rows] == code).sum()) for code, status in enumerate(STATUSES)},
                 flags={flag: count for flag in flags if (count := int(flags[flag][rows].sum()))},
                 class_counts=np.bincount(labels, minlength=len(images.classes)).tolist(),
-                formats=images.counts("format", sound),
-                modes=images.counts("mode", sound),
+                formats=images.counts("format", valid),
+                modes=images.counts("mode", valid),
                 width=spread["width"],
                 height=spread["height"],
                 aspect=spread["aspect"],
@@ -42,7 +42,7 @@ def audit_splits(images: Images, flags: dict[str, np.ndarray], image_size: int) 
                 common_sizes=_size_counts(sizes, counts, commonest[:_COMMON_SIZES]),
                 size_sample=_size_counts(sizes, counts, _sampled(sizes, commonest)),
                 pixels=pixels,
-                enlarged=int((np.minimum(width[sound], height[sound]) < image_size).sum()),
+                enlarged=int((np.minimum(width[valid], height[valid]) < image_size).sum()),
                 pixel_mean=mean,
                 pixel_std=deviation,
             )

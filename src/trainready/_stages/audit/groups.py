@@ -86,14 +86,14 @@ class _Judge:
         """Without labels, the class of one of an image's boxes stands for its own."""
         if len(boxes) and not images["has_class"].any():
             self._classes[boxes["row"]] = np.maximum(boxes["category"], -1)
-        self._likeness = Likeness(images.sketches, self._classes, np.flatnonzero(images["sound"]))
+        self._likeness = Likeness(images.sketches, self._classes, np.flatnonzero(images["valid"]))
         self._nothing = np.full(len(images), NO_GROUP)
         self.known = self._nothing
         """What earlier proposals have joined, and so can't speak for a later one."""
 
     def verdict(self, proposal: Proposal) -> tuple[np.ndarray, float | None, str | None]:
         """The groups that stand, the mean rank of their pairs, and why none does, if that is worth saying."""
-        is_guess, is_valid = proposal.basis == Basis.GUESSED, self._images["sound"]
+        is_guess, is_valid = proposal.basis == Basis.GUESSED, self._images["valid"]
         groups = _without_lone(np.where(is_valid, proposal.groups, NO_GROUP))
         if proposal.basis == Basis.STATED or (groups == NO_GROUP).all():
             return groups, None, None

@@ -64,7 +64,7 @@ class Images:
                 for index in range(file.num_row_groups):
                     self._add(split, file.read_row_group(index, use_threads=False), labels)
                     self._row_groups.append(_RowGroup(path, index))
-        self.columns["sound"] = self["status"] == STATUSES.index("ok")
+        self.columns["valid"] = self["status"] == STATUSES.index("ok")
         marked = [name for name, flag in FLAGS.items() if not flag.rule and name not in self.columns]
         self.columns |= {name: np.zeros(len(self), bool) for name in marked}
 
@@ -138,7 +138,7 @@ class Images:
         self.columns["label"][rows] = labels.lookup(table["file"], to_numpy(table["row"]))
         self.has_shared_files |= bool(to_numpy(table["row"]).any())
         self.sketches.append(sketches_in(table))
-        # The means of an image that is not sound are zero.
+        # The means of an image that is not valid are zero.
         pixels = self["width"][rows] * self["height"][rows].astype(np.float64)
         self.pixel_sums[split] += [(to_numpy(table[name]).T * pixels).sum(axis=1) for name in ("mean", "mean_square")]
 
@@ -152,14 +152,14 @@ class Images:
 def _size_outlier(images: Images) -> np.ndarray:
     """For an outlier in size, how many times larger or smaller than the median it is on a side; otherwise 0."""
     side = np.maximum(np.sqrt(images["width"] * images["height"].astype(np.float64)), 1)
-    low, median, high = np.percentile(side[images["sound"]], [25, 50, 75]) if images["sound"].any() else (1, 1, 1)
+    low, median, high = np.percentile(side[images["valid"]], [25, 50, 75]) if images["valid"].any() else (1, 1, 1)
     margin = _OUTLIER_QUARTILE_RANGES * (high - low)
     return np.where((side < low - margin) | (side > high + margin), np.maximum(side / median, median / side), 0)
 
 
 def _usual_sharpness(images: Images) -> np.ndarray:
-    """The median of the sound images, for each image."""
-    values = images["sharpness"][images["sound"]]
+    """The median of the valid images, for each image."""
+    values = images["sharpness"][images["valid"]]
     return np.broadcast_to(np.median(values) if len(values) else 0, len(images))
 
 

@@ -70,8 +70,8 @@ def set_flags(images: Images, limits: Mapping[str, float], image_size: int) -> A
     flags = {}
     for name, flag in FLAGS.items():
         applies = flag.rule(images, limits) if flag.rule else images[name]
-        flags[name] = applies & images["sound"] if flag.needs_pixels else applies
-    most = limits["normal_share"] * images["sound"].sum()
+        flags[name] = applies & images["valid"] if flag.needs_pixels else applies
+    most = limits["normal_share"] * images["valid"].sum()
     normal = [name for name, flag in FLAGS.items() if flag.can_be_normal and flags[name].sum() > most]
     if len(images) and flags["unlabelled"].all():
         normal.append("unlabelled")
@@ -98,8 +98,8 @@ def _wording(audit: Audit, name: str, rows: np.ndarray) -> Wording | None:
     flag, images = FLAGS[name], audit.images
     predicate, remedy = (text.format(name=name, limit=audit.limits.get(name)) for text in (flag.predicate, flag.remedy))
     if flag.can_be_normal and name in audit.normal:
-        sound = int(images["sound"].sum())
-        subject = "Every image is" if len(rows) == sound else f"{len(rows):,} of {sound:,} images are"
+        valid = int(images["valid"].sum())
+        subject = "Every image is" if len(rows) == valid else f"{len(rows):,} of {valid:,} images are"
         return Wording("info", f"{subject} {predicate}.", "Nothing to do, if that is what you expect of this dataset.")
     if flag.group:
         predicate += f", in {counted(len(np.unique(images[flag.group][rows])), 'group')}"
@@ -129,7 +129,7 @@ def _stock_decoders(audit: Audit) -> Iterator[Finding]:
     for column, decoder in (("stops_pillow", "stock Pillow"), ("stops_tensorflow", "`tf.io.decode_image`")):
         if len(rows := np.flatnonzero(audit.images[column])):
             formats = listed(f"{count:,} {name}" for name, count in audit.images.counts("format", rows).items())
-            message = f"{counted(len(rows), 'sound image')} would stop {decoder} in the middle of an epoch ({formats})."
+            message = f"{counted(len(rows), 'valid image')} would stop {decoder} in the middle of an epoch ({formats})."
             remedy = "Train on the converted data, where such images are re-encoded."
             yield Finding(column, "warn", len(rows), message, remedy, audit.examples(rows))
 
@@ -190,7 +190,7 @@ def _class_imbalance(audit: Audit) -> Iterator[Finding]:
 def _sorted_by_label(audit: Audit) -> Iterator[Finding]:
     images = audit.images
     rows = images.splits[images.train]
-    labels = images["label"][rows][(images["has_class"] & images["sound"])[rows]]
+    labels = images["label"][rows][(images["has_class"] & images["valid"])[rows]]
     if not len(labels):
         return
     starts = np.flatnonzero(np.diff(labels, prepend=-1))
@@ -205,7 +205,7 @@ def _sorted_by_label(audit: Audit) -> Iterator[Finding]:
             f"{images.train} is sorted by label, in runs of up to {longest:,} images, "
             "so a small shuffle buffer gives batches of only a few classes.",
             "Shuffle over the whole split, as `ImageLoader` does. tfdata/ and webdataset/ are stored shuffled.",
-            audit.examples(rows.start + np.flatnonzero((images["has_class"] & images["sound"])[rows])[starts]),
+            audit.examples(rows.start + np.flatnonzero((images["has_class"] & images["valid"])[rows])[starts]),
         )
 
 
@@ -233,14 +233,14 @@ def _splits_differ(audit: Audit) -> Iterator[Finding]:
 
 def _enlarged(audit: Audit) -> Iterator[Finding]:
     images = audit.images
-    if len(rows := np.flatnonzero(images["sound"] & (images["shorter_side"] < audit.image_size))):
-        median = np.median(images["shorter_side"][images["sound"]])
+    if len(rows := np.flatnonzero(images["valid"] & (images["shorter_side"] < audit.image_size))):
+        median = np.median(images["shorter_side"][images["valid"]])
         yield Finding(
             "enlarged",
             "info",
             len(rows),
             f"`image_size` {audit.image_size} would enlarge {len(rows):,} of "
-            f"{counted(int(images['sound'].sum()), 'image')}. The median shorter side is {median:,.0f} px.",
+            f"{counted(int(images['valid'].sum()), 'image')}. The median shorter side is {median:,.0f} px.",
             "Enlarging costs time and memory, and adds no detail. Lower `image_size` if most images are smaller.",
             audit.examples(rows[np.argsort(images["shorter_side"][rows], kind="stable")]),
         )

@@ -83,7 +83,7 @@ class ScanStatus(NamedTuple):
 Entry = tuple[bytes | ScanStatus, str | None]
 """An image, or why there is none, and its file name."""
 
-_SOUND = ScanStatus("ok", None)
+_VALID = ScanStatus("ok", None)
 OUT_OF_MEMORY = ScanStatus("too_large", "there was not enough memory to decode it", True)
 
 
@@ -106,15 +106,15 @@ def examine(
     kinds: dict[int, Kind] = {}
     switches, pixel_hashes = ([empty] * len(entries) for empty in (bytes(len(_SWITCHES)), _NO_HASH))
     for row, (data, name) in enumerate(entries):
-        header, outcome = None, _SOUND
+        header, outcome = None, _VALID
         if isinstance(data, ScanStatus):
             descriptions.append((*data, *_NO_HEADER))
             continue
         announce(row)
         try:
             header = read_header(data)
-            outcome = _refusal(header, len(data), max_pixels, reserve) or _SOUND
-            if outcome is _SOUND:
+            outcome = _refusal(header, len(data), max_pixels, reserve) or _VALID
+            if outcome is _VALID:
                 pixels, irregular, contents = decode(data, header, max_pixels, rendering, examines=True)
                 pixel_hash = _pixel_hash(pixels, is_grey=measures.add(row, pixels))
                 del pixels
@@ -131,7 +131,7 @@ def examine(
             if isinstance(error, cv2.error) and error.code != cv2.Error.StsNoMem:
                 raise
             outcome = OUT_OF_MEMORY
-        if outcome is not _SOUND:
+        if outcome is not _VALID:
             measures.forget(row)
         shape = (header.width, header.height, header.format, header.mode, header.taken) if header else _NO_HEADER
         descriptions.append((*outcome, *shape))

@@ -14,7 +14,7 @@ from trainready._stages.audit.descriptors import (
     AS_IT_IS,
     LENGTH,
     NORM,
-    TURNS,
+    ROTATIONS,
     VIEWS,
     WHOLE,
     LookAlikes,
@@ -44,7 +44,7 @@ class Pairs(NamedTuple):
     similarity: np.ndarray
     mirrored: np.ndarray
     cropped: np.ndarray
-    turned: np.ndarray
+    rotated: np.ndarray
     maps: np.ndarray
     """From the second to the first."""
 
@@ -78,7 +78,7 @@ class NearSearch:
         self._look_alikes = pool.submit(LookAlikes, sketches, rows).result()
         self._strictness = np.ones(len(sketches), np.float32)
         self._is_free = np.ones(len(sketches), bool)
-        """Whether a picture may have been cropped or turned."""
+        """Whether a picture may have been cropped or rotated."""
 
     def pairs(self, among: np.ndarray | None = None) -> Pairs:
         """The closest few copies of each picture, so that a crowd of copies never costs its square."""
@@ -115,9 +115,9 @@ class NearSearch:
             pictures, views = np.nonzero(descriptors.any(axis=2))
             queries = np.empty(len(views), _QUERY)
             queries["vector"], queries["row"], queries["view"] = descriptors[pictures, views], batch[pictures], views
-            # Few copies are both turned and cropped, so a turned view must fit more closely.
+            # Few copies are both rotated and cropped, so a rotated view must fit more closely.
             queries["reach"] = (
-                np.where(TURNS[views], _FARTHEST / 2, _FARTHEST) / self._strictness[queries["row"]] ** 1.3
+                np.where(ROTATIONS[views], _FARTHEST / 2, _FARTHEST) / self._strictness[queries["row"]] ** 1.3
             )
             neighbours.add(queries[views == WHOLE], queries, start)
 
@@ -155,7 +155,7 @@ class NearSearch:
             first, second = np.where(result.shows_more, (second, first), (first, second))
             swapped = result.shows_more & (result.similarity > 0)
             result.maps[swapped] = np.linalg.inv(result.maps[swapped])
-            pairs = Pairs(first, second, similarity, result.mirrored, result.cropped, result.turned, result.maps)
+            pairs = Pairs(first, second, similarity, result.mirrored, result.cropped, result.rotated, result.maps)
             found.append(pairs.take((similarity >= np.float32(self._threshold)) & ~result.differs))
         return Pairs.joined(found)
 

@@ -13,8 +13,9 @@ class ScanResult(StageResult):
 
     images: int
     sound: int
+    """How many images are valid."""
     bytes: int
-    """The encoded size of the sound images."""
+    """The encoded size of the valid images."""
     needs_repair: int
     kinds: list[Kind] = []
     """What the images that are not plain hold."""
@@ -23,7 +24,7 @@ class ScanResult(StageResult):
 
 
 class Distribution(Record):
-    """One quantity over a split's sound images."""
+    """One quantity over a split's valid images."""
 
     minimum: float
     p5: float
@@ -44,7 +45,7 @@ class SizeCount(Record):
 
 
 class SplitAudit(Record):
-    """One split. Everything below `class_counts` is over its sound images."""
+    """One split. Everything below `class_counts` is over its valid images."""
 
     name: str
     images: int
@@ -53,13 +54,13 @@ class SplitAudit(Record):
     flags: dict[str, int]
     """Images with each flag; those that none has are left out."""
     class_counts: list[int]
-    """Sound images of each class, by class id."""
+    """Valid images of each class, by class id."""
     formats: dict[str, int]
     """By Pillow's name for the format, commonest first."""
     modes: dict[str, int]
     """By Pillow's name for the mode, commonest first."""
     width: Distribution | None
-    """None, like the next three, when no image is sound."""
+    """None, like the next three, when no image is valid."""
     height: Distribution | None
     aspect: Distribution | None
     """Width over height."""
@@ -148,14 +149,14 @@ class AuditResult(StageResult):
     image_size: int
     splits: list[SplitAudit]
     pixel_mean: list[float] | None
-    """The train split's; None when it has no sound image."""
+    """The train split's; None when it has no valid image."""
     pixel_std: list[float] | None
     needs_repair: int
-    """Sound images that the conversion re-encodes."""
+    """Valid images that the conversion re-encodes."""
     stops_pillow: int
-    """Sound images on which stock Pillow raises."""
+    """Valid images on which stock Pillow raises."""
     stops_tensorflow: int
-    """Sound images on which `tf.io.decode_image` raises, or returns four dimensions."""
+    """Valid images on which `tf.io.decode_image` raises, or returns four dimensions."""
     normal_flags: list[str]
     """Flags so common here that they describe the dataset, and are no fault."""
     examples: dict[str, list[Example]]

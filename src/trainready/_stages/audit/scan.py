@@ -58,10 +58,10 @@ def run(job: Job) -> ScanResult:
                 waiting.clear()
         if waiting:
             totals.update(_write(writer, waiting))
-    print(f"{totals['sound']:,} of {totals['images']:,} images are sound; {workers.lost} workers were lost.")
+    print(f"{totals['valid']:,} of {totals['images']:,} images are valid; {workers.lost} workers were lost.")
     return ScanResult(
         images=totals["images"],
-        sound=totals["sound"],
+        sound=totals["valid"],
         bytes=totals["bytes"],
         needs_repair=totals["needs_repair"],
         kinds=kinds,
@@ -107,7 +107,7 @@ def _write(writer: pq.ParquetWriter, batches: list[Columns]) -> dict[str, int]:
     writer.write_batch(pa.record_batch([_array(columns[f.name], f.type) for f in SCAN_SCHEMA], schema=SCAN_SCHEMA))
     sizes = [size for size, status in zip(columns["bytes"], columns["status"], strict=True) if status == "ok"]
     totals = {name: int(np.sum(columns[name])) for name in ("needs_repair", "short_of_memory")}
-    return {"images": len(columns["row"]), "sound": len(sizes), "bytes": sum(sizes), **totals}
+    return {"images": len(columns["row"]), "valid": len(sizes), "bytes": sum(sizes), **totals}
 
 
 def _joined(pieces: list[Any]) -> Any:

@@ -98,7 +98,7 @@ def _flags(names: Collection[str]) -> str:
 
 
 def _cost(fates: Fates, kinds: Sequence[Classes], drop: Collection[str]) -> _Cost:
-    before = ((fates.split == TRAIN) | fates.is_held_out) & fates.is_sound & ~fates.dropped_for(BY_EDIT, BY_CLASS_MAP)
+    before = ((fates.split == TRAIN) | fates.is_held_out) & fates.is_valid & ~fates.dropped_for(BY_EDIT, BY_CLASS_MAP)
     after = before & fates.is_kept
     excessive, most = dict[str, int](), _MOST_LOST * before.sum()
     for flags, limit in ((_LEAKS, most), (("label_conflict",), max(most, _MANY_CONFLICTS))):

@@ -15,9 +15,9 @@ from trainready._formats.edits import (
     BOX_ACTIONS,
     NEW_CLASS,
     Edit,
-    as_first_met,
     class_by_distinct_name,
-    remember_first_met,
+    remember_resolved_images,
+    with_resolved_images,
 )
 from trainready._sources.splits import canonical
 from trainready._stages.convert.fates import BY_EDIT, Fates
@@ -41,11 +41,11 @@ class Editing:
         self.misfits: list[tuple[Edit, str]] = []
         self._add_classes(edit.value for edit in edits if edit.action == "relabel")
         rows_of, met = _find_images(fates.images, {edit.id for edit in edits}, root), {}
-        for edit, meant in zip(edits, as_first_met(edits, memory), strict=True):
+        for edit, meant in zip(edits, with_resolved_images(edits, memory), strict=True):
             met[edit.key] = meant
             try:
                 row = self._only(rows_of[edit.id])
-                found = fates.images["source_hash"][row].as_py().hex() if fates.is_sound[row] else ""
+                found = fates.images["source_hash"][row].as_py().hex() if fates.is_valid[row] else ""
                 meant = meant._replace(id=fates.images["id"][row].as_py(), content_hash=meant.content_hash or found)
                 met[edit.key] = meant
                 if not found and edit.action != "drop":
@@ -59,7 +59,7 @@ class Editing:
             except _MisfitError as fault:
                 self.misfits.append((edit, str(fault)))
         if edits:
-            remember_first_met(met, memory)
+            remember_resolved_images(met, memory)
 
     def stops(self) -> list[Finding]:
         misfits = sorted(self.misfits, key=lambda misfit: misfit[0].line)

@@ -40,10 +40,10 @@ class Fates:
         self.label = self.mapped.apply(given).astype(np.int64)
         self.source_split = images["split"].to_numpy()
         self.split = self.source_split.copy()
-        self.is_sound = pc.equal(images["status"], "ok").to_numpy()
+        self.is_valid = pc.equal(images["status"], "ok").to_numpy()
         self.reasons: list[str] = []
         self.reason = np.full(len(images), NONE)
-        """The position in `reasons` of why a sound image is dropped."""
+        """The position in `reasons` of why a valid image is dropped."""
         self.original = np.full(len(images), NONE)
         """For an image that is dropped as a copy, the one that it copies."""
         self.is_relabelled, self.is_label_given, self.is_exempt, self.is_placed = np.zeros((4, len(images)), bool)
@@ -53,7 +53,7 @@ class Fates:
 
     @property
     def is_kept(self) -> np.ndarray:
-        kept: np.ndarray = self.is_sound & (self.reason == NONE) & (self.label != REMOVED)
+        kept: np.ndarray = self.is_valid & (self.reason == NONE) & (self.label != REMOVED)
         return kept
 
     @property
@@ -76,7 +76,7 @@ class Fates:
 
     def dropped_for(self, *reasons: str) -> np.ndarray:
         codes = [code for code, reason in enumerate(self.reasons) if reason in reasons]
-        return np.isin(self.reason, codes) & self.is_sound
+        return np.isin(self.reason, codes) & self.is_valid
 
     def pool(self, splits: Sequence[int]) -> None:
         self.pooled = list(splits)

@@ -44,7 +44,7 @@ def run(job: Job) -> RepairResult:
     tasks = _tasks(job)
     print(require_space(job, {"re-encoded images": sum(task.estimated_bytes for task in tasks)}))
 
-    def mend(work: tuple[_Task, Sample]) -> tuple[bytes, bool]:
+    def fix(work: tuple[_Task, Sample]) -> tuple[bytes, bool]:
         """The bytes to store, and whether they were re-encoded."""
         task, sample = work
         data = as_scanned(sample, task.scanned_hash)
@@ -56,12 +56,12 @@ def run(job: Job) -> RepairResult:
 
     rows = []
     samples = (sample for batch in read_chosen(job.part, [task.id for task in tasks]) for sample in batch.samples)
-    mended = map_in_threads(mend, zip(tasks, samples, strict=True), job.threads)
+    fixed = map_in_threads(fix, zip(tasks, samples, strict=True), job.threads)
     with (
         open(job.output(".images"), "wb") as images,
         Progress(len(tasks), f"repair {job.part_name}", "images", job.console) as progress,
     ):
-        for task, (data, is_recoded) in zip(tasks, mended, strict=True):
+        for task, (data, is_recoded) in zip(tasks, fixed, strict=True):
             # Taking a location out is quick to do again, and keeping the result would be a third copy of the photos.
             offset = images.tell() if is_recoded else -1
             images.write(data if is_recoded else b"")

@@ -23,7 +23,7 @@ _NEAR_ENOUGH = 0.8
 
 def dropped_images(fates: Fates, rows: np.ndarray) -> pa.Table:
     """The `id`, `reason` and `detail` of these dropped rows."""
-    images, is_sound = fates.images.select(["id", "status", "fault"]).take(rows), pa.array(fates.is_sound[rows])
+    images, is_valid = fates.images.select(["id", "status", "fault"]).take(rows), pa.array(fates.is_valid[rows])
     reasons = pa.array([*fates.reasons, ""]).take(np.maximum(fates.reason[rows], 0))
     originals = fates.images["id"].take(pa.array(fates.original[rows], mask=fates.original[rows] == NONE))
     relations = pc.if_else(pc.equal(reasons, "group_leak"), "in the group of", "a copy of").cast(originals.type)
@@ -31,8 +31,8 @@ def dropped_images(fates: Fates, rows: np.ndarray) -> pa.Table:
     return pa.table(
         {
             "id": images["id"],
-            "reason": pc.if_else(is_sound, reasons, images["status"]),
-            "detail": pc.if_else(is_sound, copies, images["fault"]),
+            "reason": pc.if_else(is_valid, reasons, images["status"]),
+            "detail": pc.if_else(is_valid, copies, images["fault"]),
         }
     )
 

@@ -35,11 +35,11 @@ def run(job: Job) -> ReferenceResult:
     in_train = _rows_in([path for path, part in zip(ours, job.plan.parts, strict=True) if part.split == train])
     scans = [ours, *(_scans_of(job, reference) for reference in references)]
     ends = np.cumsum([_rows_in(paths) for paths in scans])
-    sketches, hashes, is_sound = Sketches(ends[-1], job.scratch), np.empty(ends[-1], "V16"), np.empty(ends[-1], bool)
+    sketches, hashes, is_valid = Sketches(ends[-1], job.scratch), np.empty(ends[-1], "V16"), np.empty(ends[-1], bool)
     for rows, scanned in _stream(
         [path for paths in scans for path in paths], [*SKETCH_COLUMNS, "status", "pixel_hash"]
     ):
-        hashes[rows], is_sound[rows] = to_numpy(scanned["pixel_hash"]), to_numpy(pc.equal(scanned["status"], "ok"))
+        hashes[rows], is_valid[rows] = to_numpy(scanned["pixel_hash"]), to_numpy(pc.equal(scanned["status"], "ok"))
         sketches.append(sketches_in(scanned))
 
     def read(rows: np.ndarray) -> Iterator[ImageBatch]:
@@ -51,7 +51,7 @@ def run(job: Job) -> ReferenceResult:
 
     threshold = dict(job.settings.thresholds)["near_duplicate"]
     with worker_pool(job.threads) as pool:
-        group = find_copies(sketches, hashes, is_sound, threshold, pool, read).group
+        group = find_copies(sketches, hashes, is_valid, threshold, pool, read).group
 
     np.save(job.output(".npy"), np.isin(group[: ends[0]], group[ends[0] :]) & (group[: ends[0]] != NO_GROUP))
 
@@ -63,7 +63,7 @@ def run(job: Job) -> ReferenceResult:
         copies, source = firsts[np.searchsorted(groups, group[matched])], reference.dataset.source
         ids = _ids(ours, matched)
         tables.append(pa.table([matched, ids, pa.repeat(source, len(ids)), _ids(paths, copies)], _MATCHES_SCHEMA))
-        unreadable = int((~is_sound[start:end]).sum())
+        unreadable = int((~is_valid[start:end]).sum())
         overlaps.append(Overlap(source=source, images=end - start, unreadable=unreadable, train_images=len(matched)))
         findings += _unread(reference, unreadable)
         shown = ids[:_SHOWN_PAIRS].to_pylist()

@@ -154,8 +154,8 @@ def _mapping(ours: np.ndarray, theirs: np.ndarray) -> tuple[int, np.ndarray] | N
     order = np.argsort(distances, kind="stable")
     best = order[np.sort(np.unique(partners[order], return_index=True)[1])[:_BEST_MATCHES]]
     ours, theirs = ours[best], theirs[partners[best].astype(int)]
-    turns = ours["angle"] - theirs["angle"]
-    agree = np.abs((turns[:, None] - turns + 180) % 360 - 180) < _SAME_ANGLE
+    rotations = ours["angle"] - theirs["angle"]
+    agree = np.abs((rotations[:, None] - rotations + 180) % 360 - 180) < _SAME_ANGLE
     chosen = agree[agree.sum(axis=1).argmax()]
     if chosen.sum() < _FEWEST_MATCHES:
         return None
