@@ -71,7 +71,7 @@ def test_an_input_function_knows_how_snakemake_was_called_and_every_rule(run, tm
         "module": False,
         "first_argument": "--forcerun",
         "has_output": False,
-        "rules": [[["made.txt", "look"], [], False], [[], ["made.txt"], True]],
+        "rules": [[["made.txt", "look"], [], False, True], [[], ["made.txt"], True, False]],
     }
     assert "Job stats" in shown and "at exit, limited: True" in shown
 
