@@ -3,7 +3,8 @@
 Ours is the whole `convert` target with `formats=yolo`, on all cores: it also audits every image and box, looks for
 copies, and reads the result back. supervision loads each split and writes it. An image has 320 x 240 pixels, and seven
 patches of the grocery photos as its objects. The peak is the most that all of a side's processes held at one time,
-sampled twice a second. Each side writes under TMPDIR.
+sampled twice a second. Each side writes under TMPDIR. Our cache is new in each turn, so the annotations are parsed each
+time. It holds only the digests of our code, which the first run after an install works out.
 """
 
 import io
@@ -29,6 +30,7 @@ from PIL import Image
 
 SIZE, OBJECTS, CLASSES = (320, 240), 7, 20
 SPLITS = ("train", "validation")
+TRAINREADY = Path(sys.executable).with_name("trainready")
 SUPERVISION = """
 import sys, supervision
 data, out, *splits = sys.argv[1:]
@@ -80,8 +82,11 @@ def dataset(count):
 def measure(command):
     """Seconds, CPU seconds, the peak of the summed proportional set sizes in MiB, and the boxes that were written."""
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as output:
+        options = {"cwd": scratch, "stdout": output, "stderr": output}
+        options["env"] = os.environ | {"TRAINREADY_CACHE": f"{scratch}/cache"}
+        subprocess.run([TRAINREADY, "run", "--target", "inspect", "--results", "demo"], check=True, **options)
         before, started, peak = os.times(), time.perf_counter(), 0
-        process = psutil.Popen(list(map(str, command)), cwd=scratch, stdout=output, stderr=output)
+        process = psutil.Popen(list(map(str, command)), **options)
         while process.poll() is None:
             with suppress(psutil.Error):
                 family = (process, *process.children(recursive=True))
@@ -98,7 +103,7 @@ def measure(command):
 
 def main(count=50_000, turns=2):
     data, python = dataset(int(count)), python_with("supervision", "defusedxml", "pydeprecate", "av")
-    ours = [Path(sys.executable).with_name("trainready"), "run", data, "--target", "convert", "--set", "formats=yolo"]
+    ours = [TRAINREADY, "run", data, "--target", "convert", "--set", "formats=yolo"]
     sides = {"trainready": ours, "supervision": [python, "-c", SUPERVISION, data, "results/yolo", *SPLITS]}
     rounds = [[measure(command) for command in sides.values()] for _ in range(int(turns))]
     rows = [["Tool", "Seconds", "CPU seconds", "Peak, MiB", "Boxes written"]]

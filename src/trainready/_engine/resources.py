@@ -22,8 +22,8 @@ def threads_for(stage: Stage, parts: Sequence[PlannedPart], total_bytes: int, co
     size = sum(part.bytes for part in parts)
     if on_cluster:
         return max(1, min(cores, math.ceil(size / _CLUSTER_BYTES_FOR_A_THREAD)))
-    # Twice its share of the cores, so that the last of many parts does not run alone on one.
-    share = math.ceil(2 * cores * size / max(total_bytes, 1))
+    # Four times its share of the cores, so that the last of many parts does not run alone on one.
+    share = math.ceil(4 * cores * size / max(total_bytes, 1))
     return max(1, min(cores, math.ceil(size / (stage.cost.mib_for_a_thread * MIB)), share))
 
 

@@ -31,6 +31,7 @@ from trainready._engine.stage import TARGETS, Stage
 from trainready._errors import TrainreadyError
 from trainready._settings import Settings
 from trainready._system.machine import usable_cores
+from trainready._system.processes import collect_garbage_rarely
 from trainready._text.phrases import printable
 
 _LONG_AGO = 10**9
@@ -174,6 +175,7 @@ class Rules:
 
     def launch(self, may_download: bool = True) -> Launch:
         """Plan the run. Each stage needs the stages whose outputs are its rule's inputs."""
+        collect_garbage_rarely()
         rules = list(self._snakemake.rules())
         folder = Path(self.results("stages"))
         stage_of = {

@@ -66,6 +66,6 @@ def do_without_pandas() -> None:
 
 
 def collect_garbage_rarely() -> None:
-    """Importing and unloading PyTorch or TensorFlow otherwise spend a second walking objects that never die."""
+    """Otherwise seconds go on walking the objects of PyTorch, TensorFlow or Snakemake, which never die."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
