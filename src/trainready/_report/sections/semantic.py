@@ -70,16 +70,18 @@ def baseline_sentences(baseline: Baseline) -> list[str]:
 
     if baseline.given is None:
         scores = f"{share('honest')} in folds of train, with no group on both sides"
+    elif share("given") == share("honest"):
+        scores = f"{share('given')} on the source's split, and the same with no group on both sides"
     else:
         scores = f"{share('given')} on the source's split, and {share('honest')} with no group on both sides"
     sentences = [f"A linear probe scores {scores}."]
-    if baseline.repaired is not None:
+    if baseline.repaired is not None and share("repaired") != share("honest"):
         sentences.append(f"On the repaired copy it scores {share('repaired')}.")
     if baseline.change is not None:
         low, high = (100 * end for end in baseline.intervals["change"])
-        amount = f"by {100 * baseline.change:+.1f} points ({low:+.1f} to {high:+.1f})" if low < high else "by nothing"
+        amount = f"a change of {100 * baseline.change:+.1f} points ({low:+.1f} to {high:+.1f})"
         images = counted(baseline.images["change"], "image")
-        sentences.append(f"On the same {images}, the repairs changed that {amount}.")
+        sentences.append(f"On the same {images}, the repairs made {amount if low or high else 'no change'}.")
     return [*sentences, "The probe learns from frozen embeddings, and is not your model. The ranges are 95% intervals."]
 
 
