@@ -66,7 +66,7 @@ def describe_steps() -> dict[str, Step]:
             [[*pinned, *core], ["install", "--no-deps", "--editable", PROJECT]],
         ),
         "pytorch": Step("PyTorch", 6.2, f"{pins} {index}", [*from_index, [*pinned, *WITH_PYTORCH]]),
-        "tensorflow": Step("TensorFlow", 1.4, pins, cpu_build if has_cpu_build else [[*pinned, "tensorflow"]]),
+        "tensorflow": Step("TensorFlow", 1.6, pins, cpu_build if has_cpu_build else [[*pinned, "tensorflow"]]),
         "dev": Step("the tests' tools", 0.4, pins + digest(DEV_PINS), [[*pinned, "--requirement", DEV_PINS]]),
     }
 
