@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 from collections import Counter
-from importlib import metadata
 
 import pytest
 import yaml
@@ -97,7 +96,7 @@ def test_changed_code_reruns_its_stage_and_those_below(finished, installed_copy,
 def test_an_upgraded_library_reruns_the_stages_that_import_it(finished, tmp_path):
     info = tmp_path / "tensorflow-99.dist-info"
     info.mkdir()
-    (info / "METADATA").write_text(f"Name: tensorflow\nVersion: {metadata.version('tensorflow')}.post1\n")
+    (info / "METADATA").write_text("Name: tensorflow\nVersion: 99\n")
     assert set(finished(env={**os.environ, "PYTHONPATH": f"{tmp_path}:{PROJECT / 'src'}"})) == {
         *TFDATA,
         "verify",

@@ -84,7 +84,7 @@ def _mismatch(first: np.ndarray, second: np.ndarray, mapping: np.ndarray, is_unm
     pictures = [cv2.GaussianBlur(each, (5, 5), 1) for each in (first, second)]
     # Brightening flattens the highlights, so the darker one takes on the other's tones.
     darker, lighter = sorted(pictures, key=lambda each: cv2.mean(each, inside)[0])
-    toned = _with_tones_of(lighter, darker, inside), lighter.astype(np.float32)
+    toned = with_tones_of(lighter, darker, inside), lighter.astype(np.float32)
     ours, theirs = ((each - cv2.blur(each, _AROUND)) * inside for each in toned)
     squared, energies = (ours - theirs) ** 2, ours**2 + theirs**2
     difference, energy = (cv2.blur(each, _WINDOW).clip(0) for each in (squared, energies))
@@ -108,10 +108,10 @@ def _brightened(picture: np.ndarray, other: np.ndarray) -> np.ndarray:
     if np.mean(np.subtract(cv2.mean(other), cv2.mean(picture))[:3]) < _BRIGHTER:
         return picture
     channels = zip(cv2.split(other), cv2.split(picture), strict=True)
-    return cv2.convertScaleAbs(cv2.merge([_with_tones_of(*both) for both in channels]))
+    return cv2.convertScaleAbs(cv2.merge([with_tones_of(*both) for both in channels]))
 
 
-def _with_tones_of(model: np.ndarray, picture: np.ndarray, inside: np.ndarray | None = None) -> np.ndarray:
+def with_tones_of(model: np.ndarray, picture: np.ndarray, inside: np.ndarray | None = None) -> np.ndarray:
     """The picture, with the model's histogram."""
     ours, theirs = (cv2.calcHist([each], [0], inside, [256], [0, 256]).ravel() for each in (picture, model))
     ours *= theirs.sum() / ours.sum()

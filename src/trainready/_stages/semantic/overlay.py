@@ -9,6 +9,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from trainready._stages.audit.fine_detail import with_tones_of
+
 SIDE = 160
 """Pictures are compared at this side's square in area."""
 
@@ -224,7 +226,7 @@ def _mismatch(ours: np.ndarray, theirs: np.ndarray, mapping: np.ndarray) -> Fit 
         return None
     # Brightening flattens the highlights, so the darker one takes on the other's tones.
     darker, lighter = sorted((ours, moved), key=lambda each: cv2.mean(each, inside)[0])
-    one, other = _detail(_with_tones_of(lighter, darker, inside), inside), _detail(lighter, inside)
+    one, other = _detail(with_tones_of(lighter, darker, inside), inside), _detail(lighter, inside)
     difference, energy = (cv2.blur(each, _WINDOW).clip(0) for each in ((one - other) ** 2, one**2 + other**2))
     # Each place counts alike once it has any detail, so that one strong outline does not decide.
     has_detail = energy / (energy + _NOISE) * inside
@@ -235,11 +237,3 @@ def _mismatch(ours: np.ndarray, theirs: np.ndarray, mapping: np.ndarray) -> Fit 
     corners = np.array([[0, 0, 1], [ours.shape[1], 0, 1], [0, len(ours), 1], [*ours.shape[::-1], 1]])
     is_moved = np.abs(corners @ mapping.T - corners[:, :2]).max() > _UNMOVED * SIDE
     return Fit(float(mismatch), float(worst_spot), float(inside.mean()), float(has_detail.mean()), bool(is_moved))
-
-
-def _with_tones_of(model: np.ndarray, picture: np.ndarray, inside: np.ndarray | None = None) -> np.ndarray:
-    ours, theirs = (cv2.calcHist([each], [0], inside, [256], [0, 256]).ravel() for each in (picture, model))
-    ours *= theirs.sum() / ours.sum()
-    tones = np.flatnonzero(theirs)
-    table = np.interp(ours.cumsum() - ours / 2, (theirs.cumsum() - theirs / 2)[tones], tones)
-    return cv2.LUT(picture, table.astype(np.float32))
