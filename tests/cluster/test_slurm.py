@@ -14,13 +14,14 @@ from trainready._stages.convert.result import WriteResult
 
 pytestmark = pytest.mark.slurm
 
-# The first attempt outgrows what it asked for, and SLURM kills it.
+# The first attempt of model_memory outgrows what it asked for, and SLURM kills it. time_model may start before it.
 GREEDY_MODEL = """
-import pathlib, time, torch
+import pathlib, psutil, time, torch
 
 def build():
     tried = pathlib.Path("tried")
-    if not tried.exists():
+    words = [word for each in (psutil.Process(), psutil.Process().parent()) for word in each.cmdline()]
+    if any("stages/model_memory/" in word for word in words) and not tried.exists():
         tried.touch()
         hoard = b"x" * (7000 << 20)
         time.sleep(120)
