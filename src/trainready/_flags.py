@@ -174,8 +174,8 @@ def _leak(images: Columns, limits: Mapping[str, float], rows: Array, usual: Word
     remedy = [f"The conversion takes the copies out of {train}, and leaves the other splits as they are."]
     if elsewhere:
         remedy = remedy * (elsewhere < len(rows)) + [
-            f"{counted(elsewhere, 'image has', 'images have')} no copy in {train}, so only `edits` can drop "
-            f"{'it' if elsewhere == 1 else 'one side'}."
+            f"{counted(elsewhere, 'image has', 'images have')} no copy in {train}. Set `resplit` to separate the "
+            "evaluation splits, or drop one side in review.html."
         ]
     return Wording(
         "fail" if has_failed else usual.severity,

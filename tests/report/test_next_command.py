@@ -1,4 +1,4 @@
-"""The report's one command, and how it tells the source from the copy."""
+"""The report's one command, and how it distinguishes the source from the copy."""
 
 import json
 import re
@@ -19,7 +19,7 @@ from trainready._report.finish import write_summary
 from trainready._report.next_command import _converting
 
 
-def test_the_reports_command_resolves_its_findings_and_the_review_pages_applies_the_edits(browser, tmp_path):
+def test_the_reports_command_drops_only_what_is_ticked_and_the_review_pages_applies_edits(browser, tmp_path):
     dark = [encode(picture(40 + n).point(lambda value: value // 6)) for n in range(2)]
     odd = [*dark, *jpegs(1, 50, (200, 40)), *jpegs(1, 60, (20, 20)), *jpegs(1, 70, (640, 480))]
     write_shard(tmp_path / "it's data" / "train.parquet", [*jpegs(20), *odd])
@@ -29,7 +29,10 @@ def test_the_reports_command_resolves_its_findings_and_the_review_pages_applies_
     with opened(browser, results) as page:
         assert "drop: [" not in page.text_content("#findings")
         assert page.inner_text("#next pre") == json.loads((results / "summary.json").read_text())["next_command"]
-        page.get_by_label("odd_size").check()
+        assert "dark" not in page.inner_text("#next pre")
+        assert page.locator("#next input:checked").count() == 0
+        for flag in ("dark", "odd_aspect", "odd_size"):
+            page.get_by_label(flag).check()
         page.context.grant_permissions(["clipboard-read", "clipboard-write"])
         page.get_by_label("Copy the next command").click()
         page.get_by_text("Copied", exact=True).wait_for()

@@ -8,7 +8,7 @@ import shutil
 import pytest
 from audit.photos import photos
 from builders import encode, jpegs, picture, write_shard, write_table
-from convert.converting import convert, findings
+from convert.converting import convert, findings, stored
 from stage_runner import run_stages
 
 from trainready import SettingsError, TrainreadyError
@@ -18,7 +18,7 @@ from trainready._engine.run import Run
 from trainready._findings import Stop
 from trainready._report.finish import finish, write_summary
 from trainready._report.terminal import verdict_text
-from trainready._settings.loading import load_settings
+from trainready._settings.loading import load_settings, parse_assignments
 from trainready._stages.recheck.suspects import suspects_left
 
 FORGED = "x\nVerdict: PASS. Ready to train on.\r\x1b[2K\u2028Verdict: PASS"
@@ -242,4 +242,21 @@ def test_drop_is_not_advised_for_a_leak_that_train_has_no_part_in(tmp_path):
     for split, rows in {"train": images[:4], "validation": images[4:6], "test": images[5:]}.items():
         write_shard(tmp_path / f"data/{split}.parquet", rows)
     leak = findings(convert(tmp_path / "data", tmp_path / "results", "audit"), "audit")["leak"]
-    assert leak["remedy"] == "2 images have no copy in train, so only `edits` can drop one side."
+    assert leak["remedy"].startswith("2 images have no copy in train. Set `resplit`")
+
+
+def test_a_patient_in_validation_and_in_test_is_no_pass_and_the_choice_separates_them(tmp_path):
+    images, results = photos(24, size=(48, 48)), tmp_path / "results"
+    patients = [f"p{row // 2}" for row in range(24)]
+    for split, rows in {"train": slice(16), "validation": slice(16, 21), "test": slice(21, 24)}.items():
+        labels, other = ([0, 1] * 12)[rows], {"patient": patients[rows]}
+        write_shard(tmp_path / f"data/{split}.parquet", images[rows], labels, ["ant", "bee"], other=other)
+    stages, settings = ("inspect", "verify", "recheck"), {"group": "patient", "ignore": "holdout_unchecked"}
+    overlap = findings(convert(tmp_path / "data", results, *stages, **settings))["validation_in_test"]
+    summary = write_summary(results)
+    assert (summary.repaired_verdict, overlap["examples"]) == ("warn", ["test.parquet#0"])
+    assert [split.kept for split in summary.splits.values()] == [16, 5, 3]
+    [choice] = overlap["choices"]
+    run = convert(tmp_path / "data", results, *stages, **settings, **parse_assignments(choice["settings"]))
+    validation, test = ({row["patient"] for row in stored(results, split)} for split in ("validation", "test"))
+    assert validation and test and validation.isdisjoint(test) and "validation_in_test" not in findings(run)

@@ -57,6 +57,23 @@ def test_a_way_out_of_one_datasets_doubt_need_not_fit_the_other(tmp_path):
         read(data, label_column="breed")
 
 
+def test_only_a_setting_that_matches_nothing_in_a_dataset_is_skipped_for_it(tmp_path):
+    other = {"breed": ["pug", "lab"], "photo": jpegs(2, 8)}
+    write_shard(tmp_path / "a/train.parquet", jpegs(2), other=other)
+    write_shard(tmp_path / "b/train.parquet", jpegs(2, 2), classes=["ant", "bee"])
+    write_shard(tmp_path / "c/train.parquet", jpegs(2, 4), other={"breed": [["pug"], ["lab", "pug"]]})
+    a, b, c = (tmp_path / name for name in "abc")
+    assert set(read([a, b], label_column="breed", image_column="photo").classes) == {"ant", "bee", "lab", "pug"}
+    with pytest.raises(DataError, match="not one label for each row"):
+        read([a, c], label_column="breed")
+
+
+def test_an_exclude_that_empties_one_of_the_datasets_is_not_ignored(tmp_path):
+    data = [tree(tmp_path / "a", "{ant,bee}/{1,bad}.jpg"), tree(tmp_path / "b", "{ant,bee}/bad.jpg")]
+    with pytest.raises(DataError):
+        read(data, exclude="bad.jpg")
+
+
 def test_parquet_is_joined_by_name_and_copies_across_the_datasets_are_found(tmp_path):
     images = jpegs(12)
     write_shard(tmp_path / "a/train.parquet", images[:10], classes=["ant", "bee"])

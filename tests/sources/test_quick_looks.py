@@ -40,6 +40,14 @@ def test_inspect_describes_parquet_without_images_and_keeps_text_as_text(tmp_pat
     assert "no column of images" in shown and r"[bold]\x1b[2J 2" in shown and "timestamp[ns]" in shown
 
 
+def test_inspect_lists_a_file_once_where_a_column_divides_it(tmp_path):
+    write_shard(tmp_path / "all.parquet", jpegs(6), other={"split": ["train"] * 3 + ["validation"] * 2 + ["test"]})
+    shown = trainready(tmp_path, "inspect", ".")
+    files = shown.partition(" Files ")[2].partition(" Schema ")[0]
+    assert files.count("all.parquet") == 1 and "train, validation and test all.parquet 6" in files
+    assert "row groups" not in shown
+
+
 def test_inspect_counts_the_extensions_of_a_folder(tmp_path):
     for name in ("1.jpg", "2.JPG", "3.jpeg"):
         (tmp_path / name).write_bytes(jpegs(1)[0])

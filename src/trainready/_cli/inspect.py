@@ -33,8 +33,11 @@ def run(arguments: Namespace) -> int:
     result = inspect_any(arguments.data, settings_from(arguments))
     print(printable(result.source))
     print_table("Source", ("", ""), _facts(result))
-    splits = [(s.name, s.files, s.rows, s.row_groups, byte_size(s.bytes)) for s in result.splits]
-    print_table("Splits", ("split", "files", "rows", "row groups", "size"), splits)
+    if result.has_files_per_split:
+        splits = [(s.name, s.files, s.rows, s.row_groups, byte_size(s.bytes)) for s in result.splits]
+        print_table("Splits", ("split", "files", "rows", "row groups", "size"), splits)
+    else:
+        print_table("Splits", ("split", "rows", "size"), [(s.name, s.rows, byte_size(s.bytes)) for s in result.splits])
     if result.files:
         print_table("Files", ("split", "file", "rows", "size"), _files(result))
     if result.columns:
@@ -64,13 +67,13 @@ def _facts(result: "InspectResult") -> Iterator[tuple[str, str]]:
 
 
 def _files(result: "InspectResult") -> Iterator[tuple[str, str, int, str]]:
-    for split in result.splits:
-        files = [file for file in result.files if file.split == split.name]
+    for splits in dict.fromkeys(tuple(file.splits) for file in result.files):
+        files, names = [file for file in result.files if tuple(file.splits) == splits], listed(splits)
         shown = files if len(files) <= _FILES_SHOWN else files[: _FILES_SHOWN // 2]
-        yield from ((file.split, file.name, file.rows, byte_size(file.bytes)) for file in shown)
+        yield from ((names, file.name, file.rows, byte_size(file.bytes)) for file in shown)
         if rest := files[len(shown) :]:
             more = f"… {counted(len(rest), 'more file')}, up to {rest[-1].name}"
-            yield split.name, more, sum(file.rows for file in rest), byte_size(sum(file.bytes for file in rest))
+            yield names, more, sum(file.rows for file in rest), byte_size(sum(file.bytes for file in rest))
 
 
 def _values(result: "InspectResult", split: "SplitSummary") -> Iterator[tuple[str, str]]:

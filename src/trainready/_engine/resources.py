@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from trainready._engine.records import PlannedPart
 from trainready._engine.stage import Stage
+from trainready._models.spec import DEFAULTS
 from trainready._settings import Settings
 from trainready._text.phrases import GIB, MIB
 
@@ -35,7 +36,9 @@ def memory_mb(stage: Stage, parts: Sequence[PlannedPart], threads: int, attempt:
         need += 3 * min(max(part.largest_group_bytes for part in parts), 512 * MIB) / MIB
     if stage.measures:
         # Unset, they follow the task, and every task's batch has about the bytes of a classifier's.
-        need += 10 * (settings.batch_size or 32) * (settings.image_size or 224) ** 2 * 3 * 4 * threads / MIB
+        usual = DEFAULTS["classification"]
+        pixels = (settings.batch_size or usual.batch_size) * (settings.image_size or usual.image_size) ** 2
+        need += 10 * pixels * 3 * 4 * threads / MIB
     return math.ceil(need) * 2 ** (attempt - 1)
 
 

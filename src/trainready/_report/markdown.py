@@ -44,7 +44,7 @@ def render_markdown(summary: Summary) -> str:
     if items := [*map(_item, shown), *(_item(finding, ", only in the repaired copy") for finding in new)]:
         blocks.append("\n".join(items))
     if summary.next_command:
-        blocks += ["**Next**, to write the copy as advised:", f"    {printable(summary.next_command, keep='')}"]
+        blocks += ["**Next**, to write the repaired copy:", f"    {printable(summary.next_command, keep='')}"]
     if summary.converted:
         blocks.append(f"**Repaired data:** {converted_folders(summary)}.")
     if summary.recommended:

@@ -1,4 +1,4 @@
-"""The one command that takes a run further: it writes the copy, without the images that the findings advise against."""
+"""The one command that takes a run further: it writes the copy. It drops no image that the user has not chosen to."""
 
 import shlex
 from collections.abc import Sequence
@@ -24,14 +24,13 @@ class Offer(NamedTuple):
 
     flag: str
     effect: str
-    is_advised: bool
 
 
 class NextCommand(NamedTuple):
     purpose: str
     offers: list[Offer]
     command: str
-    """With the advised flags. Empty if that would change nothing."""
+    """With none of the offers. Empty if the copy is already written."""
     parts: dict[str, str | list[str]]
     """The text before and after the list in `drop`, and the flags that are in it already."""
 
@@ -46,8 +45,6 @@ def next_command(evidence: Evidence, findings: Sequence[ReportedFinding]) -> Nex
     if has_copy and not offers:
         return None
     dropped = list(run.settings.drop)
-    advised = [offer.flag for offer in offers if offer.is_advised]
-    command = converting_command(run, *[as_assignment("drop", [*dropped, *advised])] * bool(advised))
     parts: dict[str, str | list[str]] = {}
     if offers:
         words = shlex.split(converting_command(run, as_assignment("drop", [*dropped, offers[0].flag])))
@@ -55,7 +52,7 @@ def next_command(evidence: Evidence, findings: Sequence[ReportedFinding]) -> Nex
         after = "".join(f" {shlex.quote(word)}" for word in words[place + 1 :])
         parts = {"before": f"{shlex.join(words[:place])} drop=", "after": after, "dropped": dropped}
     purpose = "Write the copy again" if has_copy else "Write the repaired copy"
-    return NextCommand(purpose, offers, "" if has_copy and not advised else command, parts)
+    return NextCommand(purpose, offers, "" if has_copy else converting_command(run), parts)
 
 
 def converting_command(run: Run, *settings: str) -> str:
@@ -79,17 +76,15 @@ def _offer(evidence: Evidence, finding: ReportedFinding) -> Offer | None:
     name, settings, audit = finding.id, evidence.run.settings, evidence.audit
     if finding.resolved or finding.ignored or name in (*settings.drop, *settings.keep) or audit is None:
         return None
-    is_serious = (finding.repaired_severity or finding.severity) != "info"
     if name in SEMANTIC_FLAGS:
-        # A suspicion is for a person to judge, but a likely leak costs only a train image if it is none.
-        return Offer(name, "suspected only", is_serious and name == "likely_leak")
+        return Offer(name, "suspected only")
     in_train = audit.splits[0].flags.get(name, 0)
     flag = FLAGS.get(name)
     if not (flag and flag.is_droppable and in_train) or name in audit.normal_flags:
         return None
     if flag.is_cured:
-        return Offer(name, "also those whose annotations differ", False) if evidence.published else None
+        return Offer(name, "also those whose annotations differ") if evidence.published else None
     if flag.group:
-        return Offer(name, "all but the first of each group", is_serious)
+        return Offer(name, "all but the first of each group")
     share = f"{in_train:,} of the {finding.count:,} are in {audit.train_split}"
-    return Offer(name, share if in_train < finding.count else counted(in_train, "image"), is_serious)
+    return Offer(name, share if in_train < finding.count else counted(in_train, "image"))

@@ -46,7 +46,7 @@ def verdict_text(summary: Summary, results: Path, run: Run | None = None) -> str
     ending = [printable(line, keep="") for line in [*ending, f"Report: {results.absolute() / 'report.html'}"]]
     if summary.recommended:
         ending.insert(0, _wrapped(recommended_line(summary.recommended), "Recommended: "))
-    following = ["Next, to write the copy as advised:", f"    {printable(summary.next_command, keep='')}"]
+    following = ["Next, to write the repaired copy:", f"    {printable(summary.next_command, keep='')}"]
     blocks = opening, _findings(summary, run), following * bool(summary.next_command), _stops(summary, run), ending
     return "\n\n".join("\n".join(block) for block in blocks if block)
 

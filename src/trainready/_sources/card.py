@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -28,7 +29,9 @@ def read_card(listing: Listing) -> Card:
     return parse_card(listing.readme() if listing.is_whole_folder else "")
 
 
+@lru_cache(maxsize=1)
 def parse_card(readme: str) -> Card:
+    """Cached, since several rules ask for the card, and one that names 20,000 classes is slow to parse."""
     header = _HEADER.match(readme.replace("\r\n", "\n"))
     try:
         # The base loader keeps every scalar as typed: a class named "no" or "007" stays that.

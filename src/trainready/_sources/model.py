@@ -24,6 +24,17 @@ RESULT_NAMES = frozenset(
 Storage = Literal["bytes", "base64", "path"]
 
 
+class NoMatch(DataError):
+    """A setting names a file, a column or a subset that this dataset lacks."""
+
+    def __init__(self, setting: str, cause: str) -> None:
+        super().__init__(setting, cause)
+        self.setting = setting
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
+
+
 class NotDownloaded(DataError):
     """The dataset is not all on this machine, and may not be fetched now."""
 

@@ -5,7 +5,6 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import combinations
 from pathlib import Path
 
 from trainready._errors import DataError
@@ -14,7 +13,7 @@ from trainready._sources import hub
 from trainready._sources.accounting import account_for_rest, apply_exclude
 from trainready._sources.joined import Member, join_datasets
 from trainready._sources.listing import Listing, extension, list_files, split_glob
-from trainready._sources.model import Dataset, Location
+from trainready._sources.model import Dataset, Location, NoMatch
 from trainready._sources.openers.archives import open_archives
 from trainready._sources.openers.delta import open_delta
 from trainready._sources.openers.found import Found
@@ -39,10 +38,6 @@ OPENERS: dict[str, Callable[[Listing, Location, SourceSettings], Found | None]] 
 
 Data = str | Path | Sequence[str | Path]
 
-_NAMING_SETTINGS = (
-    *("read_as", "subset", "splits", "split_column", "layout", "label_table", "annotation_files", "exclude"),
-    *("image_column", "label_column"),
-)
 _HINTS = {
     **dict.fromkeys((".gz", ".7z", ".rar"), "Unpack the archives first: only zip and tar are read as they are."),
     ".snapshot": "A tf.data snapshot is not read. Point data at the parquet in clean/, if trainready wrote it.",
@@ -58,23 +53,22 @@ def open_dataset(data: Data, settings: SourceSettings | None = None, may_downloa
 
 
 def _open_each(paths: Sequence[str | Path], settings: SourceSettings, may_download: bool) -> list[Member]:
-    """A setting that names a column or a file need fit only one of the datasets."""
-    given = [key for key in _NAMING_SETTINGS if getattr(settings, key)]
-    unused, members, refusals = set(given), [], []
+    """A setting that names a column or a file need match only one of the datasets."""
+    members, unmatched = [], []
     for path in paths:
-        for keys in (keys for count in range(len(given) + 1) for keys in combinations(given, count)):
+        lacking: dict[str, NoMatch] = {}
+        while True:
+            unset = {key: SourceSettings.model_fields[key].default for key in lacking}
             try:
-                defaults = {key: SourceSettings.model_fields[key].default for key in keys}
-                members.append(_open(path, settings.model_copy(update=defaults), may_download))
-            except DataError as error:
-                refusals.append(error)
-                if len(keys) == len(given):
-                    raise
-            else:
-                unused &= set(keys)
+                members.append(_open(path, settings.model_copy(update=unset), may_download))
                 break
-    if unused:
-        raise refusals[0]
+            except NoMatch as error:
+                if lacking.setdefault(error.setting, error) is not error:
+                    raise
+        unmatched.append(lacking)
+    for key, refusal in unmatched[0].items():
+        if all(key in lacking for lacking in unmatched):
+            raise refusal
     return members
 
 
@@ -96,7 +90,7 @@ def _open(data: str | Path, settings: SourceSettings, may_download: bool) -> Mem
                         f"{name} applies to loose images, and {listing.root} holds {noun}s. Leave it unset."
                     )
             if settings.exclude and not listing.excluded:
-                raise DataError(f"exclude: no file matches {listed(settings.exclude)}. Patterns are relative to data.")
+                raise NoMatch("exclude", f"no file matches {listed(settings.exclude)}. Patterns are relative to data.")
             found.notes += listing.notes + account_for_rest(listing, found.unread, found.files.total_bytes, settings)
             missing = None if str(settings.missing_label).lower() == "none" else str(settings.missing_label)
             dataset, stated = _dataset(data, location, kind, found), {str(k): v for k, v in settings.read_as.items()}

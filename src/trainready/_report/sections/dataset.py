@@ -10,7 +10,7 @@ from trainready._report.schema import Summary
 from trainready._report.status import DATASET_FINDINGS, absent_section, status_of_findings
 from trainready._report.wording import clipped, percent
 from trainready._sources.model import ColumnSummary
-from trainready._stages.inspect.result import FileSummary, InspectResult
+from trainready._stages.inspect.result import InspectResult
 from trainready._text.phrases import byte_size, counted, listed
 
 _TITLE = "Dataset"
@@ -30,7 +30,7 @@ def dataset_section(evidence: Evidence, summary: Summary) -> Section:
     if not source.files:
         content = f"{counted(rows, 'image file')} ({byte_size(size)})"
     else:
-        content = f"{counted(rows, 'row')} in {counted(len(_files(source)), source.file_noun)} ({byte_size(size)})"
+        content = f"{counted(rows, 'row')} in {counted(len(source.files), source.file_noun)} ({byte_size(size)})"
     labels = counted(len(source.classes), "class", "classes") if source.classes else "no labels"
     if summary.annotations:
         labels = listed([*[labels] * bool(source.classes), *summary.annotations])
@@ -44,23 +44,6 @@ def dataset_section(evidence: Evidence, summary: Summary) -> Section:
         [*blocks, *_appendices(source)],
         "From the files' footers and small columns. The counts are of rows, readable or not.",
     )
-
-
-def _files(source: InspectResult) -> list[list[str | int]]:
-    """A row for each. `source` lists a file that a column divides once for each of its splits."""
-    by_name: dict[str, list[FileSummary]] = {}
-    for file in source.files:
-        by_name.setdefault(file.name, []).append(file)
-    return [
-        [
-            name,
-            listed(part.split for part in parts),
-            sum(part.rows for part in parts),
-            max(part.row_groups for part in parts),
-            byte_size(parts[0].bytes),
-        ]
-        for name, parts in by_name.items()
-    ]
 
 
 def _class_charts(source: InspectResult) -> list[Block]:
@@ -95,7 +78,7 @@ def _splits(source: InspectResult) -> Table:
         "Split": [split.name for split in source.splits],
         "Rows": [split.rows for split in source.splits],
     }
-    if source.files and len(_files(source)) == len(source.files):
+    if source.files and source.has_files_per_split:
         columns["Files"] = [split.files for split in source.splits]
         columns["Row groups"] = [split.row_groups for split in source.splits]
     columns["Size"] = [byte_size(split.bytes) for split in source.splits]
@@ -203,7 +186,7 @@ def _appendices(source: InspectResult) -> list[Block]:
             Table(
                 title="Files",
                 columns=["File", "Split", "Rows", "Row groups", "Size"],
-                rows=_files(source),
+                rows=[[f.name, listed(f.splits), f.rows, f.row_groups, byte_size(f.bytes)] for f in source.files],
                 text_columns=2,
                 folded=True,
             ),

@@ -37,6 +37,7 @@ from trainready._sources.annotations.spool import Spool
 from trainready._sources.annotations.stored_objects import store
 from trainready._sources.cache import CacheError
 from trainready._sources.listing import Entry, Listing
+from trainready._sources.model import NoMatch
 from trainready._sources.splits import match_globs
 from trainready._text.phrases import MIB, listed
 
@@ -83,9 +84,10 @@ def annotation_sets(
         listing, names, _chosen(entries, settings.annotation_files), settings, cache
     )
     if settings.annotation_files and not sets and not any(finding.stops for finding in findings):
-        raise DataError(
-            f"annotation_files: {listed(settings.annotation_files)} matches no file that annotates these images in a "
-            "known format. Patterns are relative to data."
+        raise NoMatch(
+            "annotation_files",
+            f"{listed(settings.annotation_files)} matches no file that annotates these images in a "
+            "known format. Patterns are relative to data.",
         )
     return sets, findings
 

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -38,27 +39,32 @@ class YoloConfig:
 
 def read_configs(listing: Listing) -> tuple[list[YoloConfig], list[Finding]]:
     """The YAML files that have `names`, `nc` or the paths of splits, and a doubt for each damaged one."""
-    configs, findings = [], []
+    parsed = []
     for entry in listing.others.with_extension({".yaml", ".yml"}):
-        if not entry.readable or entry.size > _MOST_BYTES:
-            continue
-        with listing.open(entry.name) as file:
-            content = file.read()
+        if entry.readable and entry.size <= _MOST_BYTES:
+            with listing.open(entry.name) as file:
+                parsed.append(_parse(entry.name, file.read()))
+    configs = [each for each in parsed if isinstance(each, YoloConfig)]
+    return configs, [each for each in parsed if isinstance(each, Finding)]
+
+
+@lru_cache(maxsize=8)
+def _parse(name: str, content: bytes) -> YoloConfig | Finding | None:
+    """Cached, since the rules for subsets, classes and splits each ask for it. None is for any other YAML."""
+    try:
+        # Plain text throughout, so that a class called "no" or "007" keeps its name.
+        document = load_yaml(content, yaml.BaseLoader)
+        if isinstance(document, dict) and (_describes_dataset(set(document)) or _has_only_paths(document)):
+            return _config(name, document)
+    except (yaml.YAMLError, ValueError) as error:
         keys = {key.decode() for key in _KEY.findall(content.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe"))}
-        try:
-            # Plain text throughout, so that a class called "no" or "007" keeps its name.
-            document = load_yaml(content, yaml.BaseLoader)
-            if isinstance(document, dict) and (_is_a_datasets(set(document)) or _has_only_paths(document)):
-                configs.append(_config(entry.name, document))
-        except (yaml.YAMLError, ValueError) as error:
-            is_named_so = posixpath.basename(entry.name).lower() in ("data.yaml", "dataset.yaml")
-            if is_named_so or _is_a_datasets(keys):
-                message = f"{entry.name} describes a YOLO dataset, and can't be read: {_cause(error)}."
-                findings.append(doubt(message, "Fix the file.", examples=[entry.name]))
-    return configs, findings
+        if posixpath.basename(name).lower() in ("data.yaml", "dataset.yaml") or _describes_dataset(keys):
+            message = f"{name} describes a YOLO dataset, and can't be read: {_cause(error)}."
+            return doubt(message, "Fix the file.", examples=[name])
+    return None
 
 
-def _is_a_datasets(keys: set[str]) -> bool:
+def _describes_dataset(keys: set[str]) -> bool:
     is_training_run = not keys.isdisjoint(_TRAINING_KEYS) and not {"names", "train"} <= keys
     return not keys.isdisjoint({"names", "nc"}) and not is_training_run
 

@@ -12,7 +12,7 @@ from trainready._findings import Finding
 from trainready._settings.assignments import quoted
 from trainready._sources.arrow_types import is_binary, is_list, is_text
 from trainready._sources.listing import IMAGE_EXTENSIONS, extension
-from trainready._sources.model import ImageColumn, Location
+from trainready._sources.model import ImageColumn, Location, NoMatch
 from trainready._sources.parquet.cells import first_cells, unpack
 from trainready._sources.parquet.footers import Footer, damaged, open_parquet
 from trainready._sources.paths import NotFollowed, resolve
@@ -40,6 +40,10 @@ class NoImageColumn(UnclearImageColumn):
     """The files have no column that could hold images."""
 
 
+class NoSuchImageColumn(NoMatch, NoImageColumn):
+    """The files lack the column that `image_column` names."""
+
+
 @dataclass(frozen=True)
 class _ExaminedColumn:
     column: ImageColumn
@@ -62,8 +66,8 @@ def choose_image_column(
     if wanted is not None:
         name = match_name(wanted, schema.names)
         if name is None:
-            raise NoImageColumn(
-                f"image_column: {file} has no column {wanted!r}. Its columns are {listed(schema.names, 30)}."
+            raise NoSuchImageColumn(
+                "image_column", f"{file} has no column {wanted!r}. Its columns are {listed(schema.names, 30)}."
             )
         fields = [schema.field(name)]
     shapes = [shape for field in fields if schema.names.count(field.name) == 1 and (shape := _shape(field))]

@@ -12,6 +12,7 @@ from trainready._settings.assignments import as_assignment
 from trainready._sources import vocabulary
 from trainready._sources.arrow_types import distinct_values, is_countable, is_text, plain_type
 from trainready._sources.card import class_names
+from trainready._sources.model import NoMatch
 from trainready._sources.rules.proposals import Proposal, Strength
 from trainready._sources.rules.resolver import Answer, Question, resolve
 from trainready._sources.vocabulary import LABEL_COLUMNS, has_word, match_name, words_in
@@ -72,7 +73,7 @@ def choose_label_column(
     reference = next((each for each in sets if wanted and match_name(wanted, list(each.columns))), None)
     if wanted and reference is None and wanted.lower() != "none":
         columns = listed(sets[0].columns, 30) or "the images alone"
-        raise DataError(f"label_column: {sets[0].example} has no column {wanted!r}. It has {columns}.")
+        raise NoMatch("label_column", f"{sets[0].example} has no column {wanted!r}. It has {columns}.")
     reference = reference or next((each for each in sets if _usual_columns(each)), sets[0])
 
     def differ(first: str | None, second: str | None) -> str | None:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainready._errors import DataError
 from trainready._findings import Severity
 from trainready._settings.source import SourceSettings
 from trainready._sources import vocabulary
 from trainready._sources.accounting import MOST_FIGURES
+from trainready._sources.model import NoMatch
 from trainready._sources.rules.patterns import outside
 from trainready._sources.rules.shard_files import select_by_setting
 from trainready._sources.splits import split_in_name
@@ -47,9 +47,10 @@ def split_globs(settings: SourceSettings) -> dict[str, tuple[str, ...]]:
 def outside_layout(tree: ImageTree, settings: SourceSettings) -> Iterator[Leftover]:
     if settings.layout:
         if (others := outside(tree.names, settings.layout)).all():
-            raise DataError(
-                f"layout: no image matches {settings.layout}. It describes whole paths below data, "
-                f"such as {listed(tree.names[:2])}."
+            raise NoMatch(
+                "layout",
+                f"no image matches {settings.layout}. It describes whole paths below data, "
+                f"such as {listed(tree.names[:2])}.",
             )
         yield Leftover(others, "they do not match layout", "Add a pattern for them to layout, after a |.", (), "warn")
 

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from trainready._errors import DataError
 from trainready._findings import Choice, Finding, Stop, doubt, read_as
+from trainready._sources.model import NoMatch
 from trainready._sources.rules.proposals import Proposal, Strength
 from trainready._text.phrases import listed
 
@@ -47,7 +48,7 @@ def resolve(question: Question[T], proposals: Iterable[Proposal[T]], stated: Map
     wanted = stated.get(question.name)
     if wanted is not None and all(each.name != wanted for each in given):
         names = listed(dict.fromkeys(each.name for each in given), 30)
-        raise DataError(f"read_as: there is no reading {wanted!r} of the {question.name}. There is {names}.")
+        raise NoMatch("read_as", f"there is no reading {wanted!r} of the {question.name}. There is {names}.")
     asked = (replace(each, strength=Strength.SET) if each.name == wanted else each for each in given)
     best, *rest = sorted(asked, key=lambda each: -each.strength)
     value, used, rivals, how = best.value, [best], list[Proposal[T]](), ""

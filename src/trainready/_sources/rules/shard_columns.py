@@ -22,6 +22,7 @@ from trainready._sources.model import ImageColumn, Location, SourceFile
 from trainready._sources.parquet.footers import features_in
 from trainready._sources.rules.image_column import (
     NoImageColumn,
+    NoSuchImageColumn,
     UnclearImageColumn,
     choose_image_column,
     note_other_images,
@@ -77,7 +78,9 @@ def record_images(shards: list[Shard], wanted: str | None) -> list[Finding]:
     if wanted:
         chosen = [match_name(name, list(counts)) or "" for name in wanted.split(";")]
         if not all(chosen):
-            raise NoImageColumn(f"image_column: {example} has no images in {wanted!r}, but in {listed(counts, 30)}.")
+            raise NoSuchImageColumn(
+                "image_column", f"{example} has no images in {wanted!r}, but in {listed(counts, 30)}."
+            )
     else:
         ranks = {name: _image_rank(name) for name in counts}
         first, *rest = sorted(counts, key=lambda name: (ranks[name], -counts[name], name))

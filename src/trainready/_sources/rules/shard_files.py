@@ -10,6 +10,7 @@ from trainready._settings.assignments import as_assignment
 from trainready._settings.source import SourceSettings
 from trainready._sources.accounting import ignored
 from trainready._sources.card import Card
+from trainready._sources.model import NoMatch
 from trainready._sources.rules.resolver import refusal
 from trainready._sources.rules.shard_names import SHARD, guess_splits
 from trainready._sources.splits import canonical, match_globs, name_splits, split_in_words
@@ -62,10 +63,11 @@ def select_by_setting(names: Sequence[str], globs: Mapping[str, Sequence[str]]) 
     matched = match_globs(names, globs)
     for split, patterns in globs.items():
         if not any(split in splits for splits in matched.values()):
-            raise DataError(
-                f"splits: no file matches {listed(patterns)} for {split}. "
+            cause = (
+                f"no file matches {listed(patterns)} for {split}. "
                 f"Patterns are relative to data, whose files are {listed(names, 3)}."
             )
+            raise DataError(f"splits: {cause}") if matched else NoMatch("splits", cause)
     for name, splits in matched.items():
         if len(splits) > 1:
             raise DataError(f"splits: {name} matches {listed(splits)}. Narrow the patterns so that it matches one.")
@@ -159,7 +161,7 @@ def choose_subset(
         if len(matches) == 1:
             return matches[0]
         choice = f"The subsets are {names}." if names else "The dataset has no subsets, so leave it unset."
-        raise DataError(f"subset: there is no {wanted!r}. {choice}")
+        raise NoMatch("subset", f"there is no {wanted!r}. {choice}")
     if len(subsets) == 1:
         return next(iter(subsets))
     for default in (marked or "default", "default"):

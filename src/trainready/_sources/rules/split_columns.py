@@ -14,7 +14,7 @@ from trainready._errors import DataError
 from trainready._flags import UNLISTED
 from trainready._settings.assignments import as_assignment
 from trainready._sources.arrow_types import distinct_values
-from trainready._sources.model import SourceFile, SplitRows
+from trainready._sources.model import NoMatch, SourceFile, SplitRows
 from trainready._sources.rules.proposals import Proposal, Strength
 from trainready._sources.rules.resolver import Answer, Question, resolve
 from trainready._sources.splits import STANDARD, canonical, name_splits, split_in_name, split_order
@@ -85,7 +85,7 @@ def divide_files(
     """
     names = [name for name in columns_of(files[0]) if name != files[0].label_column]
     if wanted not in (None, "none") and not match_name(str(wanted), names):
-        raise DataError(f"split_column: {files[0].name} has no column {wanted!r}. It has {listed(names, 30)}.")
+        raise NoMatch("split_column", f"{files[0].name} has no column {wanted!r}. It has {listed(names, 30)}.")
     strength = Strength.DECLARED if len({file.split for file in files}) > 1 else Strength.GUESS
     proposals = [Proposal(files, strength, "files", origin, "no column gives the splits", "split_column=none")]
     for name in filter(is_split_name, names) if not wanted else filter(None, [match_name(wanted, names)]):

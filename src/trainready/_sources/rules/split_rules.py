@@ -15,6 +15,7 @@ from trainready._flags import UNLISTED
 from trainready._sources.accounting import ignored
 from trainready._sources.arrow_types import distinct_values, is_countable, is_list
 from trainready._sources.listing import natural_key
+from trainready._sources.model import NoMatch
 from trainready._sources.rules.evidence import Evidence, Splits
 from trainready._sources.rules.leftovers import split_globs
 from trainready._sources.rules.patterns import matched
@@ -117,7 +118,7 @@ def by_column(evidence: Evidence) -> Iterator[Proposal[Splits]]:
     if wanted:
         if (chosen := match_name(wanted, names)) is None and wanted != "none":
             has = f"Their tables have {listed(columns, 30)}." if columns else "No table lies beside them."
-            raise DataError(f"split_column: the images have no column {wanted!r}. {has}")
+            raise NoMatch("split_column", f"the images have no column {wanted!r}. {has}")
         names = [chosen] if chosen else []
     for name in names:
         cells, images = columns[name].values, np.arange(len(evidence.tree))

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from posixpath import splitext
 
-from trainready._errors import DataError
 from trainready._findings import Choice, read_as
 from trainready._settings.source import SourceSettings
 from trainready._sources.annotations.yolo_config import read_configs
 from trainready._sources.card import read_card
+from trainready._sources.model import NoMatch
 from trainready._sources.rules.leftovers import Leftover, split_globs
 from trainready._sources.rules.places import Parts, have_same_names, is_filler, places_of
 from trainready._sources.rules.shard_files import choose_subset
@@ -39,7 +39,7 @@ def other_subsets(tree: ImageTree, settings: SourceSettings) -> Iterator[Leftove
         others = [name for name in subsets if name not in (chosen, ".") and not chosen.startswith(f"{name}/")]
         is_other = tree.under(*others) | ~tree.under("" if chosen == "." else chosen)
     elif settings.subset:
-        raise DataError(f"subset: {tree.listing.root} has no subsets. Leave it unset, or point data at a subfolder.")
+        raise NoMatch("subset", f"{tree.listing.root} has no subsets. Leave it unset, or point data at a subfolder.")
     else:
         return
     remedy = f"Set subset to read another: {listed(name for name in subsets if name != chosen)}."

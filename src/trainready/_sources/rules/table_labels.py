@@ -13,6 +13,7 @@ from trainready._errors import DataError
 from trainready._findings import Finding
 from trainready._sources import vocabulary
 from trainready._sources.arrow_types import distinct_values, is_countable, is_text
+from trainready._sources.model import NoMatch
 from trainready._sources.rules.class_lists import with_class_names
 from trainready._sources.rules.evidence import Evidence, Labels, is_renaming, share_classes
 from trainready._sources.rules.label_columns import (
@@ -41,7 +42,7 @@ def by_columns(evidence: Evidence) -> Iterator[Proposal[Labels]]:
         yield _proposal(evidence, name, Strength.SET)
     elif wanted and wanted.lower() != "none":
         has = f"Their tables have {listed(columns, 30)}." if columns else "No table labels them: see label_table."
-        raise DataError(f"label_column: the images are files, and have no column {wanted!r}. {has}")
+        raise NoMatch("label_column", f"the images are files, and have no column {wanted!r}. {has}")
     elif evidence.tables.chosen and not columns and not wanted:
         raise DataError(f"label_table: {listed(evidence.tables.chosen)} has no column of labels. Add one.")
     elif not wanted:

@@ -13,6 +13,7 @@ from trainready._settings.source import SourceSettings
 from trainready._sources import vocabulary
 from trainready._sources.accounting import Failure, ignored
 from trainready._sources.listing import IMAGE_EXTENSIONS, Entry, Listing
+from trainready._sources.model import NoMatch
 from trainready._sources.paths import is_passing, unreadable_now
 from trainready._sources.splits import match_globs
 from trainready._sources.tables.joining import Joined, Joiner, as_text, join_through, split_of_table
@@ -54,9 +55,9 @@ def read_tables(tree: ImageTree, splits: Values, taken: Collection[str], setting
     if joiner:
         _join_all(tables, listing, entries, joiner)
     if settings.image_column and not (joiner and joiner.used_key_column):
-        raise DataError(
-            "image_column: the images are files, and no table beside them has a column "
-            f"{settings.image_column!r}. Leave it unset."
+        raise NoMatch(
+            "image_column",
+            f"the images are files, and no table beside them has a column {settings.image_column!r}. Leave it unset.",
         )
     for key, named in (("label_table", chosen), ("splits", lists)):
         if failed := [entry.name for entry in named if entry.name in tables.failures]:
@@ -81,9 +82,8 @@ def _lists_in_setting(listing: Listing, settings: SourceSettings) -> list[Entry]
     matched = match_globs(listing.others.names, globs)
     for split in globs:
         if not any(split in splits for splits in matched.values()):
-            raise DataError(
-                f"splits: no list matches for {split}. Give lists, relative to data, for every split or for none."
-            )
+            cause = f"no list matches for {split}. Give lists, relative to data, for every split or for none."
+            raise DataError(f"splits: {cause}") if matched else NoMatch("splits", cause)
     return [entry for entry in listing.others if entry.name in matched]
 
 
@@ -102,7 +102,7 @@ def _chosen_tables(listing: Listing, settings: SourceSettings) -> list[Entry]:
                 )
             entries.append(Entry(path, os.path.getsize(path), 0))
         else:
-            raise DataError(f"label_table: there is no {pattern}, in {listing.root} or here. Give its path.")
+            raise NoMatch("label_table", f"there is no {pattern}, in {listing.root} or here. Give its path.")
     return entries
 
 

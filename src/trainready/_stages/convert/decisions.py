@@ -12,7 +12,7 @@ from trainready._annotations.boxes import class_ids
 from trainready._annotations.edits import BoxEdit
 from trainready._annotations.leaves import values_at
 from trainready._engine.job import Job
-from trainready._findings import raise_stops
+from trainready._findings import Finding, raise_stops
 from trainready._formats.edits import NEW_CLASS, Edit, read_edits
 from trainready._settings.assignments import as_assignment
 from trainready._sources.arrow_types import conform
@@ -27,6 +27,7 @@ from trainready._stages.convert.drops import Audited, apply_drops
 from trainready._stages.convert.editing import Editing
 from trainready._stages.convert.fates import NONE, TRAIN, Fates
 from trainready._stages.convert.holdout import apply_cut, draw_folds, empty_folds, extend_cut, fold_cut
+from trainready._stages.convert.overlap import validation_in_test
 from trainready._stages.convert.resplit import as_in_source, labelled_splits, require_new, source_shares
 from trainready._stages.convert.rows import read_chosen
 from trainready._stages.convert.stages import decisions_in_key
@@ -44,6 +45,7 @@ class Decided(NamedTuple):
     """The shares that were cut, by the names of the converted splits."""
     groups: np.ndarray
     folds: np.ndarray
+    findings: list[Finding]
 
 
 def decide(job: Job, images: pa.Table, edges: Sequence[int], classes: Sequence[str], splits: Sequence[str]) -> Decided:
@@ -118,7 +120,8 @@ def decide(job: Job, images: pa.Table, edges: Sequence[int], classes: Sequence[s
     if cut:
         cut.remember()
     strata = strata_of(edited) if cut else Strata.of_labels(fates.classes, fates.label)
-    return Decided(fates, fixes, is_kept_without_edits, editing.applied, strata, holdout, groups, folds)
+    overlaps = validation_in_test(fates, audited, labelled, None if settings.resplit else cut_anew)
+    return Decided(fates, fixes, is_kept_without_edits, editing.applied, strata, holdout, groups, folds, overlaps)
 
 
 def _strata_of_annotations(job: Job, fixes: PlannedFixes) -> Strata:

@@ -90,7 +90,7 @@ def run(job: Job) -> SelectResult:
         job.say(require_space_for_all(job, result))
     write_csv(job.scratch / _DROPPED, ["id", "split", "reason", "detail"], _dropped_lines(fates))
     job.publish(job.scratch / _DROPPED, job.layout.root / _DROPPED)
-    result.findings = list(findings(fates, result, decided.strata, converts=job.is_on("repair")))
+    result.findings = [*decided.findings, *findings(fates, result, decided.strata, converts=job.is_on("repair"))]
     if needs_search(settings) and "semantic" not in job.plan.needs["select"]:
         result.findings.append(_unsearched(job))
     if settings.folds and all(each.is_tree for each in FORMATS if job.is_on(each.stage)):

@@ -126,7 +126,13 @@ def _describe_split(part: Part) -> SplitSummary:
 
 def _add_files(result: InspectResult, dataset: Dataset) -> None:
     columns: dict[str, SchemaColumn] = {}
+    files: dict[str, FileSummary] = {}
     for file in dataset.files:
+        # The dataset lists a file that a column divides once for each of its splits.
+        if seen := files.get(file.name):
+            seen.splits.append(file.split)
+            seen.rows += file.rows
+            continue
         survey = READERS[dataset.kind].survey(dataset.location, file)
         roles = {file.label_column: "label", file.image.name if file.image else None: "image"}
         for name, kind in survey.types.items():
@@ -137,17 +143,10 @@ def _add_files(result: InspectResult, dataset: Dataset) -> None:
         result.codecs = sorted({*result.codecs, *survey.codecs})
         result.image_storage = survey.storage if file.has_paths else result.image_storage
         result.largest_row_group_bytes = max([result.largest_row_group_bytes, *(size for _, size in file.row_groups)])
-        result.files.append(
-            FileSummary(
-                name=file.name,
-                split=file.split,
-                rows=file.rows,
-                row_groups=len(file.row_groups),
-                bytes=file.size,
-                fingerprint=file.fingerprint,
-            )
+        files[file.name] = FileSummary(
+            name=file.name, splits=[file.split], rows=file.rows, row_groups=len(file.row_groups), bytes=file.size
         )
-    result.columns = list(columns.values())
+    result.files, result.columns = list(files.values()), list(columns.values())
 
 
 def _count_labels(split: SplitSummary, ids: NDArray[np.int64], classes: int) -> None:

@@ -14,11 +14,11 @@ class SchemaColumn(Record):
 
 class FileSummary(Record):
     name: str
-    split: str
+    splits: list[str]
+    """Several where a column divides it."""
     rows: int
     row_groups: int
     bytes: int
-    fingerprint: str
 
 
 class SplitSummary(Record):
@@ -62,3 +62,8 @@ class InspectResult(StageResult):
     classes: list[str] = []
     first_row: dict[str, str] = {}
     """Each value as short text."""
+
+    @property
+    def has_files_per_split(self) -> bool:
+        """Whether files and row groups can be counted by split, as no file holds rows of several."""
+        return all(len(file.splits) == 1 for file in self.files)
