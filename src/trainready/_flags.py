@@ -1,7 +1,7 @@
 """Every status and flag that an image can have. A flag's rule, threshold, wording and worst cases are declared here.
 
 The settings and the Snakefile import this, so it imports nothing heavy: rules use only the methods of the arrays that
-they are given. docs/checks.md has the recipe for a new flag.
+they are given. docs/extending.md has the recipe for a new flag.
 """
 
 from collections.abc import Callable, Mapping
@@ -353,7 +353,7 @@ FLAGS = {
         is_droppable=True,
     ),
     "placeholder": Flag(
-        'Looks like an "image not found" notice, or is one picture that stands in many classes.',
+        'Looks like an "image not found" notice, or is one picture repeated across many classes.',
         'likely to be a placeholder, such as an "image not found" notice, and not what the label says',
         "Look at them, and fetch the real images again. With {name} in `drop`, such images leave train.",
         rule=_is_placeholder,

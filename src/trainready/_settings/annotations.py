@@ -16,7 +16,8 @@ class AnnotationSettings(Group):
     """Annotations and classes."""
 
     column_roles: dict[str, Literal["mask", "caption", "tags", "plain", "omit"]] | None = None
-    """What columns hold, in place of the guess: `{depth: omit}`. `plain` is carried unchanged, and `omit` left out."""
+    """What other columns hold, such as `{depth: omit}`. `plain` is copied unchanged, and `omit` is left out. Detected
+    if unset."""
     class_map: dict[str, Annotated[str | None, BeforeValidator(_null_as_none)]] | None = None
     """Renames, merges or removes classes of images or of objects: `{WBC: cell, RBC: cell, junk: null}`. The classes
     that are left are numbered from 0."""

@@ -14,7 +14,7 @@ class _DatasetThresholds(Group):
     imbalance: Annotated[float, Field(ge=1)] = 10.0
     """Warn when train's largest class has more than this many times the images of its smallest."""
     normal_share: Annotated[float, Field(ge=0, le=1)] = 0.5
-    """A flag about looks or size that more than this share of the images have is a fact, and no warning."""
+    """If more than this share of the images have a flag such as `dark` or `tiny`, it is normal, and no warning."""
 
 
 def _fields_of_flags() -> dict[str, Any]:
@@ -44,9 +44,9 @@ class AuditSettings(Group):
     """The audit."""
 
     thresholds: Thresholds = Thresholds()
-    """Where a measured number becomes a flag."""
+    """The limits at which images are flagged."""
     group: Annotated[str, AfterValidator(_as_group)] | None = None
-    """What says which images stay on one side of a split, in place of the guess: a column, or a pattern for paths such
-    as `"{group}_frame*"`. With `none`, only copies do."""
+    """Keeps related images, such as one patient's, in one split: a column, or a path pattern such as
+    `"{group}_frame*"`. With `none`, only duplicates are kept together. Detected if unset."""
     decode_timeout: PositiveFloat = 120
-    """Seconds after which a decoder that is still on one image is stopped. The second time, the image is `corrupt`."""
+    """Seconds allowed for decoding one image. An image that times out twice is `corrupt`."""

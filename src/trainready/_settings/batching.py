@@ -17,7 +17,7 @@ class BatchingSettings(Group):
     batching_seconds: PositiveFloat | None = None
     """Seconds of timing that the batching stages share; if unset, from 24 to 300 by the number of images."""
     target_images_per_second: PositiveFloat | None = None
-    """Your model's throughput on one training GPU, which takes the place of a measured one."""
+    """Your model's throughput on one training GPU. It is used instead of a measured one."""
     epochs: PositiveInt = 10
     """The epochs of the training job, which set its schedule and the time that it asks SLURM for."""
 

@@ -28,21 +28,22 @@ class ConvertSettings(Group):
     """The conversion."""
 
     formats: SetOf[str] = ("parquet", "source", "tfdata")
-    """The copies to write: `parquet`, `tfdata`, `webdataset`, `folders`, `yolo`, `coco`, or `source` for the source's
-    own kind among the last three. With `[]`, the source itself is measured."""
+    """The formats to write: `parquet`, `tfdata`, `webdataset`, `folders`, `yolo` or `coco`. `source` is whichever of
+    the last three matches the input. With `[]`, no copy is written."""
     drop: SetOf[str] = ()
-    """Flags whose images leave train besides those that do by default, such as `[blurry, near_duplicate]`."""
+    """Flags whose images are also dropped from train, such as `[blurry, near_duplicate]`. Leaks, exact duplicates and
+    invalid labels are dropped by default."""
     keep: SetOf[str] = ()
-    """Flags whose images stay in train after all, such as `[unlabelled]`. It overrules `drop`."""
+    """Flags whose images are not dropped from train, such as `[unlabelled]`. It overrides `drop` and the defaults."""
     edits: PathText | None = None
     """A CSV of `id,action,value` that drops, keeps, relabels or moves single images and boxes."""
     holdout: Annotated[dict[str, float], BeforeValidator(_as_mapping), AfterValidator(_as_shares)] = Field(default={})
-    """Splits to cut from train, with the share of each class that they take, such as `{validation: 0.1}`."""
+    """New splits to take from train, each with its share of every class, such as `{validation: 0.1}`."""
     resplit: bool = False
-    """Pool the source's labelled splits, and cut them anew with each group whole. Without `holdout` or `folds`,
-    each split gets the share that it had."""
+    """Pool the source's labelled splits and split them again, keeping each group together. Without `holdout` or
+    `folds`, each split keeps its share."""
     folds: Annotated[int, Field(ge=2, le=1000)] | None = None
-    """Divide train into this many folds, with each group whole, and write them to the column `fold`."""
+    """Divide train into this many folds, keeping each group together, and write them to the column `fold`."""
     strip_location: bool = True
     """Remove GPS tags from the converted images, without re-encoding them."""
     resize: PositiveInt | None = None

@@ -17,7 +17,7 @@ class MemorySettings(Group):
     """What to train, where the data allows several; if unset, detection for boxes, else segmentation for masks, else
     classification. With `none`, only the loader is sized."""
     num_classes: PositiveInt | None = None
-    """The classes of the model's head, where those are more than the dataset has."""
+    """The number of classes in the model's head, if that is more than the dataset has."""
     device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
     """Where to measure; `auto` takes CUDA, else MPS, else the CPU."""
     optimizer: Literal["sgd", "adamw"] = "adamw"

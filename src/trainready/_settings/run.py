@@ -21,7 +21,7 @@ class RunSettings(Group):
     fail_on: Literal["never", "warn", "fail"] = "never"
     """Exit non-zero, after writing the report, when the verdict is this or worse."""
     gate: Literal["source", "repaired"] = "source"
-    """Which verdict `fail_on` judges. A run that makes no repaired copy is judged by the source's."""
+    """Which verdict `fail_on` applies to. A run that writes no repaired copy uses the source's."""
     ignore: SetOf[str] = ()
     """Ids of findings that are still shown, but count toward no verdict, such as `[class_imbalance]`."""
     image_size: PositiveInt | None = None
@@ -29,7 +29,7 @@ class RunSettings(Group):
     batch_size: PositiveInt | None = None
     """The batch size that you mean to train with on each GPU; if unset, 32, or 8 for boxes and masks."""
     seed: NonNegativeInt = 0
-    """Seeds the samples and the order in which the measuring stages and the training job read."""
+    """Seeds `holdout`, `folds`, sampling, and the order in which the benchmarks and the training job read."""
 
     @property
     def datasets(self) -> tuple[str, ...]:

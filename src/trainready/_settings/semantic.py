@@ -13,8 +13,9 @@ class SemanticSettings(Group):
     encoder: PathText = "auto"
     """What `semantic` embeds with: `auto`, `none`, a transformers or timm name, a folder, or `module:function`."""
     encoder_size: Annotated[int, Field(ge=28, le=2048)] | None = None
-    """The side of the square that the encoder sees, in pixels; if unset, 112 for DINOv2 and any other's own."""
+    """The encoder's input size in pixels; if unset, 112 for DINOv2, and otherwise the model's own."""
     predictions: PathText | None = None
-    """A detector's output as COCO results in JSON, by which `semantic` judges the boxes in place of the encoder."""
+    """A detector's predictions, as a COCO results file. `semantic` then checks the boxes against those, and not with
+    the encoder."""
     reference: Many[PathText] = ()
-    """Other datasets, such as a benchmark's test set, that train must not overlap. Each is named as `data` is."""
+    """Other datasets, such as a benchmark's test set, that train must not overlap. Give each as you would `data`."""
