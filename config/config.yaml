@@ -6,15 +6,16 @@
 data: null
 # The folder that everything is written to.
 results: results
-# Splits to cut from train, with the share of each class that they take, such as `{validation: 0.1}`.
+# New splits to take from train, each with its share of every class, such as `{validation: 0.1}`.
 holdout: {}
-# What says which images stay on one side of a split, in place of the guess: a column, or a pattern for paths such as
-# `"{group}_frame*"`. With `none`, only copies do.
+# Keeps related images, such as one patient's, in one split: a column, or a path pattern such as `"{group}_frame*"`.
+# With `none`, only duplicates are kept together. Detected if unset.
 group: null
-# The copies to write: `parquet`, `tfdata`, `webdataset`, `folders`, `yolo`, `coco`, or `source` for the source's own
-# kind among the last three. With `[]`, the source itself is measured.
+# The formats to write: `parquet`, `tfdata`, `webdataset`, `folders`, `yolo` or `coco`. `source` is whichever of the
+# last three matches the input. With `[]`, no copy is written.
 formats: [parquet, source, tfdata]
-# Flags whose images leave train besides those that do by default, such as `[blurry, near_duplicate]`.
+# Flags whose images are also dropped from train, such as `[blurry, near_duplicate]`. Leaks, exact duplicates and
+# invalid labels are dropped by default.
 drop: []
 # A CSV of `id,action,value` that drops, keeps, relabels or moves single images and boxes.
 edits: null
@@ -34,53 +35,51 @@ batch_size: null
 ## The run and the training job that it prepares
 # Let another `data` take over a results folder, deleting what the workflow wrote there.
 replace: false
-# Which verdict `fail_on` judges. A run that makes no repaired copy is judged by the source's.
+# Which verdict `fail_on` applies to. A run that writes no repaired copy uses the source's.
 gate: source
 # Ids of findings that are still shown, but count toward no verdict, such as `[class_imbalance]`.
 ignore: []
-# Seeds the samples and the order in which the measuring stages and the training job read.
+# Seeds `holdout`, `folds`, sampling, and the order in which the benchmarks and the training job read.
 seed: 0
 
 ## Reading the source
-# Which reading is right where several fit, such as `{labels: inner_folders}`. A doubt gives the words.
+# Settles an ambiguous layout, such as `{labels: inner_folders}`. The run that stops on one prints the choices.
 read_as: {}
 # Which Hub configuration to read, when the source holds several.
 subset: null
-# Split names with the globs of their files, relative to `data`, in place of the guess. Beside loose images, a list
-# such as `meta/train.txt` stands for the images that it names.
+# Each split's name, with globs of its files relative to `data`. For loose images, a glob may name a list of them,
+# such as `meta/train.txt`. Detected if unset.
 splits: null
-# The column that gives each image's split, in place of the guess; `none` to use no column.
+# The column that gives each image's split, or `none`. Detected if unset.
 split_column: null
-# A pattern for the paths of loose images, in place of the guess: `"{split}/*/{label}/*"`.
+# A pattern for the paths of loose images, such as `"{split}/*/{label}/*"`. Detected if unset.
 layout: null
-# The tables that label loose images, in place of the guess; `none` to read no table.
+# The tables that label loose images, or `none`. Detected if unset.
 label_table: []
-# Globs of the files that hold the boxes of loose images, relative to `data`, in place of the guess; `none` to read no
-# such file.
+# Globs of the files that hold the boxes of loose images, relative to `data`, or `none`. Detected if unset.
 annotation_files: []
-# The convention of the boxes, in a column or in files beside the images, in place of the guess. `_relative` means
-# shares of the image's sides.
+# The boxes' coordinates, in a column or in annotation files. `_relative` means from 0 to 1. Detected if unset.
 box_format: null
 # Globs of files and folders to leave out, relative to `data`. One without a slash matches at any depth.
 exclude: []
-# The column of images, or of their file names in a table, in place of the guess.
+# The column of images, or of their file names in a table. Detected if unset.
 image_column: null
-# The column of labels, in place of the guess; `none` for no labels.
+# The column of labels, or `none` for no labels. Detected if unset.
 label_column: null
-# The label that means no label; `none` if every value is a class.
+# The label value that marks an image as unlabelled; `none` if every value is a class.
 missing_label: -1
-# A folder in which image paths may be followed, besides the dataset's own.
+# A folder outside the dataset that its image paths may point into.
 image_root: null
 # The values that become black and white in images of over 8 bits, such as `[0, 4095]`; from the data if unset.
 integer_range: null
 # The same for floating-point images.
 float_range: null
-# What to keep of an image with further bands or pages: `first` for the first page's colour, or up to three band
-# numbers, counted from 1 through all pages, such as `[4, 3, 2]`.
+# What to keep of a multi-band or multi-page image: `first` for the first page's colour, or up to three band numbers,
+# counted from 1 through all pages, such as `[4, 3, 2]`.
 bands: null
-# What an alpha channel is, in place of the guess: transparency, to be laid over that colour, or a `band`.
+# The background to put behind transparent pixels, or `band` if the alpha channel is data. Detected if unset.
 alpha: null
-# Count the rows that a damaged page or archive takes with it as `corrupt`, and go on.
+# Go on past a damaged parquet page or archive, and count its rows as `corrupt`.
 skip_damaged: false
 # An image with more pixels is `too_large`, and is never decoded.
 max_image_pixels: 450000000
@@ -90,15 +89,16 @@ max_image_mb: 1024
 part_mb: 512
 
 ## Annotations and classes
-# What columns hold, in place of the guess: `{depth: omit}`. `plain` is carried unchanged, and `omit` left out.
+# What other columns hold, such as `{depth: omit}`. `plain` is copied unchanged, and `omit` is left out. Detected if
+# unset.
 column_roles: null
 
 ## The audit
-# Where a measured number becomes a flag.
+# The limits at which images are flagged.
 thresholds:
   # Warn when train's largest class has more than this many times the images of its smallest.
   imbalance: 10.0
-  # A flag about looks or size that more than this share of the images have is a fact, and no warning.
+  # If more than this share of the images have a flag such as `dark` or `tiny`, it is normal, and no warning.
   normal_share: 0.5
   # `grayscale`: no pixel's red or blue differs from its green by more than this, from 0 to 1.
   grayscale: 0.01
@@ -118,26 +118,27 @@ thresholds:
   low_information: 1.5
   # `near_duplicate`: the similarity of two images is at least this; 1 turns the search off.
   near_duplicate: 0.92
-# Seconds after which a decoder that is still on one image is stopped. The second time, the image is `corrupt`.
+# Seconds allowed for decoding one image. An image that times out twice is `corrupt`.
 decode_timeout: 120
 
 ## Labels, outliers and overlap
 # What `semantic` embeds with: `auto`, `none`, a transformers or timm name, a folder, or `module:function`.
 encoder: auto
-# The side of the square that the encoder sees, in pixels; if unset, 112 for DINOv2 and any other's own.
+# The encoder's input size in pixels; if unset, 112 for DINOv2, and otherwise the model's own.
 encoder_size: null
-# A detector's output as COCO results in JSON, by which `semantic` judges the boxes in place of the encoder.
+# A detector's predictions, as a COCO results file. `semantic` then checks the boxes against those, and not with the
+# encoder.
 predictions: null
-# Other datasets, such as a benchmark's test set, that train must not overlap. Each is named as `data` is.
+# Other datasets, such as a benchmark's test set, that train must not overlap. Give each as you would `data`.
 reference: []
 
 ## The conversion
-# Flags whose images stay in train after all, such as `[unlabelled]`. It overrules `drop`.
+# Flags whose images are not dropped from train, such as `[unlabelled]`. It overrides `drop` and the defaults.
 keep: []
-# Pool the source's labelled splits, and cut them anew with each group whole. Without `holdout` or `folds`, each split
-# gets the share that it had.
+# Pool the source's labelled splits and split them again, keeping each group together. Without `holdout` or `folds`,
+# each split keeps its share.
 resplit: false
-# Divide train into this many folds, with each group whole, and write them to the column `fold`.
+# Divide train into this many folds, keeping each group together, and write them to the column `fold`.
 folds: null
 # Remove GPS tags from the converted images, without re-encoding them.
 strip_location: true
@@ -158,7 +159,7 @@ compression: none
 # What to train, where the data allows several; if unset, detection for boxes, else segmentation for masks, else
 # classification. With `none`, only the loader is sized.
 task: null
-# The classes of the model's head, where those are more than the dataset has.
+# The number of classes in the model's head, if that is more than the dataset has.
 num_classes: null
 # Where to measure; `auto` takes CUDA, else MPS, else the CPU.
 device: auto
@@ -182,7 +183,7 @@ transform: null
 worker_counts: []
 # Seconds of timing that the batching stages share; if unset, from 24 to 300 by the number of images.
 batching_seconds: null
-# Your model's throughput on one training GPU, which takes the place of a measured one.
+# Your model's throughput on one training GPU. It is used instead of a measured one.
 target_images_per_second: null
 # The epochs of the training job, which set its schedule and the time that it asks SLURM for.
 epochs: 10
