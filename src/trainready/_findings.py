@@ -1,4 +1,4 @@
-"""What a stage tells the user about their data."""
+"""What a stage reports to the user about their data."""
 
 import json
 import shlex

@@ -48,11 +48,11 @@ class Wording(NamedTuple):
 
 
 _LOOK = (
-    "Look at the worst cases. With {name} in `drop`, such images leave train, "
+    "Look at the worst cases. With {name} in `drop`, such images are dropped from train, "
     "and `thresholds.{name}` sets which images count."
 )
 _REPAIRED = "Train on the converted data, where"
-_LEAVES = "The conversion takes such images out of train."
+_LEAVES = "The conversion drops such images from train."
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ def _leak(images: Columns, limits: Mapping[str, float], rows: Array, usual: Word
     train, groups = next(iter(images.splits)), images["duplicate_group"]
     in_train = set(groups[images.splits[train]].tolist())
     elsewhere = sum(group not in in_train for group in groups[rows].tolist())
-    remedy = [f"The conversion takes the copies out of {train}, and leaves the other splits as they are."]
+    remedy = [f"The conversion drops the copies from {train}, and leaves the other splits as they are."]
     if elsewhere:
         remedy = remedy * (elsewhere < len(rows)) + [
             f"{counted(elsewhere, 'image has', 'images have')} no copy in {train}. Set `resplit` to separate the "
@@ -180,7 +180,7 @@ def _leak(images: Columns, limits: Mapping[str, float], rows: Array, usual: Word
     return Wording(
         "fail" if has_failed else usual.severity,
         f"{images_are(len(rows))} also in another split ({_where(counts)}; {exact:,} exact, "
-        f"{len(rows) - exact:,} near), which flatters the scores.",
+        f"{len(rows) - exact:,} near), which inflates the scores.",
         " ".join(remedy),
     )
 
@@ -201,8 +201,8 @@ def _group_leak(images: Columns, limits: Mapping[str, float], rows: Array, usual
     return Wording(
         "fail" if any(count >= 0.1 * size for count, size in counts.values()) else usual.severity,
         f"{images_are(len(rows))} in a group that {train} has too ({_where(counts)}"
-        f"{f'; {copies:,} with `leak` too' * bool(copies)}), which flatters the scores.",
-        f"The conversion takes those groups out of {train}. `resplit` cuts the splits anew, with each group whole.",
+        f"{f'; {copies:,} with `leak` too' * bool(copies)}), which inflates the scores.",
+        f"The conversion drops those groups from {train}. `resplit` makes new splits that keep each group together.",
     )
 
 
@@ -255,7 +255,7 @@ FLAGS = {
     "animated": Flag(
         "Has more than one frame.",
         "animated",
-        "Only the first frame is used. With {name} in `drop`, such images leave train.",
+        "Only the first frame is used. With {name} in `drop`, such images are dropped from train.",
         note=_STORED_AS,
         is_droppable=True,
     ),
@@ -355,7 +355,7 @@ FLAGS = {
     "placeholder": Flag(
         'Looks like an "image not found" notice, or is one picture repeated across many classes.',
         'likely to be a placeholder, such as an "image not found" notice, and not what the label says',
-        "Look at them, and fetch the real images again. With {name} in `drop`, such images leave train.",
+        "Look at them, and fetch the real images again. With {name} in `drop`, such images are dropped from train.",
         rule=_is_placeholder,
         warn_share=0.001,
         worst=lambda images: images["group_size"],
@@ -366,7 +366,7 @@ FLAGS = {
     "bad_box": Flag("Has a box, polygon or row of keypoints that is broken, outside the image, repeated or too small."),
     "unannotated": Flag("Its boxes or its mask are unknown, which is not the same as having none.", is_cured=True),
     "broken_annotation": Flag(
-        "Has an object or a mask that can't be fixed, so it would teach a false background.", is_cured=True
+        "Has an object or a mask that can't be fixed, so its objects would be learnt as background.", is_cured=True
     ),
     "unlabelled": Flag(
         "Has no label.",
@@ -413,7 +413,7 @@ FLAGS = {
     "label_conflict": Flag(
         "A copy of it has another label.",
         "copies of each other with different labels",
-        "The conversion takes them all out of train. To keep one, correct the labels in review.html.",
+        "The conversion drops them all from train. To keep one, correct the labels in review.html.",
         is_cured=True,
         rule=lambda images, limits: images.distinct("label", within="duplicate_group") > 1,
         warn_share=0.001,

@@ -34,12 +34,12 @@ def fitting(objects, size=(96, 64), **options):
 
 
 @pytest.mark.parametrize("box_format", ["xywh", "xyxy", "cxcywh", "yxyx", "xywh_relative", "cxcywh_relative"])
-def test_the_convention_is_told_from_boxes_that_fit_only_one(box_format):
+def test_the_convention_is_detected_from_boxes_that_fit_only_one(box_format):
     assert fitting([{"bbox": [scene.box(box_format)]} for scene in varied(30)]) == (box_format,)
 
 
 @pytest.mark.parametrize("box_format", ["xyxy_relative", "yxyx_relative"])
-def test_only_an_outline_tells_which_side_comes_first_in_shares(box_format):
+def test_only_an_outline_shows_which_side_comes_first_in_shares(box_format):
     objects = [{"bbox": [scene.box(box_format)], "segmentation": [[scene.polygon()]]} for scene in varied(30)]
     assert fitting([{"bbox": each["bbox"]} for each in objects]) == ("xyxy_relative", "yxyx_relative")
     assert fitting(objects) == (box_format,)
@@ -174,7 +174,7 @@ def test_tags_are_counted_by_class(tmp_path):
     )
 
 
-def test_where_nothing_tells_which_way_up_the_formats_convention_is_followed_and_said(tmp_path):
+def test_where_nothing_shows_which_way_up_the_formats_convention_is_followed_and_said(tmp_path):
     _, findings, _ = reviewed(write_coco(tmp_path / "data", [Scene(orientation=3)]))
     assert "the stored pixels, as is usual for COCO" in findings["turned_annotations"].message
 

@@ -102,7 +102,7 @@ def test_areas_or_polygons_show_what_cocos_bbox_holds(tmp_path, fields):
 
 
 @pytest.mark.parametrize("box", [[30, 24, 78, 40], [0.3125, 0.375, 0.5, 0.25]], ids=["corners", "shares"])
-def test_a_coco_convention_that_cannot_be_told_is_a_doubt(tmp_path, box):
+def test_a_coco_convention_that_cannot_be_detected_stops(tmp_path, box):
     first, *others = with_coco(tmp_path, coco(cats("abc", bbox=box))).after_each_choice()
     assert first.boxes("images/a.png") == [[30, 24, 48, 16]] and others
 
@@ -210,7 +210,7 @@ def test_nc_without_names_gives_the_number_of_classes(tmp_path):
         (f"{YOLO_BOX} 0.4 0.45 0.6 0.55", "", "keypoints", [0.4, 0.45, 2, 0.6, 0.55, 2]),
     ],
 )
-def test_yolos_kinds_of_line_are_told_apart(tmp_path, numbers, config, field, values):
+def test_yolos_kinds_of_line_are_distinguished(tmp_path, numbers, config, field, values):
     read = with_yolo(tmp_path, f"0 {numbers}", {"data.yaml": f"names: [cat]\n{config}"})
     cell, given = read.objects["images/a.png"], list(map(float, numbers.split()))
     assert read.boxes("images/a.png") == [BOX] and list(cell) == ["bbox", "category", field]

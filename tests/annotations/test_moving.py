@@ -226,7 +226,7 @@ def test_polygons_keep_their_own_unit_beside_boxes_in_another():
     assert moved == table([12.0, 8, 24, 16], shares)
 
 
-def test_a_mask_with_an_exif_turn_of_its_own_is_rotated_once(tmp_path):
+def test_a_mask_with_an_exif_rotation_of_its_own_is_rotated_once(tmp_path):
     scene, exif = Scene(orientation=3), Image.Exif()
     exif[0x0112] = 3
     mask = {"bytes": encode(Image.fromarray(scene.marked), "TIFF", exif=exif), "path": "0.tif"}

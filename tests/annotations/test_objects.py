@@ -195,7 +195,7 @@ def test_a_column_of_keypoints_that_are_no_triples_is_not_understood():
         (GOOD, (192, 128), GOOD, faults.OTHER_SIZE),
     ],
 )
-def test_boxes_tell_whether_they_go_by_a_declared_size_that_is_not_the_images(box, size, expected, fault):
+def test_boxes_show_whether_they_go_by_a_declared_size_that_is_not_the_images(box, size, expected, fault):
     table = {"objects": [{"bbox": [box], "category": [0]}] * 2, "width": [size[0]] * 2, "height": [size[1]] * 2}
     revised = revise(table)
     assert (cells(revised)[0]["bbox"], found(revised)) == ([expected], {fault})

@@ -117,7 +117,7 @@ def test_cvat_tracks_give_each_frame_its_boxes_until_the_object_leaves(tmp_path)
     assert list(map(export.boxes, frames)) == [[("cat", BOX)], [], [], None]
 
 
-def test_a_cvat_projects_subsets_are_splits_and_tell_namesakes_apart(tmp_path):
+def test_a_cvat_projects_subsets_are_splits_and_separate_files_of_one_name(tmp_path):
     images = cvat_image("a.jpg", cvat_box(), 'subset="Train"') + cvat_image("a.jpg", "", 'subset="Validation"')
     export = Export(tmp_path, cvat(images), photos := ["images/Train/a.jpg", "images/Validation/a.jpg"])
     assert list(map(export.boxes, photos)) == [[("cat", BOX)], []]
@@ -477,7 +477,7 @@ def test_labelmaps_add_up_and_one_that_is_damaged_or_contradicts_another_is_a_do
     assert "line 2" in damaged.message and len(contradicted.choices) == 2
 
 
-def test_a_table_whose_convention_the_images_cannot_tell_stops_and_each_choice_gives_its_boxes(tmp_path):
+def test_a_table_whose_convention_the_images_do_not_show_stops_and_each_choice_gives_its_boxes(tmp_path):
     files = {"a.jpg": PHOTO, "boxes.csv": b'image_id,bbox\na,"[40, 30, 60, 50]"\n'}
     data = write_files(tmp_path / "data", files)
     with pytest.raises(Stop) as stopped:

@@ -127,7 +127,7 @@ def test_images_keep_their_order_and_their_bytes_unless_they_need_repair(run):
     assert np.array_equal(tiff, picture(TIFF))
 
 
-def test_a_label_out_of_range_becomes_none_and_the_user_is_told(run):
+def test_a_label_out_of_range_becomes_none_and_is_reported(run):
     assert clean_train(run.layout.root)["label"].to_pylist() == [0, 2, 0, 1, 2, 3, -1, -1, 2, 3]
     findings = {finding.id: finding.count for finding in run.result("select", SelectResult).findings}
     assert findings == {"labels_cleared": 1, "columns_renamed": 2, "split_emptied": 1}

@@ -154,7 +154,7 @@ def test_a_cure_that_costs_too_much_stops_and_each_choice_gets_through(
         assert json.loads((results / "clean/manifest.json").read_bytes())["classes"] == [names[n] for n in classes]
 
 
-def test_a_table_with_a_row_for_each_of_an_images_labels_is_not_gutted(tmp_path):
+def test_a_table_with_a_row_for_each_of_an_images_labels_is_not_emptied(tmp_path):
     write_shard(tmp_path / "data/train.parquet", [*IMAGES, *IMAGES[:12]], [0] * 13 + [1] * 13)
     with pytest.raises(Stop, match="`label_conflict` would take 24 of the 26") as stop:
         convert(tmp_path / "data", tmp_path / "results")

@@ -108,7 +108,7 @@ def test_a_later_job_can_run_again_after_the_images_have_been_published(tmp_path
     assert jobs[0] == stage and contents(results / "folders") == first
 
 
-def test_a_trainers_litter_breaks_nothing_and_its_cache_of_labels_goes_with_the_labels(tmp_path):
+def test_a_trainers_files_break_nothing_and_its_cache_of_labels_goes_with_the_labels(tmp_path):
     results, jobs = tmp_path / "results", []
     convert(write_pets(tmp_path / "data"), results, formats="folders")
     cache = results / "folders/train.cache"

@@ -132,7 +132,7 @@ def test_a_loader_that_outgrows_its_room_is_stopped_alone(data, tmp_path):
     watched = watch_loader(
         Workload(open_dataset(data), "test", None, tmp_path, TrainingSpec()), ONE_WORKER, limit_mb=30
     )
-    assert "stopped on passing 30.0 MiB" in watched.failure
+    assert "stopped when it exceeded 30.0 MiB" in watched.failure
 
 
 def test_a_loader_that_fails_is_recorded_with_its_error(data, tmp_path):

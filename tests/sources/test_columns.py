@@ -164,7 +164,7 @@ def test_labels_that_cannot_be_matched_name_both_files(tmp_path):
             labels_of(tmp_path / folder)
 
 
-def test_another_label_column_never_stands_in_for_an_absent_one(tmp_path):
+def test_another_label_column_never_replaces_an_absent_one(tmp_path):
     write_table(tmp_path / "train.parquet", {"img": IMAGES, "fine_label": [0, 1, 2], "coarse_label": [0, 0, 1]})
     write_table(tmp_path / "test.parquet", {"img": IMAGES, "coarse_label": [1, 1, 1]})
     assert labels_of(tmp_path)[1] == [0, 1, 2, -1, -1, -1]

@@ -40,7 +40,7 @@ def assert_whole(data):
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
-def test_a_zip_reads_as_its_folder_does_and_macos_litter_is_passed_over(tmp_path, method):
+def test_a_zip_reads_as_its_folder_does_and_macos_system_files_are_ignored(tmp_path, method):
     litter = {"__MACOSX/train/ant/._0.jpg": b"\0\5\26\7", "train/.DS_Store": b"\0", "train/ant/Thumbs.db": b"\0"}
     read = assert_whole(write_zip(tmp_path / "archive.zip", WHOLE | litter, method))
     assert read.samples[0].id == "train/ant/0.jpg#0"

@@ -227,7 +227,7 @@ def test_numbered_and_empty_class_folders_are_named(tmp_path):
     assert reading.classes == ["1", "10", "2"] and "10 gets id 1" in reading.text and "train/7" in reading.text
 
 
-def test_what_may_hold_images_or_labels_is_named_and_litter_is_not(tmp_path):
+def test_what_may_hold_images_or_labels_is_named_and_system_files_are_not(tmp_path):
     litter = {"{README.md,LICENSE,README.roboflow.txt,load.py,.DS_Store}": "x"}
     assert read(tree(tmp_path, "{ant,bee}/1.jpg", files=litter)).findings == []
     reading = read(tree(tmp_path, files={"{lists.mat,license_plates.xlsx,ant/2.dcm}": "x", "rest.7z": bytes(99_999)}))

@@ -108,7 +108,7 @@ def test_saving_twice_gives_the_same_bytes(tmp_path):
     assert contents(tmp_path / "first") == contents(tmp_path / "second")
 
 
-def test_save_overwrites_only_when_told_even_the_dataset_that_it_reads(numbers):
+def test_save_overwrites_only_when_asked_even_the_dataset_that_it_reads(numbers):
     with pytest.raises(tfdata.DatasetExistsError, match="overwrite=True"):
         save(tf.data.Dataset.range(2), numbers)
     save(load(numbers).map(lambda i: -i), numbers, num_shards=2, overwrite=True)

@@ -101,7 +101,7 @@ def run_as_inspect(tmp_path, body):
     return Run(tmp_path / "results"), shown
 
 
-def test_a_short_write_that_names_no_cause_is_told_as_a_full_disk(tmp_path):
+def test_a_short_write_that_names_no_cause_is_reported_as_a_full_disk(tmp_path):
     (disk := tmp_path / "results").mkdir()
     if os.geteuid() or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300k", "tmpfs", disk]).returncode:
         pytest.skip("needs root, to mount a small file system")

@@ -92,7 +92,7 @@ def test_converted_data_is_not_converted_over_itself(tmp_path):
         plan_launch(tmp_path / "results/clean", tmp_path / "results", replace=True)
 
 
-def test_a_second_run_on_one_folder_is_turned_away(tmp_path):
+def test_a_second_run_on_one_folder_is_refused(tmp_path):
     first = plan_launch(None, tmp_path / "results")
     first.begin()
     try:

@@ -77,7 +77,7 @@ def test_an_input_function_knows_how_snakemake_was_called_and_every_rule(run, tm
 
 
 @pytest.mark.parametrize("option", ["--dry-run", "--rulegraph"])
-def test_a_look_at_the_jobs_is_told_from_a_run(run, tmp_path, option):
+def test_a_look_at_the_jobs_is_distinguished_from_a_run(run, tmp_path, option):
     run(option)
     assert not seen(tmp_path)["runs_jobs"]
 

@@ -1,4 +1,4 @@
-"""Boxes as numbers: taken from their columns, and turned from one convention into another."""
+"""Boxes as numbers: taken from their columns, and converted between conventions."""
 
 import math
 from collections.abc import Sequence

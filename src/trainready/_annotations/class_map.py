@@ -10,7 +10,7 @@ from trainready._errors import SettingsError
 from trainready._text.phrases import listed
 
 REMOVED = -2
-"""The new id of a class that is mapped to null. It differs from -1, which is a class that nobody knows."""
+"""The new id of a class that is mapped to null. It differs from -1, which is an unknown class."""
 
 
 class MappedClasses(NamedTuple):

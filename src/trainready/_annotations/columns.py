@@ -129,15 +129,15 @@ class AnnotationColumns(Entry):
     size: tuple[Leaf, Leaf] | None = None
     """The width and height that each row declares for its image."""
     boxes_go_by: Literal["image", "declared size"] | None = None
-    """In the rows where the two differ; None where the boxes do not tell."""
+    """In the rows where the two differ; None where the boxes don't show it."""
     not_understood: tuple[Leaf, ...] = ()
     """They look like geometry, so they would be wrong after any change of the pixels."""
     watched_texts: tuple[Leaf, ...] = ()
-    """Only their values can tell whether they are geometry."""
+    """Only their values show whether they are geometry."""
     roles: dict[str, str] = {}
-    """The columns whose names alone would not tell a reader of the converted data what they are."""
+    """The columns whose names alone would not show a reader of the converted data what they are."""
     frame: Frame = "upright"
-    """For the rotated photos whose own row does not tell."""
+    """For the rotated photos whose own row does not show it."""
 
     @property
     def kinds(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Tells from the data what its columns do not declare: the boxes' convention, and which way up they were drawn."""
+"""Infers from the data what its columns do not declare: the boxes' convention, and which way up they were drawn."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -54,9 +54,9 @@ class AnnotatedRows(NamedTuple):
 
 
 def settle(columns: AnnotationColumns, runs: Iterable[AnnotatedRows]) -> AnnotationColumns:
-    """The columns with all that the rows tell. Where two conventions of boxes fit, both stay.
+    """The columns with all that the rows show. Where two conventions of boxes fit, both stay.
 
-    The frame changes only if all the photos that can tell agree.
+    The frame changes only if all the photos that give evidence agree.
     """
     frames: Counter[int] = Counter()
     tags: set[str] = set()
@@ -84,7 +84,7 @@ def convention_in_doubt(columns: AnnotationColumns, count: int) -> list[Finding]
         choices.append(Choice(f"they are {_MEANINGS[order]}, {unit}", (f"box_format={name}",)))
     message = (
         f"The boxes in {boxes.name} fit {listed(boxes.formats, 8)} alike, and no other annotation, such as an "
-        "outline or a mask, tells which they are."
+        "outline or a mask, shows which is right."
     )
     remedy = "Say which with `box_format`. The report draws an image under each reading."
     return [Finding("box_format_unknown", "warn", count, message, remedy, choices=tuple(choices), stops=True)]

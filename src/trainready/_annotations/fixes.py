@@ -142,7 +142,7 @@ def _fix_outlines(revision: Revision) -> tuple[np.ndarray, np.ndarray]:
     reach, areas_before = overshoot(part_hulls, sizes[owners]), np.nan_to_num(areas)
     cut = np.flatnonzero((reach > 0) & (areas > 0))
     for place in cut:
-        # Clipping would add points, for a change that nobody can see.
+        # Clipping would add points, for an invisible change.
         inside = parts[place].reshape(-1, 2).clip(0, sizes[owners[place]]).ravel()
         parts[place] = clip_polygon(parts[place], sizes[owners[place]]) if reach[place] > _ROUNDING else inside
     cut_areas, part_hulls[cut] = measure_polygons([parts[place] for place in cut])

@@ -57,12 +57,12 @@ def move_annotations(
     if is_changed.any():
         _refuse_other_geometry(table, columns, is_changed, photos, ids)
     declared = declared_sizes(table, columns)
-    told = annotation_frames(photos, declared, first_mask_sizes(table, columns))
-    is_wrong, rotations = has_other_size(photos, declared), rotations_to_undo(photos, told, columns)
+    frames = annotation_frames(photos, declared, first_mask_sizes(table, columns))
+    is_wrong, rotations = has_other_size(photos, declared), rotations_to_undo(photos, frames, columns)
     # Without boxes that go by it, another size is that of something else, such as the original photo.
     new_sizes = np.where((is_changed & ~is_wrong & (declared > 0).all(axis=1))[:, None], sizes, declared)
     if columns.boxes:
-        placed = place_objects(table, columns, photos, told)
+        placed = place_objects(table, columns, photos, frames)
         table = Revised(placed, requests or Requests(), ids).table()
         table = move_objects(table, placed.columns, Moves(np.ones(len(table), int), photos.sizes, sizes))
         # A size that nothing settles stays as wrong, for the audit of the copy to find.
@@ -82,9 +82,9 @@ def upright_row(
     row: pa.Table, columns: AnnotationColumns, photo: Photos, requests: Requests
 ) -> tuple[Revised | None, Targets]:
     """One image's objects and other annotations, at the source's size."""
-    told = annotation_frames(photo, declared_sizes(row, columns), first_mask_sizes(row, columns))
-    revised = Revised(place_objects(row, columns, photo, told), requests, [""]) if columns.boxes else None
-    masked = _move_masks(row, columns, photo, rotations_to_undo(photo, told, columns), photo.sizes)
+    frames = annotation_frames(photo, declared_sizes(row, columns), first_mask_sizes(row, columns))
+    revised = Revised(place_objects(row, columns, photo, frames), requests, [""]) if columns.boxes else None
+    masked = _move_masks(row, columns, photo, rotations_to_undo(photo, frames, columns), photo.sizes)
     [targets] = read_targets(masked, columns)
     if requests.class_map and columns.tag_classes:
         tags = map_classes(columns.tag_classes, requests.class_map).apply(targets.tags)

@@ -1,4 +1,4 @@
-"""Tells geometry that can't be moved, such as keypoints, from the columns that have nothing to do with the pixels."""
+"""Distinguishes geometry that can't be moved, such as keypoints, from columns that don't depend on the pixels."""
 
 import re
 from collections.abc import Sequence

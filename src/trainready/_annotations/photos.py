@@ -64,18 +64,18 @@ def have_same_aspect(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def annotation_frames(photos: Photos, *stated_sizes: np.ndarray) -> np.ndarray:
     """STORED or UPRIGHT for each photo by the first stated size that decides. Only a quarter rotation shows in one."""
-    told = np.full(len(photos.sizes), UNDECIDED)
+    frames = np.full(len(photos.sizes), UNDECIDED)
     for fits in (have_same_aspect, lambda first, second: (first == second).all(axis=1)):
         for sizes in reversed(stated_sizes):
             is_upright, is_stored = fits(sizes, photos.sizes), fits(sizes, photos.sizes[:, ::-1])
-            can_tell = (photos.orientations > 4) & (is_upright != is_stored)
-            told[can_tell] = np.where(is_upright, UPRIGHT, STORED)[can_tell]
-    return told
+            is_decided = (photos.orientations > 4) & (is_upright != is_stored)
+            frames[is_decided] = np.where(is_upright, UPRIGHT, STORED)[is_decided]
+    return frames
 
 
-def rotations_to_undo(photos: Photos, told: np.ndarray, columns: AnnotationColumns) -> np.ndarray:
+def rotations_to_undo(photos: Photos, frames: np.ndarray, columns: AnnotationColumns) -> np.ndarray:
     """The EXIF orientation of each row's annotations: 1 for those that are upright already."""
-    is_stored = np.where(told == UNDECIDED, columns.frame == "stored", told == STORED)
+    is_stored = np.where(frames == UNDECIDED, columns.frame == "stored", frames == STORED)
     return np.where(is_stored, np.maximum(photos.orientations, 1), 1)
 
 

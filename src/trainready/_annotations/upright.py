@@ -32,7 +32,7 @@ class Placed(NamedTuple):
     is_size_wrong: np.ndarray
     """The row declares another size than its image has, and the objects go by the image."""
     has_other_size: np.ndarray
-    """The row declares another size than its image has, and nothing tells which one the objects go by."""
+    """The row declares another size than its image has, and nothing shows which one the objects use."""
 
 
 class Moves(NamedTuple):
@@ -69,11 +69,11 @@ class Moves(NamedTuple):
         return np.hstack([np.where(is_reversed, second, first), np.where(is_reversed, first, second)])
 
 
-def place_objects(table: pa.Table, columns: AnnotationColumns, photos: Photos, told: np.ndarray) -> Placed:
-    """`told` is from `annotation_frames`. Boxes from annotation files become pixel xywh; others keep their form."""
+def place_objects(table: pa.Table, columns: AnnotationColumns, photos: Photos, frames: np.ndarray) -> Placed:
+    """`frames` is from `annotation_frames`. Boxes from annotation files become pixel xywh; others keep their form."""
     boxes = columns.boxes
     assert boxes
-    rotations, declared = rotations_to_undo(photos, told, columns), declared_sizes(table, columns)
+    rotations, declared = rotations_to_undo(photos, frames, columns), declared_sizes(table, columns)
     frames = swapped(photos.sizes, rotations > 4)
     differs = has_other_size(photos, declared) & (not boxes.formats[0].endswith("_relative"))
     is_wrong = differs & (columns.boxes_go_by == "image")

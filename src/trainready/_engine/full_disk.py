@@ -1,4 +1,4 @@
-"""Tells a full disk or quota from other faults, whatever a library has made of it."""
+"""Distinguishes a full disk or quota from other faults, whatever a library has made of it."""
 
 import errno
 import os

@@ -43,7 +43,7 @@ class Job(Run):
         self.cache = self.layout.cache(stage.name)
         """A folder that all of the stage's jobs share, and that outlives its keys. The stage makes and prunes it."""
         self.is_forced = stage.name in self.plan.forced
-        """Whether the user asked for the work to be done again, so that nothing in `cache` may stand in for it."""
+        """Whether the user asked for the work to be done again, so that nothing in `cache` may be reused."""
         self.relied_on: list[Path] = []
         """The job adds those files in `cache` that later stages need. It runs again if one of them is lost."""
 

@@ -29,7 +29,7 @@ _HEADING = """\
 
 @dataclass(frozen=True)
 class Request:
-    """What a run was told. Each of these overrides those before it."""
+    """The settings that a run was given. Each of these overrides those before it."""
 
     checkout: Path
     """The config/config.yaml beside the Snakefile."""
@@ -68,7 +68,7 @@ class Recipe:
         self._named = named.keys() - joined.keys()
 
     def news(self) -> list[str]:
-        """What the run keeps without being told to, and what it undoes."""
+        """What the run keeps from the last one, and what it undoes."""
         before = _flat(self._before)
         now = _flat(self._values)
         kept = [key for key in before if now.get(key) == before[key] and key not in self._named]

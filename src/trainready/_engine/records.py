@@ -134,7 +134,7 @@ class Launcher(Record):
 
 
 class LaunchRecord(Record):
-    """What the latest run was told. It is apart from the plan, since none of it changes a result."""
+    """How the latest run was launched. It is apart from the plan, since none of it changes a result."""
 
     format_version: Literal[1] = 1
     folder: str

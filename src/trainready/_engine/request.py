@@ -1,4 +1,4 @@
-"""Gathers what a run was told, and how it was launched, from Snakemake and from the command that started it."""
+"""Gathers a run's settings, and how it was launched, from Snakemake and from the command that started it."""
 
 import json
 import os

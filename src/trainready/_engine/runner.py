@@ -146,7 +146,7 @@ def _call(job: Job) -> StageResult:
     try:
         return importlib.import_module(job.stage.module).run(job)
     except Exception as error:
-        # NumPy, for one, tells only that a write was short. Removing the scratch folder would hide why.
+        # NumPy, for one, reports only that a write was short. Removing the scratch folder would hide why.
         if not isinstance(error, TrainreadyError) and is_full(job.scratch):
             raise TrainreadyError(full_disk_message(job.layout.root)) from error
         raise

@@ -22,7 +22,7 @@ BOX = "box"
 NEW_CLASS = "new:"
 """Before a class's name, it says that the dataset need not have that class yet."""
 REJECT = "reject"
-"""The action that records a proposal about a box which a person turned down. It changes nothing in the copy."""
+"""The action that records a proposal about a box which a person rejected. It changes nothing in the copy."""
 
 _OF_IMAGES = {"drop": None, "keep": None, "relabel": "a class name", "move": "a split"}
 _OF_BOXES = {"remove_box": None, "relabel_box": "a class name", "move_box": "a box", "add_box": "a class name"}

@@ -55,8 +55,9 @@ def build_model(name: str, task: Task, classes: int, image_size: int, weights: W
             raise
         cause = str(error).strip().partition("\n")[0][:300]
         raise TrainreadyError(
-            f"The pretrained weights of {name} can't be had ({type(error).__name__}: {cause}). If this machine has no "
-            "network, run `train.py --download` on one that shares its home folder. `--from-scratch` does without them."
+            f"The pretrained weights of {name} can't be downloaded ({type(error).__name__}: {cause}). "
+            "If this machine has no network, run `train.py --download` on one that shares its home folder. "
+            "`--from-scratch` does without them."
         ) from error
     kind: type[TaskModel] = {"classification": Classifier, "segmentation": Segmenter}.get(task, Detector)
     if task == "detection" and hasattr(built.network, "main_input_name"):

@@ -108,7 +108,7 @@ def config_folder(model: str) -> Path:
         return Path(cached if isinstance(cached, str) else hf_hub_download(model, "config.json")).parent
     except Exception as error:
         raise ConfigUnavailable(
-            f"model is {model!r}, whose config.json can't be had from the Hub ({type(error).__name__}). Check the "
+            f"model is {model!r}, whose config.json can't be downloaded ({type(error).__name__}). Check the "
             f"name. If this machine has no network, run `hf download {shlex.quote(model)} config.json` on one that "
             "shares its home."
         ) from error

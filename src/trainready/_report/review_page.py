@@ -93,7 +93,7 @@ class Review:
         return {"rows": rows, "saved": saved, "stamp": hashlib.sha256(ascii((rows, saved)).encode()).hexdigest()[:16]}
 
     def _last_change(self) -> int:
-        """By it a browser tells which of two pages of these results is the later."""
+        """A browser uses it to find the later of two pages of these results."""
         run = self._evidence.run
         stages = [stage for stage in run.plan.keys if stage not in run.plan.jobs]
         return max(map(_changed_at, [run.layout.plan, *(run.side_file(stage, ".json") for stage in stages)]))

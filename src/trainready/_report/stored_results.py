@@ -71,7 +71,7 @@ class StoredResults:
         if not (self.has_run(stage) and path.is_file()):
             raise TrainreadyError(f"{self.folder} has no current {stage}/images.parquet. Run the {stage} target.")
         if self._is_outdated(stage):
-            raise TrainreadyError(f"{self.folder} has been run in since its summary was read. Open it again.")
+            raise TrainreadyError(f"{self.folder} has had another run since its summary was read. Open it again.")
         with pq.ParquetFile(path) as file:
             table = file.read()
         # pandas would turn a column of whole numbers into floats for one null, and each list into an array.

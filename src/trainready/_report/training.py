@@ -25,7 +25,7 @@ _YOLO_MODELS = {"detect": "", "segment": "-seg", "obb": "-obb", "pose": "-pose"}
 
 
 def training_task(evidence: Evidence) -> Task:
-    """As far as the stages that have run can tell."""
+    """From the stages that have run."""
     run, selected = evidence.run, evidence.select
     kinds: list[str] = []
     if annotated := annotations_of(run):

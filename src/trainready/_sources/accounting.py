@@ -1,4 +1,4 @@
-"""Every file is data, an annotation that was read, known litter, or named in a finding. This names the rest."""
+"""Every file is data, an annotation that was read, ignorable, or named in a finding. This names the rest."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from trainready._settings.source import SourceSettings
 from trainready._sources import vocabulary
 from trainready._sources.listing import Entries, Entry, Listing
 from trainready._sources.splits import match_globs, split_in_name
-from trainready._sources.vocabulary import extension, has_word, is_from_training, is_litter, stem
+from trainready._sources.vocabulary import extension, has_word, is_from_training, is_ignorable, stem
 from trainready._text.phrases import byte_size, counted, listed
 
 MOST_FIGURES = 10
@@ -77,7 +77,7 @@ def apply_exclude(listing: Listing, patterns: Sequence[str]) -> None:
 
 
 def account_for_rest(listing: Listing, unread: Unread, bytes_read: int, settings: SourceSettings) -> list[Finding]:
-    """Findings that name every file which is not litter, and which the opener did not account for."""
+    """Findings that name every file which is not ignorable, and which the opener did not account for."""
     notes = ignored(listing.excluded, "they match exclude", "Nothing: the setting asks for it.", "info")
     for why in dict.fromkeys(listing.unopenable.values()):
         notes += ignored([n for n, w in listing.unopenable.items() if w == why], why, "Remove or rename them.", "info")
@@ -87,7 +87,7 @@ def account_for_rest(listing: Listing, unread: Unread, bytes_read: int, settings
     )
     remedy = "If they are data, take the dot out of the folder's name."
     notes += ignored(listing.hidden, "images in a hidden folder", remedy, "info" if are_leftovers else "warn")
-    rest = [entry for entry in listing.others if entry.name not in unread.accounted and not is_litter(entry.name)]
+    rest = [entry for entry in listing.others if entry.name not in unread.accounted and not is_ignorable(entry.name)]
     trained = {
         e.name for e in rest if is_from_training(e.name) and not has_word(stem(e.name), vocabulary.LABEL_FILE_WORDS)
     }
@@ -134,10 +134,10 @@ def _may_hold_answers(names: list[str], unread: Unread, settings: SourceSettings
         else:
             remedy = "Correct that." if failure else "Write them as a table with a column of file names."
             globs = files if len(files) <= _MOST_REASONS else sorted({_glob_of(name) for name in files})
-            choice = Choice("the copy is to be made without what is in there", (as_assignment("exclude", globs),))
+            choice = Choice("the copy may be written without them", (as_assignment("exclude", globs),))
             notes.append(doubt(f"{listed(files, 3)} seems to hold {holds}, but {cause}.", remedy, [choice], files))
     rest = [name for _, files in ranked[_MOST_REASONS:] for name in files]
-    return notes + ignored(rest, "they can't be used, for further reasons", "Correct the others first.")
+    return notes + ignored(rest, "they can't be used, for other reasons", "Correct the others first.")
 
 
 def _glob_of(name: str) -> str:

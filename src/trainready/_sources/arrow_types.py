@@ -1,4 +1,4 @@
-"""Tells Arrow types apart by what they hold, whatever their layout, and brings columns to one type."""
+"""Classifies Arrow types by what they hold, whatever their layout, and brings columns to one type."""
 
 import json
 from typing import Any

@@ -103,7 +103,7 @@ class Listing:
     notes: list[Finding] = field(default_factory=list)
 
     def add(self, entry: Entry) -> None:
-        """File it by its name, unless it is litter."""
+        """File it by its name, unless it is a hidden or system file."""
         folder, _, leaf = entry.name.rpartition("/")
         kind = extension(leaf)
         refuse_if_too_deep(folder)
@@ -214,7 +214,7 @@ def _list_matches(data: str, base: Path, pattern: str) -> Listing:
 
 
 def _is_skipped(folder: str) -> bool:
-    """Litter, a Python environment, or what the workflow wrote: none of them is ever data."""
+    """A system folder, a Python environment, or what the workflow wrote: none of them is ever data."""
     return is_system_name(os.path.basename(folder)) or os.path.exists(f"{folder}/pyvenv.cfg") or _is_ours(folder)
 
 

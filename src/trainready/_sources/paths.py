@@ -95,7 +95,7 @@ def is_readable(path: str, status: os.stat_result) -> bool:
     return status.st_mode & 0o444 == 0o444 or os.access(path, os.R_OK)
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether an error comes from the machine, and not from what the file holds. Arrow's for damage have no errno."""
     return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno is not None)
 
@@ -105,9 +105,7 @@ def unreadable_now(path: str, error: BaseException) -> DataError:
     if number == errno.ENOENT:
         return DataError(f"{path} has gone since the dataset was opened. Put it back, or run again without it.")
     cause = os.strerror(number) if number else "there is too little memory"
-    return DataError(
-        f"{path} can't be read just now: {cause}. That says nothing of its content. Run again once it can."
-    )
+    return DataError(f"{path} can't be read just now: {cause}. The file may be fine: run again once it can be read.")
 
 
 def _is_unchanged(status: os.stat_result, size: int, mtime_ns: int) -> bool:
@@ -116,7 +114,9 @@ def _is_unchanged(status: os.stat_result, size: int, mtime_ns: int) -> bool:
 
 
 def _changed(path: str) -> DataError:
-    return DataError(f"{path} has changed since the dataset was opened. Run again once the source is at rest.")
+    return DataError(
+        f"{path} has changed since the dataset was opened. Run again once the source has stopped changing."
+    )
 
 
 def too_large(sample: Sample, size: int) -> Sample:

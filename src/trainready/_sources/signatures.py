@@ -1,4 +1,4 @@
-"""Tells what a run of bytes is from its beginning."""
+"""Detects a file's format from its first bytes."""
 
 import base64
 import binascii

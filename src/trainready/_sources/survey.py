@@ -1,6 +1,6 @@
 """Settles a dataset's `Rendering` when it is opened, so that every job and loader turns samples into the same pixels.
 
-The headers of a few images tell whether there is anything to settle. The audit checks the outcome against all images.
+The headers of a few images show whether there is anything to settle. The audit checks the outcome against all images.
 """
 
 import threading

@@ -108,17 +108,17 @@ RUN_PLOT = re.compile(r"(train|val|test)_batch\d+\w*|(box|mask|pose)?(p|r|pr|f1)
 _RUN_WORDS = _words("log logs history metrics results args opt hyp hparams config params model weights checkpoint")
 _WEIGHTS = _words(".pt .pth .ckpt .onnx .keras .safetensors .tflite .weights .engine .pb")
 
-# Litter: what is passed over without a word.
+# Files that are ignored without a finding.
 SYSTEM_NAMES = re.compile(
     r"__macosx|__pycache__|@eadir|thumbs\.db|desktop\.ini|\._[^/]*|\.(git|svn|hg|dvc|snakemake|cache|\w+_cache|venv|idea"
     r"|vscode|github|huggingface|ipynb_checkpoints|thumbnails|trash[^/]*|appledouble|spotlight-v100|fseventsd|@__thumb)",
     re.IGNORECASE,
 )
-_LITTER_EXTENSIONS = _words(
+_IGNORABLE_EXTENSIONS = _words(
     ".md .rst .pdf .html .htm .bib .cff .doc .docx .rtf .tex .url .log .lock .py .pyc .ipynb .sh .bat .m .r .c .cpp .h "
     ".js .css .toml .cfg .ini .crc .md5 .sha1 .sha256 .torrent .cache .dvc .data .readme .license .duckdb"
 )
-_LITTER_NAME = re.compile(
+_IGNORABLE_NAME = re.compile(
     r"(.*[-_ .])?(read_?me|licen[cs]e|copying|copyright|citation|changelog|credits|authors|notice|attributions?)\b.*"
     r"|(readme|licen[cs]e)_.*|requirements\.txt|makefile|(md5|sha\d*|check)sums?(\.txt)?|_(success|started|committed).*"
     r"|_(common_)?metadata|\d+_stats\.json|dataset[-_](infos?|metadata)\.json|manifest\.(json|files)|.*:zone\.identifier|~\$.*"
@@ -203,13 +203,13 @@ def is_system_name(name: str) -> bool:
     return SYSTEM_NAMES.fullmatch(name) is not None
 
 
-def is_litter(name: str) -> bool:
+def is_ignorable(name: str) -> bool:
     """Whether a file is a document, code or bookkeeping, which holds no images, labels or splits."""
     leaf = name.rpartition("/")[2].lower()
-    if (kind := extension(leaf)) in _LITTER_EXTENSIONS:
+    if (kind := extension(leaf)) in _IGNORABLE_EXTENSIONS:
         return True
     # `license_plates.csv` is data.
-    return bool(_LITTER_NAME.fullmatch(leaf)) and (
+    return bool(_IGNORABLE_NAME.fullmatch(leaf)) and (
         kind in ("", ".txt") or not re.search("read|licen|cit|cred|auth", leaf)
     )
 

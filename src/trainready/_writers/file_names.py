@@ -1,4 +1,4 @@
-"""Names for files and folders that any common file system takes, and tells apart."""
+"""Names for files and folders that any common file system takes, and keeps distinct."""
 
 import posixpath
 import re

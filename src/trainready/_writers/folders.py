@@ -49,7 +49,7 @@ class FoldersWriter(TreeWriter):
         "class_renamed": Loss(
             "info",
             "class name",
-            "changes {} that a folder can't have, or that only letter case tells from another.",
+            "changes {} that a folder can't have, or that differ from another only in letter case.",
             "Its manifest.json has the `classes`, and their `folders`.",
         ),
     }

@@ -38,7 +38,7 @@ def list_folder(folder: Path, writer: type[Writer]) -> ListedFiles:
 
 
 def _was_written(results: Path, format: Format) -> bool:
-    """The ledgers, where they came along, show the loss of a whole folder, and tell ours from a user's of its name."""
+    """The ledgers, if present, show the loss of a whole folder, and distinguish ours from a user's of that name."""
     layout, folder = Layout(results), results / format.folder
     if not layout.ledger(format.stage).parent.is_dir():
         return folder.is_dir()

@@ -17,7 +17,9 @@ from trainready._writers.tree import Held, Loss, TreeWriter
 class ObjectTreeWriter(TreeWriter):
     losses = {
         **TreeWriter.losses,
-        "unknown": Loss("info", "image", "leaves out {} with unknown annotations, which would pass for background."),
+        "unknown": Loss(
+            "info", "image", "leaves out {} with unknown annotations, which would be learnt as background."
+        ),
         "image_label": Loss("info", "image", "has no place for the class of {} as a whole."),
     }
 

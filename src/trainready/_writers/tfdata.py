@@ -159,7 +159,7 @@ class SnapshotWriter(Writer):
     def note(self) -> str:
         content = f"uint8 tensors of {self._side} px" if self._side else "encoded images"
         compression = f", compressed with {self._compression}" if self._compression else ""
-        return f"Rows are dealt to the shards in turn, and hold {content}{compression}."
+        return f"Rows go to the shards in turn, and hold {content}{compression}."
 
     def describe(self, folder: Path, contents: Contents) -> None:
         nested: dict[str, Any] = {}

@@ -66,7 +66,7 @@ class Loss(NamedTuple):
 
 
 class Survey:
-    """What a first pass over the shards tells of the whole dataset."""
+    """What a first pass over the shards shows of the whole dataset."""
 
     def __init__(self, writer: "TreeWriter", shards: Mapping[str, Sequence[Path]]) -> None:
         self._shards = shards

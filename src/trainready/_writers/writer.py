@@ -31,7 +31,7 @@ _ADDED = {b"trainready_added": b"true"}
 
 
 def added_field(name: str) -> pa.Field:
-    """`group` or `fold`. The mark tells it from a column of the source, which may be called `fold` too."""
+    """`group` or `fold`. The mark distinguishes it from a column of the source, which may be called `fold` too."""
     return pa.field(name, pa.int64(), metadata=_ADDED)
 
 

@@ -45,7 +45,9 @@ class YoloWriter(ObjectTreeWriter):
     losses = {
         **ObjectTreeWriter.losses,
         "crowd": Loss("info", "crowd region", "leaves out {}, since YOLO would take each for one object."),
-        "only_crowds": Loss("info", "image", "leaves out {} with nothing but crowds, which would pass for background."),
+        "only_crowds": Loss(
+            "info", "image", "leaves out {} with nothing but crowds, which would be learnt as background."
+        ),
         "too_small": Loss("info", "image", f"leaves out {{}} under {_LEAST_SIDE} px, which Ultralytics calls corrupt."),
         "run_lengths": Loss("info", "run-length mask", "has an outline, traced to within a pixel, in place of {}."),
         "parts": Loss("info", "object", "joins the parts of {} by lines of no width, since YOLO has one polygon each."),
@@ -183,7 +185,7 @@ def _oriented(obb: np.ndarray | None, box: np.ndarray, size: np.ndarray, losses:
 
 
 def _roles(train: str, splits: list[str]) -> dict[str, str]:
-    """The split under each key of data.yaml. Train never stands in for `val`, as its score would flatter the model."""
+    """The split under each key of data.yaml. Train is never used as `val`, as that would inflate the score."""
     validation, test = ([s for s in splits if s != train and s.startswith(word)] for word in ("val", "test"))
     options = {"train": [train] * (train in splits), "val": validation + test, "test": test}
     return {role: found[0] for role, found in options.items() if found}

@@ -26,7 +26,11 @@ _GALLERIES = {
         "Choose the one that puts them on the objects.",
         "box_format_unknown",
     ),
-    "broken_annotation": ("Annotations that can't be fixed", "Such an image leaves train.", "broken_annotation"),
+    "broken_annotation": (
+        "Annotations that can't be fixed",
+        "Such an image is dropped from train.",
+        "broken_annotation",
+    ),
     "unannotated": ("Images whose annotation is unknown", "They are no background.", "unannotated"),
     "bad_box": ("Bad boxes", "A box with a fault is red, and a tiny one is circled.", "bad_box"),
     "bad_mask": ("Bad masks", "Each value other than 0 has a colour.", "bad_mask"),

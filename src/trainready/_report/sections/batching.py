@@ -114,7 +114,7 @@ def _from_disk(results: list[LoadersResult], advice: RecommendResult | None) -> 
     return Bars(
         title=f"Images a second from disk: {_work(results[0])}, at batch {batch_size}, {basis}",
         bars=[bar for place, bar in enumerate(bars) if place < _PLOTTED_SETTINGS or bar.strong],
-        series=[] if all_equivalent else ["Does the transform's work", "Does other work, so is not recommended"],
+        series=[] if all_equivalent else ["Does the transform's work", "Uses another transform, so is not recommended"],
         mark=mark,
         wide=True,
     )

@@ -30,10 +30,10 @@ def groups_section(evidence: Evidence, summary: Summary) -> Section | None:
     blocks: list[Block] = [
         Table(
             title="What the members share",
-            columns=["Grouped by", "Used", "Groups", "Images", "Largest", "Likeness"],
+            columns=["Grouped by", "Used", "Groups", "Images", "Largest", "Similarity"],
             rows=rows,
             text_columns=2,
-            note="Likeness is the share of unrelated pairs of one class that look less alike than a typical pair of "
+            note="Similarity is the share of unrelated pairs of one class that look less alike than a typical pair of "
             "members. Chance gives 50%. `group` states a column or a pattern in place of these, or none.",
             wide=True,
         )
@@ -43,7 +43,7 @@ def groups_section(evidence: Evidence, summary: Summary) -> Section | None:
         for finding, title, most in _GALLERIES
         if (strips := review_strips(evidence, finding, most))
     ]
-    sentence = "The names and columns suggest groups, and none is borne out."
+    sentence = "The names and columns suggest groups, but the images confirm none."
     if used := [each.title for each in audit.groupings if each.groups]:
         sentence = f"Images are grouped by {listed(used)}."
         if leaks := sum(split.flags.get("group_leak", 0) for split in audit.splits):

@@ -1,4 +1,4 @@
-"""Tells whether a table has a row for each box, and which of its columns hold what."""
+"""Detects whether a table has a row for each box, and which of its columns hold what."""
 
 import re
 from collections.abc import Callable, Sequence

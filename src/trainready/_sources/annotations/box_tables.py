@@ -135,7 +135,7 @@ class _Table:
         return boxes_in_text(cells[0]) if len(cells) == 1 else [shapes.numbers(cells)]
 
     def _box_format(self, layer: Layer) -> str:
-        """Set the layer's unit. Where several conventions are open, the numbers stay for the images to tell."""
+        """Set the layer's unit. Where several conventions are open, the numbers stay until the images decide."""
         formats = self._columns.formats
         chosen: str | None = self._collector.settings.box_format
         # Names have put the columns in order already.

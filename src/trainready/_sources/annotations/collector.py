@@ -44,7 +44,7 @@ class Collector:
         return [name for name in self._entries if name not in self._taken and extension(name) in extensions]
 
     def head(self, name: str) -> str:
-        """The file's start, only to tell its kind, in whatever encoding; empty if it can't be read."""
+        """The file's start, only to detect its kind, in whatever encoding; empty if it can't be read."""
         try:
             with self.listing.open(name) as file:
                 return file.read(_HEAD_BYTES).replace(b"\0", b"").decode("utf-8-sig", "ignore")

@@ -12,12 +12,12 @@ ORIGIN = "KITTI"
 _LINE = re.compile(r"([^\W\d_][^:,;]*?)((?:[ \t]+[-+]?[\d.]+(?:[eE][-+]?\d+)?){14,15})")
 _CAMERA = re.compile(r"(?:^|/)label_(\d)/[^/]*$")
 _NOT_LABELLED = "DontCare"
-"""A region with objects that nobody boxed."""
+"""A region whose objects have no boxes."""
 
 
 def read(collector: Collector) -> None:
     folders = collector.folders(collector.files(".txt"), _recognises)
-    # A detector's results add a score. So do some exporters, so it tells only beside labels that have none.
+    # A detector's results add a score. So do some exporters, so it counts only beside labels that have none.
     scored = [folder for folder, files in folders.items() if all(map(_has_score, collector.sample(files)))]
     if len(scored) < len(folders) and not collector.settings.annotation_files:
         for folder in scored:

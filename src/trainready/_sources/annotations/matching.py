@@ -126,7 +126,7 @@ class PhotoIndex:
         return [photo for rank, photo in ranked if rank == ranked[-1][0]] or self._by_stem[key]
 
     def _narrowed(self, by_folder: dict[str, list[int]], place: "_Place") -> set[str]:
-        """The few folders that have the most telling clues; none if many are left."""
+        """The few folders that have the strongest clues; none if many are left."""
         left: set[str] | None = None
         for clues in _clues_of_place(place):
             for having in sorted((self._by_clue[clue] for clue in clues if clue in self._by_clue), key=len):

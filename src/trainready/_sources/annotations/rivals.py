@@ -1,4 +1,4 @@
-"""Tells layers that add up from layers that are rival readings of the same photos."""
+"""Distinguishes layers that add up from layers that are rival readings of the same photos."""
 
 import re
 from collections import Counter, defaultdict

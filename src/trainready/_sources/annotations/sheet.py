@@ -63,7 +63,7 @@ class Layer:
     frame: str = "stored"
     """Or `upright`: which pixels of a photo with an EXIF rotation the format refers to."""
     box_formats: tuple[str, ...] = ()
-    """Where only the images can tell the convention: those that may apply. `bbox` then holds the file's numbers."""
+    """Where only the images can show the convention: those that may apply. `bbox` then holds the file's numbers."""
     counts_from_one: bool = False
     """Whether the corners count from 1 and include the last pixel."""
     adds_up: bool = False

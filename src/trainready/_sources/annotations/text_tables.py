@@ -28,7 +28,7 @@ def columns_in(file: IO[bytes], name: str, size: int) -> list[pa.Array]:
 
 
 def first_rows(collector: Collector, name: str) -> list[tuple[str, ...]]:
-    """Enough to tell the table's kind; none if they can't be parsed."""
+    """Enough to detect the table's kind; none if they can't be parsed."""
     head = collector.head(name)
     # The last line may be cut.
     content = (head.rpartition("\n")[0] if head.count("\n") > 2 else head).encode()

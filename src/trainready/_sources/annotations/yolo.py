@@ -138,7 +138,9 @@ def _kind(collector: Collector, files: Sequence[str], lists: Sequence[YoloConfig
     if usual == 8 and _are_oriented(lines, any(_OBB.search(name) for name in [files[0], *(e.file for e in lists)])):
         return kind._replace(is_oriented=True)
     if shape := _keypoints_shown(lines):
-        message = f"The lines of {files[0]} and its like are read as a box and {shape[0]} keypoints: no file says so."
+        message = (
+            f"The lines of {files[0]} and similar files are read as a box and {shape[0]} keypoints: no file says so."
+        )
         remedy = "If that is wrong, or to give their flip order, put kpt_shape and flip_idx in a data.yaml."
         collector.findings.append(Finding("layout", "info", len(files), message, remedy))
     return kind._replace(keypoints=shape)

@@ -36,14 +36,14 @@ def lists_by_folder(collector: Collector, folders: Sequence[str]) -> dict[str, l
         is_named = any(each in naming for each in nearest)
         found[folder] = [each for each in nearest if each in naming or not (is_named and each.splits)] or naming
     # labelImg leaves its list in one split's folder, and a project may keep its list in a folder apart.
-    by_kin: dict[tuple[str, str], list[YoloConfig]] = defaultdict(list)
+    by_sibling: dict[tuple[str, str], list[YoloConfig]] = defaultdict(list)
     for folder, own in found.items():
         for kin in _kin(folder):
-            by_kin[kin] += own
+            by_sibling[kin] += own
     used = {each.file for own in found.values() for each in own}
     spare = [each for each in lists if each.file not in used]
     return {
-        folder: own or list({each.file: each for kin in _kin(folder) for each in by_kin[kin]}.values()) or spare
+        folder: own or list({each.file: each for kin in _kin(folder) for each in by_sibling[kin]}.values()) or spare
         for folder, own in found.items()
     }
 

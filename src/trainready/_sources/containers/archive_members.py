@@ -25,7 +25,7 @@ from trainready._sources.containers.index_cache import Index, cache_path, kept_i
 from trainready._sources.containers.streams import Damage, Stream, Unusable, Window, not_a, open_window
 from trainready._sources.containers.tar_headers import tar_codec, walk_tar
 from trainready._sources.model import Location, SourceFile
-from trainready._sources.paths import is_passing, refuse_if_changed
+from trainready._sources.paths import is_transient, refuse_if_changed
 from trainready._system.files import CACHE_VARIABLE
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -272,7 +272,7 @@ def _list_zip(window: Window, size_on_disk: int) -> Index:
             "Unpack it with a tool that knows its encoding, and point data at the result."
         ) from error
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, struct.error, zlib.error) as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         if not window.at(0, 2) == b"PK":
             raise not_a("a zip archive", window) from error

@@ -18,7 +18,7 @@ from trainready._sources.file_table import FileTable
 from trainready._sources.interface import BATCH_BYTES, MOST_ROWS, Batch, Survey, in_batches
 from trainready._sources.model import ImageColumn, Location, Part, SourceFile
 from trainready._sources.parquet.cells import samples_in, unpack
-from trainready._sources.paths import is_passing, pointed_state
+from trainready._sources.paths import is_transient, pointed_state
 
 _LARGEST_SMALL_CELL = 256
 
@@ -149,7 +149,7 @@ class _Mapped:
             self._reader = (pa.ipc.open_file if self._is_file else pa.ipc.open_stream)(self._source)
             _check_names(self._reader.schema)
         except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise
             raise not_a("a whole Arrow file", window) from error
         self.schema = self._reader.schema
@@ -165,7 +165,7 @@ class _Mapped:
                 yield batch
                 self.release()
         except (OSError, pa.ArrowException) as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise
             is_cut = str(error).startswith("Expected to")
             raise Damage("it is cut short" if is_cut else str(error).splitlines()[0]) from error

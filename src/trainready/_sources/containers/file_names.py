@@ -1,4 +1,4 @@
-"""Tells containers by their names."""
+"""Recognises containers by their names."""
 
 import re
 

@@ -38,7 +38,7 @@ class Walk:
     parses: bool = True
     """Whether the values that are no `Blob` are needed."""
     stray: Callable[[str], object] = lambda name: None
-    """Is told of whatever belongs to no record."""
+    """Is called with whatever belongs to no record."""
 
 
 class RecordReader(ShardReader):

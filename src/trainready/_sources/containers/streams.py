@@ -16,7 +16,7 @@ import pyarrow as pa
 import xxhash
 
 from trainready._errors import DataError
-from trainready._sources.paths import is_passing, unreadable_now
+from trainready._sources.paths import is_transient, unreadable_now
 from trainready._text.phrases import MIB, byte_size
 
 MOST_EXPANSION = 200
@@ -81,7 +81,7 @@ def open_window(path: str, name: str) -> Iterator[Window]:
         with open(path, "rb", buffering=0) as file:
             yield Window(file.fileno(), name, 0, os.fstat(file.fileno()).st_size)
     except (OSError, MemoryError) as error:
-        if is_passing(error):
+        if is_transient(error):
             raise unreadable_now(path, error) from error
         raise
 
@@ -137,7 +137,7 @@ class Stream:
         try:
             self._chunk = getattr(self._source, "read1", self._source.read)(_CHUNK)
         except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid) as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise
             is_cut = isinstance(error, EOFError) or "Truncated" in str(error)
             raise Damage("it is cut short" if is_cut else f"it does not decompress ({error})") from error

@@ -18,7 +18,7 @@ CLASS_SUFFIXES = ("cls", "cls2", "class", "label")
 _NUMBER_SUFFIXES = frozenset({*CLASS_SUFFIXES, "index", "inx", "id", "count"})
 _TEXT_SUFFIXES = frozenset({"txt", "text", "caption", "transcript", "json", "jsn", "xml", *_NUMBER_SUFFIXES})
 _LONGEST_TEXT = 16 << 20
-_LITTER = re.compile(r"(^|/)(\.[^/]*|Thumbs\.db|desktop\.ini)$|(^|/)(__MACOSX|PaxHeaders?[.\d]*)/")
+_IGNORABLE = re.compile(r"(^|/)(\.[^/]*|Thumbs\.db|desktop\.ini)$|(^|/)(__MACOSX|PaxHeaders?[.\d]*)/")
 
 
 class WebDatasetReader(RecordReader):
@@ -39,7 +39,7 @@ class WebDatasetReader(RecordReader):
                     # The sample that was under way may have lost a member.
                     yield Record(start if members else member.start, {}, member.target)
                     start, key, members = member.start, None, {}
-                elif member.kind != "folder" and not is_litter_member(member.name):
+                elif member.kind != "folder" and not is_ignorable_member(member.name):
                     own_key, suffix = split_name(member.name)
                     if not suffix or member.kind != "file":
                         walk.stray(member.name)
@@ -64,8 +64,8 @@ def split_name(name: str) -> tuple[str, str]:
     return folder + slash + stem, suffix.lower()
 
 
-def is_litter_member(name: str) -> bool:
-    return _LITTER.search(name) is not None
+def is_ignorable_member(name: str) -> bool:
+    return _IGNORABLE.search(name) is not None
 
 
 def names_an_image(suffix: str) -> bool:

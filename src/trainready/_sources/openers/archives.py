@@ -39,7 +39,7 @@ from trainready._sources.parquet.footers import refuse
 from trainready._sources.rules.proposals import Proposal, Strength
 from trainready._sources.rules.resolver import Question, resolve
 from trainready._sources.splits import split_in_words
-from trainready._sources.vocabulary import SYSTEM_NAMES, is_litter, is_system_name
+from trainready._sources.vocabulary import SYSTEM_NAMES, is_ignorable, is_system_name
 from trainready._text.phrases import counted, listed
 
 _PROBES = 4
@@ -49,7 +49,7 @@ _PROBES = 4
 class _Mounted:
     archive: Archive
     table: pa.Table
-    """The members that are no litter."""
+    """The members that are not system files."""
     index: Index
     folder: str
     """Where the archive lies."""
@@ -291,7 +291,7 @@ def _view(listing: Listing, location: Location, mounted: list[_Mounted], archive
             is_new.append(name not in taken)
             if is_new[-1]:
                 view.add(Entry(name, size, each.archive.mtime_ns))
-            elif not (is_litter(name) or basename(name).startswith(".")):
+            elif not (is_ignorable(name) or basename(name).startswith(".")):
                 left_out.append(f"{name} of {each.archive.name} is not read: another file has that path.")
             taken.add(name)
         table = each.table.rename_columns(["name", *PLACE_COLUMNS]).set_column(0, "name", pa.array(names, pa.string()))

@@ -20,7 +20,7 @@ from trainready._sources.listing import PARQUET_EXTENSIONS, Entries, Listing, ex
 from trainready._sources.model import Location
 from trainready._sources.openers.found import Found
 from trainready._sources.openers.parquet_files import open_shards
-from trainready._sources.paths import is_passing, unreadable_now
+from trainready._sources.paths import is_transient, unreadable_now
 from trainready._sources.splits import partitions
 from trainready._text.phrases import listed
 
@@ -76,7 +76,7 @@ def _current_files(table: Path) -> list[str]:
             files |= {unquote(action["add"]["path"]): action["add"] for action in actions if action.get("add")}
         _check_readable(files, latest["protocol"], latest["metaData"])
     except (_NotRead, OSError, ValueError, LookupError, TypeError, AttributeError, pa.ArrowException) as error:
-        if is_passing(error):
+        if is_transient(error):
             raise unreadable_now(str(table / LOG), error) from error
         why = error if isinstance(error, _NotRead) else f"its log is damaged ({type(error).__name__}: {error})"
         raise DataError(f"The Delta table {table} is not read: {why}. Export it as plain parquet.") from error

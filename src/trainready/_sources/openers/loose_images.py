@@ -15,7 +15,7 @@ from trainready._sources.rules.reading import Reading, read_layout
 from trainready._sources.signatures import is_image
 from trainready._sources.splits import split_order
 from trainready._sources.tree import ImageTree
-from trainready._sources.vocabulary import extension, is_litter
+from trainready._sources.vocabulary import extension, is_ignorable
 
 _NEVER_IMAGES = frozenset(
     {".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".mat", ".npy", ".parquet"}
@@ -66,7 +66,7 @@ def _file_table(reading: Reading) -> FileTable:
 
 def _is_unnamed_image(listing: Listing, entry: Entry) -> bool:
     """Scraped images have no extension, or one such as `.jpg?w=640`."""
-    if extension(entry.name) in _NEVER_IMAGES | _TIFF_INSIDE or entry.size <= 0 or is_litter(entry.name):
+    if extension(entry.name) in _NEVER_IMAGES | _TIFF_INSIDE or entry.size <= 0 or is_ignorable(entry.name):
         return False
     if entry.name.endswith((".part", ".crdownload", ".incomplete", ".tmp", ".bak")):
         return False

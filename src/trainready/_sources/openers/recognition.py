@@ -15,7 +15,7 @@ from trainready._sources.containers.descriptions import describer_of
 from trainready._sources.containers.file_names import ARROW, BARE_SHARD, TAR, TFRECORD, archive_stem, is_numbered
 from trainready._sources.containers.streams import Damage, Stream, Unusable, open_window
 from trainready._sources.containers.tar_headers import tar_codec, walk_tar
-from trainready._sources.containers.tar_samples import CLASS_SUFFIXES, is_litter_member, names_an_image, split_name
+from trainready._sources.containers.tar_samples import CLASS_SUFFIXES, is_ignorable_member, names_an_image, split_name
 from trainready._sources.listing import PARQUET_EXTENSIONS, Entries, Entry, Listing, extension
 from trainready._sources.model import Location
 from trainready._sources.openers.parquet_files import open_shards
@@ -110,7 +110,7 @@ def _first_members(listing: Listing, entry: Entry) -> list[str]:
     names: list[str] = []
     with open_window(str(listing.root / entry.name), entry.name) as window, suppress(Damage, Unusable):
         for member in islice(walk_tar(Stream(window, tar_codec(window))), _MEMBERS_PROBED):
-            if member.kind == "file" and not is_litter_member(member.name):
+            if member.kind == "file" and not is_ignorable_member(member.name):
                 names.append(member.name)
     return names
 

@@ -11,7 +11,7 @@ from trainready._sources.interface import BATCH_BYTES, MOST_ROWS
 from trainready._sources.model import ImageColumn, Location, Sample, SourceFile
 from trainready._sources.parquet.footers import leaf_index, open_parquet
 from trainready._sources.parquet.large_pages import Damaged, LevelAndValue, can_stream, has_large_pages, stream_rows
-from trainready._sources.paths import is_passing, read_loose, too_large
+from trainready._sources.paths import is_transient, read_loose, too_large
 from trainready._sources.signatures import from_base64
 
 
@@ -53,7 +53,7 @@ def first_cells(file: pq.ParquetFile, path: str, group: int, image: ImageColumn,
         batches = islice(stream_cells(file, path, group, image), 8)
         return list(islice((cell for cells, _ in batches for cell in cells), count))
     except (OSError, pa.ArrowException) as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
     cells = (cell for cells, _ in salvage_cells(file, path, group, image) for cell in cells)
     return list(islice((cell for cell in cells if not isinstance(cell, Damaged)), min(count, 16)))
@@ -132,7 +132,7 @@ def _until_damage(file: pq.ParquetFile, group: int, image: ImageColumn) -> Itera
         for batch in file.iter_batches(1, row_groups=[group], columns=[image.name], use_threads=False):
             yield from batch.column(0).to_pylist()
     except (OSError, pa.ArrowException) as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         yield from repeat(Damaged(str(error).strip().splitlines()[0]))
 
@@ -142,7 +142,7 @@ def _until_unreadable(paths: Iterator[Any]) -> Iterator[Any]:
     try:
         yield from paths
     except (OSError, UnicodeDecodeError, pa.ArrowException) as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         yield from repeat(None)
 

@@ -15,7 +15,7 @@ import xxhash
 from trainready._errors import DataError
 from trainready._sources.arrow_types import is_countable
 from trainready._sources.listing import Entry
-from trainready._sources.paths import is_passing, unreadable_now
+from trainready._sources.paths import is_transient, unreadable_now
 from trainready._text.phrases import counted
 
 _LARGEST_SMALL_CELL = 256
@@ -49,7 +49,7 @@ def open_parquet(path: str | Path) -> pq.ParquetFile:
 
 def damaged(file: str, error: Exception, rows: str = "its rows") -> DataError:
     """The error for a file whose footer was read, and whose pages can't be."""
-    if is_passing(error):
+    if is_transient(error):
         return unreadable_now(file, error)
     cause = str(error).strip().splitlines()[0]
     return DataError(f"{file} is damaged inside, and {rows} can't be read ({cause}). Download or export it again.")

@@ -27,7 +27,7 @@ from trainready._sources.parquet.page_format import (
     read_levels,
     read_pages,
 )
-from trainready._sources.paths import is_passing
+from trainready._sources.paths import is_transient
 
 LARGE_PAGE_BYTES = 32 << 20
 
@@ -147,7 +147,7 @@ def _damage_in(
         else:
             deque(_values(file, page, chunk, column, dictionary), 0)
     except (UnknownPage, IndexError, OSError, pa.ArrowException) as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         return Damaged(_cause(error))
     return None

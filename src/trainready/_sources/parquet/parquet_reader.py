@@ -21,7 +21,7 @@ from trainready._sources.parquet.cells import salvage_cells, samples_in, stream_
 from trainready._sources.parquet.footers import damaged, features_in, is_small, open_parquet
 from trainready._sources.parquet.large_pages import Damaged
 from trainready._sources.parquet.offsets import locate_images
-from trainready._sources.paths import is_passing, pointed_state, refuse_if_changed
+from trainready._sources.paths import is_transient, pointed_state, refuse_if_changed
 
 
 class ParquetReader(Reader):
@@ -178,7 +178,7 @@ def _group_cells(
     try:
         yield from (salvage_cells if location.skip_damaged else stream_cells)(parquet, path, group, file.image, others)
     except (OSError, pa.ArrowException) as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         cells = (cell for cells, _ in salvage_cells(parquet, path, group, file.image) for cell in cells)
         first, end = file.first_rows[group : group + 2]

@@ -86,7 +86,7 @@ def choose_label_column(
     question = Question("labels", "each image's label comes from", differ)
     answer = resolve(question, _proposals(reference, wanted, extra or {}), stated)
     for each in sets if answer.value else ():
-        # "labels" may stand in for "label", but coarse_label, which the reference also has, not for fine_label.
+        # "labels" may substitute for "label", but coarse_label, which the reference also has, not for fine_label.
         renamed = [
             n for n in _usual_columns(each)[:1] if not wanted and is_usual_label(n) and n not in reference.columns
         ]

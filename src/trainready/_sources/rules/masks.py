@@ -1,4 +1,4 @@
-"""The rule that tells masks from photos: each pairs with a photo by its name, and has few values."""
+"""The rule that distinguishes masks from photos: each pairs with a photo by its name, and has few values."""
 
 import json
 import posixpath
@@ -20,7 +20,7 @@ from trainready._sources.annotations.labelmaps import MaskClass
 from trainready._sources.annotations.sheet import DECLARATION
 from trainready._sources.file_table import MASK_FILE
 from trainready._sources.listing import Entry
-from trainready._sources.paths import is_passing, unreadable_now
+from trainready._sources.paths import is_transient, unreadable_now
 from trainready._sources.rules.patterns import outside
 from trainready._sources.rules.proposals import Proposal, Strength
 from trainready._sources.rules.resolver import Question
@@ -238,7 +238,7 @@ def _pixels(tree: ImageTree, position: int) -> np.ndarray:
             with tree.listing.open(entry.name) as stream, suppress(UnreadableImage):
                 return decode_rgb(stream.read(), _MOST_PIXELS)
         except OSError as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise unreadable_now(entry.name, error) from error
     return np.empty((0, 0, 3), np.uint8)
 

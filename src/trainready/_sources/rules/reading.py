@@ -41,7 +41,7 @@ LEFTOVER_RULES: list[LeftoverRule] = [
     leftovers.figures,
 ]
 SELECTION_RULES: list[LeftoverRule] = [leftovers.outside_layout, leftovers.outside_splits, subsets.other_subsets]
-"""These are asked once the masks have been told from the photos."""
+"""These are asked once the masks have been separated from the photos."""
 
 SPLIT_RULES: list[Callable[[Evidence], Iterable[Proposal[Splits]]]] = [
     split_rules.by_settings,

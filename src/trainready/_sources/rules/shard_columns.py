@@ -57,7 +57,7 @@ class Shard:
 
 
 def record_images(shards: list[Shard], wanted: str | None) -> list[Finding]:
-    """Sets each file's image column: the likeliest one, and those that stand in for it, as `png` does for `jpg`."""
+    """Sets each file's image column: the likeliest one, and its alternatives, as `png` does for `jpg`."""
     sets = Counter[tuple[str, ...]]()
     for shard in shards:
         sets.update({tuple(names): count for names, count in shard.facts["image_sets"]})

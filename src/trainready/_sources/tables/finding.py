@@ -14,13 +14,13 @@ from trainready._sources import vocabulary
 from trainready._sources.accounting import Failure, ignored
 from trainready._sources.listing import IMAGE_EXTENSIONS, Entry, Listing
 from trainready._sources.model import NoMatch
-from trainready._sources.paths import is_passing, unreadable_now
+from trainready._sources.paths import is_transient, unreadable_now
 from trainready._sources.splits import match_globs
 from trainready._sources.tables.joining import Joined, Joiner, as_text, join_through, split_of_table
 from trainready._sources.tables.merging import Column, holds_splits, merge_columns
 from trainready._sources.tables.parsing import TABLE_EXTENSIONS, NotATable, ParsedTable, read_sheets
 from trainready._sources.tree import ImageTree, Values
-from trainready._sources.vocabulary import extension, has_word, is_litter, stem, words_in
+from trainready._sources.vocabulary import extension, has_word, is_ignorable, stem, words_in
 from trainready._text.phrases import counted, listed
 
 MOST_TABLES = 2000
@@ -109,7 +109,7 @@ def _chosen_tables(listing: Listing, settings: SourceSettings) -> list[Entry]:
 def _candidates(listing: Listing, taken: Collection[str]) -> list[Entry]:
     """A manifest is bookkeeping only if it names no images. A licence may name them all, and is still no table."""
     tables = (e for e in listing.others.with_extension(TABLE_EXTENSIONS) if e.size and e.name not in taken)
-    return [entry for entry in tables if not is_litter(entry.name) or entry.name.lower().endswith(_MANIFESTS)]
+    return [entry for entry in tables if not is_ignorable(entry.name) or entry.name.lower().endswith(_MANIFESTS)]
 
 
 def _join_all(tables: Tables, listing: Listing, entries: dict[str, Entry], joiner: Joiner) -> None:
@@ -120,7 +120,7 @@ def _join_all(tables: Tables, listing: Listing, entries: dict[str, Entry], joine
             is_damage = reason.is_damage and name not in tables.unjoined
             tables.failures[name] = Failure(str(reason), is_damage, is_damage and _speaks_of_images(listing, name))
         except OSError as error:
-            if is_passing(error) and entries[name].readable:
+            if is_transient(error) and entries[name].readable:
                 raise unreadable_now(name, error) from error
             tables.failures[name] = Failure(f"it can't be read: {error.strerror or error}", is_damage=True)
     for index in list(tables.joined):

@@ -51,7 +51,7 @@ def class_findings(
     yield from finding("box_classes_absent_from_train", "warn", is_absent, says, remedy + "`class_map`.")
     # In a handful of images, every class has few boxes.
     is_rare = (in_train > 0) & (in_train < _FEW_BOXES) & (4 * in_train <= in_train.max())
-    remedy = "Such a class is often a slip of the annotator's. Merge or remove it with `class_map`, or label more."
+    remedy = "Such a class is often an annotation mistake. Merge or remove it with `class_map`, or label more."
     yield from finding("box_classes_rare", "warn", is_rare, f"fewer than {_FEW_BOXES} boxes in {train}", remedy)
     is_minor = (in_train > 0) & (in_train.max() > imbalance * in_train)
     if is_minor.any():

@@ -54,19 +54,19 @@ class Census:
     def add(self, run: MeasuredRows) -> None:
         columns, (table, photos, *_) = self._columns, run.rows
         split, is_readable = self.splits[run.split], photos.orientations > 0
-        told = run.rows.frames(columns)
+        frames = run.rows.frames(columns)
         run = run._replace(masks=[[m for m in masks if m["column"] in self._mask_classes] for masks in run.masks])
         has_any = np.array([bool(masks) for masks in run.masks])
         self.with_mask.append(run.first + np.flatnonzero(has_any))
         is_known = has_any | (not (columns.boxes or columns.masks))
         if columns.boxes:
             is_known |= has_known_objects(table, columns.boxes)
-            has_any[self._add_boxes(run, told)] = True
+            has_any[self._add_boxes(run, frames)] = True
         self._add_masks(run)
         self._flag("unannotated", ("image", "images"), "", run, np.flatnonzero(~is_known))
         self._splits_with_unknown.update([run.split] * bool((~is_known & is_readable).any()))
         rotated = np.flatnonzero(has_any & (photos.orientations > 1))
-        self.frames.update(told[rotated].tolist())
+        self.frames.update(frames[rotated].tolist())
         for row in rotated[:_SHOWN]:
             self._show("turned", run, row, f"EXIF orientation {photos.orientations[row]}")
         if columns.captions:
@@ -115,14 +115,14 @@ class Census:
                     "images_without_annotations", "warn" if is_odd else "info", bare, message, remedy, examples
                 )
 
-    def _add_boxes(self, run: MeasuredRows, told: np.ndarray) -> np.ndarray:
+    def _add_boxes(self, run: MeasuredRows, frames: np.ndarray) -> np.ndarray:
         """Returns each box's row. While their convention is in doubt, boxes are only counted."""
         columns = self._columns.boxes
         assert columns
         table, photos, *_ = run.rows
         split, is_readable = self.splits[run.split], photos.orientations > 0
         if columns.format:
-            revised = Revised(place_objects(table, self._columns, photos, told), Requests(), run.ids)
+            revised = Revised(place_objects(table, self._columns, photos, frames), Requests(), run.ids)
             source, valid = revised.source, revised.objects[revised.is_kept & is_readable[revised.source.rows]]
             for fault, which in revised.faults.items():
                 for flag in ["bad_box"] * fault.is_flagged + ["broken_annotation"] * fault.is_loss:

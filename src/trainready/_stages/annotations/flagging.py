@@ -23,8 +23,8 @@ _REMEDIES = {
     "bad_box": "The conversion clips or removes what it can, and lists that in fixed_annotations.csv. "
     "In review.html you can move, relabel, remove and add a box.",
     "bad_mask": "The conversion rescales a mask that has its image's shape. Correct the others in the source.",
-    "empty_caption": "Correct them in the source. With empty_caption in `drop`, such images leave train.",
-    "broken_annotation": "Such an image would teach a false background, so the conversion takes it out of train. "
+    "empty_caption": "Correct them in the source. With empty_caption in `drop`, such images are dropped from train.",
+    "broken_annotation": "A model would learn its objects as background, so the conversion drops it from train. "
     "Correct it in the source, or with `edits`.",
     "unannotated": "They are stored as unknown and not as background, and no loader trains a detector or a segmenter "
     "on them. If they do show nothing, give each an empty annotation.",

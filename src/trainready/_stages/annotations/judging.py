@@ -87,23 +87,23 @@ def _assumptions(columns: AnnotationColumns, census: Census) -> Iterator[Finding
     """What was assumed, and what was not read."""
     boxes = columns.boxes
     if rotated := census.frames.total():
-        told = rotated - census.frames[UNDECIDED]
+        decided = rotated - census.frames[UNDECIDED]
         default = f"the {columns.frame} pixels, as "
-        default += "theirs do" if told else f"is usual for {(boxes and boxes.origin) or 'data in this form'}"
+        default += "theirs do" if decided else f"is usual for {(boxes and boxes.origin) or 'data in this form'}"
         stored = census.frames[STORED]
         message = f"{counted(rotated, 'annotated photo has', 'annotated photos have')} an EXIF rotation."
-        if told:
+        if decided:
             message += f" By their stated sizes, {stored:,} refer to the stored pixels"
-            message += f" and {told - stored:,} to the upright ones."
-        if told < rotated:
-            message += f" Nothing tells for {rotated - told:,}: they are taken to refer to {default}."
+            message += f" and {decided - stored:,} to the upright ones."
+        if decided < rotated:
+            message += f" For {rotated - decided:,} it is unknown, and they are assumed to refer to {default}."
         remedy = "See in the report that the annotations lie on their objects. The conversion makes both upright."
         yield Finding(
             "turned_annotations", "info", rotated, message, remedy, tuple(o.id for o in census.overlays["turned"])
         )
     if names := [".".join(leaf) for leaf in columns.not_understood]:
-        message = f"Not checked, and in the way of any rotation or resize: {listed(names)}, which may be geometry."
-        remedy = "Set `column_roles` to `plain` for a column that is none, or to `omit` to leave it out."
+        message = f"Not checked, and blocking any rotation or resize: {listed(names)}, which may be geometry."
+        remedy = "Set `column_roles` to `plain` for a column that is not geometry, or to `omit` to leave it out."
         yield Finding("geometry_not_understood", "info", len(names), message, remedy, tuple(names[:5]))
     if not columns.kinds or columns.boxes or columns.masks:
         return

@@ -49,8 +49,8 @@ def read_marks(dataset: Dataset, columns: AnnotationColumns, ids: Iterable[str])
     splits = {file.name: file.split for file in part.files}
     for samples, other in read_batches(part, other_columns=True, rows=rows):
         table, photos = conform(other, schema, len(samples)), Photos.of([sample.data for sample in samples])
-        told = annotation_frames(photos, declared_sizes(table, columns), first_mask_sizes(table, columns))
-        revised = Revised(place_objects(table, columns, photos, told), Requests(), []) if boxes else None
+        frames = annotation_frames(photos, declared_sizes(table, columns), first_mask_sizes(table, columns))
+        revised = Revised(place_objects(table, columns, photos, frames), Requests(), []) if boxes else None
         for row, (sample, targets) in enumerate(zip(samples, read_targets(table, columns), strict=True)):
             if sample.id not in wanted or not photos.orientations[row]:
                 continue
@@ -65,7 +65,7 @@ def read_marks(dataset: Dataset, columns: AnnotationColumns, ids: Iterable[str])
                 sample.id,
                 Marks(
                     size=size,
-                    objects=_most_telling(objects),
+                    objects=_most_informative(objects),
                     mask=_painted(targets.mask, columns.mask_form(), revised, own, size),
                     words=_in_words(objects, targets, columns),
                     file=_file(dataset, columns, sample, splits[sample.file]) if has_fault else "",
@@ -111,7 +111,7 @@ def _objects(revised: Revised, own: range, classes: list[str]) -> list[DrawnObje
     return drawn
 
 
-def _most_telling(objects: list[DrawnObject]) -> list[DrawnObject]:
+def _most_informative(objects: list[DrawnObject]) -> list[DrawnObject]:
     return sorted(sorted(objects, key=lambda each: not each.fault)[:_MOST_OBJECTS], key=lambda each: each.number)
 
 

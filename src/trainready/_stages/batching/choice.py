@@ -31,7 +31,7 @@ class Candidate:
     rate: Rate
     read_bytes: int
     """The size of what an epoch reads."""
-    turns: tuple[float, ...] = ()
+    round_rates: tuple[float, ...] = ()
     """A finalist's rate in each round."""
 
     @property
@@ -62,8 +62,10 @@ def candidates(result: LoadersResult, memory_bytes: float) -> list[Candidate]:
         size = result.cache_bytes if is_cached else result.data_bytes
         if size > memory_bytes and timing.cold:
             found.append(Candidate(setting, timing, "cold", timing.cold, size))
-        elif finals and (turns := finals.rates.get(setting.name)):
-            found.append(Candidate(setting, timing, "warm", result.rates_in_turns[setting.name], size, tuple(turns)))
+        elif finals and (round_rates := finals.rates.get(setting.name)):
+            found.append(
+                Candidate(setting, timing, "warm", result.rates_in_turns[setting.name], size, tuple(round_rates))
+            )
         else:
             found.append(Candidate(setting, timing, "warm", timing.warm, size))
     return found
@@ -123,7 +125,7 @@ def explain(chosen: Candidate, options: Sequence[Candidate], model_rate: float |
     # Finalists are compared round by round, so their medians can lie further apart than they do.
     ratio, _ = compare(chosen, best)
     margin = f"only {1 / ratio - 1:.0%} faster" if ratio < 0.995 else "no faster"
-    how = ", round by round" * bool(chosen.turns and best.turns)
+    how = ", round by round" * bool(chosen.round_rates and best.round_rates)
     return f"{gave}. {best.setting.title} was {margin}{how}, and {_dearer_in(best.setting, chosen.setting)}."
 
 
@@ -150,8 +152,10 @@ def fastest(options: Sequence[Candidate]) -> Candidate:
 
 def contenders(options: Sequence[Candidate]) -> list[Candidate]:
     """The finalists, if the grid's fastest is one: a rate from the grid can't be set against theirs, taken later."""
-    in_grid = max(options, key=lambda each: (each.timing.warm if each.turns and each.timing.warm else each.rate).median)
-    return [each for each in options if each.turns] if in_grid.turns else list(options)
+    in_grid = max(
+        options, key=lambda each: (each.timing.warm if each.round_rates and each.timing.warm else each.rate).median
+    )
+    return [each for each in options if each.round_rates] if in_grid.round_rates else list(options)
 
 
 def cheapest_of_the_best(options: Sequence[Candidate], memory_mb: MemoryOf = lambda setting: 0) -> Candidate:
@@ -167,16 +171,16 @@ def cheapest_of_the_best(options: Sequence[Candidate], memory_mb: MemoryOf = lam
 
 def compare(one: Candidate, other: Candidate) -> tuple[float, float]:
     """The ratio of their rates, and by how much it could be out. Finalists are compared round by round."""
-    if one.turns and other.turns:
-        ratios = [mine / theirs for mine, theirs in zip(one.turns, other.turns, strict=True)]
+    if one.round_rates and other.round_rates:
+        ratios = [mine / theirs for mine, theirs in zip(one.round_rates, other.round_rates, strict=True)]
         return statistics.median(ratios), 2 * statistics.stdev(ratios) / math.sqrt(len(ratios))
     return one.rate.median / other.rate.median, one.rate.spread + other.rate.spread
 
 
 def too_close_to_call(chosen: Candidate, options: Sequence[Candidate]) -> Candidate | None:
-    """A finalist that could be much faster than the chosen one, for all that the noise lets us tell."""
+    """A finalist that could be much faster than the chosen one, given the noise."""
     for each in options:
-        if chosen.turns and each.turns and each.setting.name != chosen.setting.name:
+        if chosen.round_rates and each.round_rates and each.setting.name != chosen.setting.name:
             ratio, noise = compare(each, chosen)
             if noise > _MOST_NOISE and ratio + noise > 1 + _MOST_NOISE:
                 return each

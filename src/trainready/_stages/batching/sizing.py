@@ -121,7 +121,10 @@ def _extrapolated(timed: Sequence[Candidate], cores: int, most_workers: int) -> 
                 base, rate = estimate
                 setting = base.setting.model_copy(update={"num_workers": workers})
                 yield replace(
-                    base, setting=setting, rate=Rate(median=rate, low=rate, high=rate, repeats=0, images=0), turns=()
+                    base,
+                    setting=setting,
+                    rate=Rate(median=rate, low=rate, high=rate, repeats=0, images=0),
+                    round_rates=(),
                 )
 
 

@@ -94,7 +94,7 @@ class Sweep:
             seconds = max(min(self._allowed, left / max(self._waiting, 1)), self._allowed / 3)
             outcome = measure(case.blank, seconds).model_copy(update={"allowed_seconds": self._allowed})
         else:
-            reason = "The time was spent. Raise `batching_seconds` to time it."
+            reason = "The time ran out. Raise `batching_seconds` to time it."
             outcome = case.blank.model_copy(update={"status": "out_of_time", "reason": reason})
         print(f"{case.name}: {outcome.reason or 'measured'}", flush=True)
         if outcome.status == "ok":

@@ -48,7 +48,7 @@ def write_job(job: Job, timed: LoadersResult, advice: RecommendResult, sizes: Jo
     advice.scripts = write_scripts(folder, texts)
     for name, written in advice.scripts.items():
         if written != name:
-            advice.job_notes.append(f"You have edited `job/{name}`, so it is kept. Today's is `job/{written}`.")
+            advice.job_notes.append(f"You have edited `job/{name}`, so it is kept. The new one is `job/{written}`.")
     # So that a script which is deleted is written again.
     files = [*advice.scripts.values(), *[KEPT_ROWS] * (folder / KEPT_ROWS).is_file()]
     stage_folder = job.layout.stage_folder(job.stage.name)

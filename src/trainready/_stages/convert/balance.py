@@ -17,7 +17,7 @@ from trainready._stages.convert.fates import NONE
 from trainready._stages.grouping import first_in_group
 
 _WEIGHT_OF_SIZE = 0.5
-"""Of a side's number of images, against a class of average size. It tells where every class has only a few groups."""
+"""Of a side's number of images, against a class of average size. It matters where every class has only a few groups."""
 
 
 class Strata(NamedTuple):

@@ -60,7 +60,7 @@ def costly_drops(
         assignments, resplit = anew
         left = _cost(resplit, kinds, settings.drop)
         if resplit.is_held_out.any() and not (left.excessive or left.emptied):
-            choices.append(Choice("the splits may be cut anew, with each group on one side", assignments))
+            choices.append(Choice("the data may be split again, with each group on one side", assignments))
     if cost.leaves_something and (removal := _removal(cost.emptied, kinds, settings.class_map or {})) is not None:
         meanings = [f"you can do without {listed(cost.emptied, 3)}, in every split"] * bool(cost.emptied)
         meanings += [f"{train} may lose its images with {_flags(cost.excessive)}"] * bool(cost.excessive)
@@ -72,7 +72,7 @@ def costly_drops(
     while more := left.causes or list(left.excessive):
         kept += more
         left = _cost(decide([*settings.keep, *kept]), kinds, settings.drop)
-    flattered = ", though that flatters the scores" * any(flag in _LEAKS for flag in kept)
+    flattered = ", though that inflates the scores" * any(flag in _LEAKS for flag in kept)
     meaning = f"{train} is to keep its images with {_flags(kept)}{flattered}"
     choices.append(Choice(meaning, (as_assignment("keep", [*settings.keep, *kept]),)))
 

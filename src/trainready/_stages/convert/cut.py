@@ -72,7 +72,7 @@ class Cut:
         except pa.ArrowException as error:
             raise TrainreadyError(
                 f"{self._path}, which says where {self._path.stem} has put each image, is damaged. "
-                "Restore it, or delete it to cut anew."
+                "Restore it, or delete it to split the data again."
             ) from error
         stored = table.schema.metadata
         if stored[b"trainready_format_version"] != _VERSION:

@@ -36,7 +36,7 @@ class Audited:
                 self._groups |= {name: table[name].fill_null(NONE).to_numpy() for name in ("group", *copies)}
                 self._flags.append(table["flags"])
         self.newer_flags: dict[str, np.ndarray] = {}
-        """These stand in for the audit's, as the annotations' do once they are fixed."""
+        """These replace the audit's, as the annotations' do once they are fixed."""
         self.targets = np.zeros(len(self.groups()), np.uint64)
         """For an image with an exact copy, a digest of what its row teaches besides the label."""
         self.is_background = np.zeros(len(self.groups()), bool)
@@ -81,7 +81,7 @@ def drop_leaks(fates: Fates, audited: Audited, flag: str, is_scored: np.ndarray,
 def _thin(fates: Fates, audited: Audited, flag: str, is_named: bool) -> None:
     is_flagged = fates.is_kept & (fates.split == TRAIN) & audited.has(flag, is_named)
     groups = audited.groups(KEEPS_FIRST_OF[flag])
-    # A copy that nobody drew on would teach that the objects in the other are background.
+    # A copy with no annotations would teach that the objects in the other are background.
     drawn_on = first_in_group(groups, among=is_flagged & ~audited.is_background)
     _drop_copies(fates, flag, np.where(audited.is_background, drawn_on, NONE), is_flagged)
     if not is_named:

@@ -75,5 +75,5 @@ def empty_folds(folds: np.ndarray, count: int, train: str) -> list[Finding]:
     message = (
         f"With each group whole, {train} fills only {counted(filled, 'fold')} of the {count} that `folds` asks for."
     )
-    remedy = "The report shows the groups. If they are none, correct `group`."
+    remedy = "The report shows the groups. If they are wrong, correct `group`."
     return [Finding("too_few_groups", "fail", count - filled, message, remedy, choices=(choice,), stops=True)]

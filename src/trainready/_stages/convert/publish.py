@@ -112,13 +112,13 @@ def _compare_labels(job: Job, plan: ShardPlan) -> None:
         if len(wrong := np.flatnonzero(must_agree[rows] & (given != selection["label"][rows]))):
             raise DataError(
                 f"{selection.id(span.start + wrong[0])} has another label in the source than the conversion gave it. "
-                "Run the workflow again with --forcerun select, once the source is at rest."
+                "Run the workflow again with --forcerun select, once the source has stopped changing."
             )
     # The classes that edits add follow the others.
     if list(mapped.classes) != plan.selected.classes[: len(mapped.classes)]:
         raise DataError(
             f"The classes of {job.dataset.source} changed during the conversion. "
-            "Run the workflow again with --forcerun select, once the source is at rest."
+            "Run the workflow again with --forcerun select, once the source has stopped changing."
         )
 
 

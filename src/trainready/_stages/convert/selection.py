@@ -21,7 +21,6 @@ from trainready._stages.convert.order import cut_blocks, shuffle_keys, streamed_
 from trainready._stages.convert.resplit import with_holdout
 from trainready._stages.convert.result import SelectResult
 from trainready._stages.convert.space import require_space_for_all, withdraw_other_formats
-from trainready._stages.convert.stages import needs_search
 from trainready._stages.convert.tables import read_repairs, write_selection
 from trainready._stages.convert.tally import dropped_images, findings, tally
 from trainready._text.tables import write_csv
@@ -91,29 +90,11 @@ def run(job: Job) -> SelectResult:
     write_csv(job.scratch / _DROPPED, ["id", "split", "reason", "detail"], _dropped_lines(fates))
     job.publish(job.scratch / _DROPPED, job.layout.root / _DROPPED)
     result.findings = [*decided.findings, *findings(fates, result, decided.strata, converts=job.is_on("repair"))]
-    if needs_search(settings) and "semantic" not in job.plan.needs["select"]:
-        result.findings.append(_unsearched(job))
     if settings.folds and all(each.is_tree for each in FORMATS if job.is_on(each.stage)):
         message = "No copy in `formats` has a place for the column `fold`, so the folds are written nowhere."
         result.findings.append(Finding("folds_not_written", "warn", 1, message, "Add parquet to `formats`."))
     result.findings += fixes.publish(splits, fates.split, fates.is_kept)
     return result
-
-
-def _unsearched(job: Job) -> Finding:
-    cause, way_out = (
-        ("its encoder could not be fetched", "Run again with the network, or set `encoder` to a folder of weights.")
-        if job.is_on("semantic")
-        else ("`encoder` is none", "Unset `encoder`.")
-    )
-    return Finding(
-        "holdout_unchecked",
-        "warn",
-        1,
-        "The cut keeps copies and named groups whole, but may divide the rotated, cropped or recoloured versions of "
-        f"a picture: the search for those did not run, as {cause}.",
-        f"{way_out} If there are no such versions, add holdout_unchecked to `ignore`.",
-    )
 
 
 def _group_numbers(groups: np.ndarray, marks: np.ndarray) -> np.ndarray:

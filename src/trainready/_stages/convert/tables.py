@@ -86,7 +86,7 @@ def write_selection(
 
 
 class Selection:
-    """The table of `select`. It is mapped, so the columns that nobody reads cost nothing."""
+    """The table of `select`. It is mapped, so unread columns cost nothing."""
 
     def __init__(self, run: Run) -> None:
         reader = pa.ipc.open_file(pa.memory_map(str(run.side_file("select", ".arrow"))))

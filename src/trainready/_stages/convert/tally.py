@@ -83,7 +83,7 @@ def findings(fates: Fates, result: SelectResult, strata: Strata, converts: bool)
     yield from _arbitrary_labels(fates)
     yield from _of_edits(fates, converts)
     if result.pooled:
-        message = f"`resplit` pooled {listed([result.train_split, *result.pooled])}, and cut them anew."
+        message = f"`resplit` pooled {listed([result.train_split, *result.pooled])}, and split them again."
         remedy = "Scores on the converted data can't be compared with scores on the source's splits."
         yield Finding("resplit", "info", 1 + len(result.pooled), message, remedy)
     yield from _of_holdout(fates, result.holdout, strata)
@@ -113,7 +113,7 @@ def _arbitrary_labels(fates: Fates) -> Iterator[Finding]:
         count,
         f"{counted(count, 'image')} stayed in place of a copy with another label. The first in file order stays, "
         "so the label that was kept is arbitrary.",
-        "logs/select.log lists them with their labels. Judge them in review.html, or thin fewer groups with `drop`.",
+        "logs/select.log lists them with their labels. Check them in review.html, or name fewer flags in `drop`.",
         tuple(dict.fromkeys(ids[row].as_py() for pair in pairs[: _NAMED // 2] for row in pair)),
     )
 
@@ -174,7 +174,7 @@ def _of_holdout(fates: Fates, holdout: dict[str, float], strata: Strata) -> Iter
                 f"{name} has {is_taken.sum():,} of the {share * is_cut.sum():,.0f} images that holdout asks for"
                 + (f", and too few of {listed(short)}." if short else "."),
                 "A group is never divided, an image of each class stays in train, and no image crosses an "
-                "earlier cut. Another `seed` cuts anew.",
+                "earlier cut. Another `seed` draws a new one.",
                 tuple(short[:_NAMED]),
             )
 

@@ -140,7 +140,7 @@ def measure_loaders(
 
     with Progress(len(trials), "Measuring memory", "loaders") as progress, ThreadPoolExecutor(together) as pool:
         outcomes = list(zip(trials, pool.map(watch, trials), strict=True))
-        if any(isinstance(outcome, Watched) and outcome.told.get("has_cuda") for _, outcome in outcomes):
+        if any(isinstance(outcome, Watched) and outcome.reported.get("has_cuda") for _, outcome in outcomes):
             on_gpu = [Trial(trial.setting, False, True) for trial in trials if trial.setting.loader == "image_loader"]
             outcomes += [(trial, watch(trial)) for trial in on_gpu]
     costs = fit_costs(rough, [_record(rough, *pair) for pair in outcomes])
@@ -197,9 +197,9 @@ def _record(costs: LoaderCosts, trial: Trial, outcome: Watched | str) -> LoaderM
     if outcome.failure:
         record.status, record.reason = "failed", outcome.failure
         return record
-    record.status, record.gpu_mb = "measured", outcome.told["gpu_mb"]
+    record.status, record.gpu_mb = "measured", outcome.reported["gpu_mb"]
     record.peak_mb = round(max(map(total_mb, outcome.timeline)), 1)
     record.shm_mb = max(moment.shm_mb for moment in outcome.timeline)
-    record.batch_shape, record.batch_bytes = tuple(outcome.told["shape"]), outcome.told["bytes"]
-    record.batch_dtype = outcome.told["dtype"].removeprefix("torch.")
+    record.batch_shape, record.batch_bytes = tuple(outcome.reported["shape"]), outcome.reported["bytes"]
+    record.batch_dtype = outcome.reported["dtype"].removeprefix("torch.")
     return record

@@ -44,21 +44,21 @@ def main() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
 
-    def tell(**message: Any) -> None:
+    def report(**message: Any) -> None:
         print(json.dumps(message), file=replies, flush=True)
         sys.stdin.buffer.readline()
 
     try:
-        _load(pickle.load(sys.stdin.buffer), tell)
+        _load(pickle.load(sys.stdin.buffer), report)
     except Exception as error:
         # A worker's error arrives with its whole traceback as the message.
-        tell(error=(str(error).strip() or type(error).__name__).splitlines()[-1])
+        report(error=(str(error).strip() or type(error).__name__).splitlines()[-1])
         raise
     # Python takes a second to unload PyTorch, and the workers end by themselves.
     os._exit(0)
 
 
-def _load(request: dict[str, Any], tell: Callable[..., None]) -> None:
+def _load(request: dict[str, Any], report: Callable[..., None]) -> None:
     import torch
 
     from trainready._models.loading import TrainingData
@@ -83,8 +83,8 @@ def _load(request: dict[str, Any], tell: Callable[..., None]) -> None:
     loading = setting["loader"], setting["batch_size"], workers, prefetch
     loader = data.loader(rows.split, True, *loading, device=torch.device(request["device"]), with_unlabelled=True)
     if is_standard:
-        collate = loader.collate_fn = _Collate(loader.collate_fn, None if workers else tell)
-    tell(idle=True)
+        collate = loader.collate_fn = _Collate(loader.collate_fn, None if workers else report)
+    report(idle=True)
     epoch = len(loader)
     batches = iter(loader)
     for taken, (images, _) in zip(range(1, workers + 4), batches, strict=False):
@@ -93,12 +93,12 @@ def _load(request: dict[str, Any], tell: Callable[..., None]) -> None:
             _wait_for(collate, min(taken + workers * (prefetch or 0), epoch))
         else:
             _wait_until_quiet()
-        tell(
+        report(
             gpu_mb=torch.cuda.max_memory_reserved() / 2**20 if images.is_cuda else None,
             **({"shape": images.shape, "dtype": str(images.dtype), "bytes": images.nbytes} if taken == 1 else {}),
         )
-    tell(done=True)
-    tell(has_cuda=choose_device().type == "cuda")
+    report(done=True)
+    report(has_cuda=choose_device().type == "cuda")
 
 
 def _wait_for(collate: _Collate, batches: int) -> None:

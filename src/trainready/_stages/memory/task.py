@@ -78,6 +78,6 @@ def source_settings(job: Job) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def annotation_options(job: Job, spec: TrainingSpec) -> dict[str, Any]:
-    """What the task's loader must be told. A repaired copy says it all itself."""
+    """The settings that the task's loader needs. A repaired copy needs none."""
     reading, of_annotations = source_settings(job)
     return reading | of_annotations if has_targets(spec.task) and not job.is_on("assemble") else {}

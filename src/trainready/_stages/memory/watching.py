@@ -48,7 +48,7 @@ class Watched:
     timeline: list[Moment] = field(default_factory=list)
     idle_mb: float | None = None
     failure: str | None = None
-    told: dict[str, Any] = field(default_factory=dict)
+    reported: dict[str, Any] = field(default_factory=dict)
     """What the process said of its batches and its machine."""
 
 
@@ -83,7 +83,7 @@ def watch_loader(workload: Workload, setting: LoaderSetting, limit_mb: float, de
                 watched.failure = _sample(process, watched, limit_mb)
         finally:
             process.kill()
-    if "has_cuda" not in watched.told and watched.failure is None:
+    if "has_cuda" not in watched.reported and watched.failure is None:
         was_killed = process.returncode == -signal.SIGKILL
         how = "was killed, as happens when memory runs out" if was_killed else f"ended with status {process.returncode}"
         watched.failure = f"Its process {how}."
@@ -114,25 +114,25 @@ def sample_moment(pid: int, started: float, gpu_mb: float | None = None) -> Mome
 def _sample(process: "subprocess.Popen[bytes]", watched: Watched, limit_mb: float) -> str | None:
     """Returns why the loader was stopped, if it was."""
     assert process.stdin is not None and process.stdout is not None
-    started, told = time.monotonic(), watched.told
-    while "has_cuda" not in told:
-        interval = _INTERVAL_SECONDS if "idle" in told else _IDLE_INTERVAL_SECONDS
+    started, reported = time.monotonic(), watched.reported
+    while "has_cuda" not in reported:
+        interval = _INTERVAL_SECONDS if "idle" in reported else _IDLE_INTERVAL_SECONDS
         message = None
         if select.select([process.stdout], [], [], interval)[0]:
             if not (line := process.stdout.readline()):
                 process.wait()
                 return None
-            told |= (message := json.loads(line))
+            reported |= (message := json.loads(line))
         elif process.poll() is not None:
             return None
-        if "error" in told:
-            return f"It failed with: {told['error']}"
-        if "done" not in told:
-            watched.timeline.append(moment := sample_moment(process.pid, started, told.get("gpu_mb")))
+        if "error" in reported:
+            return f"It failed with: {reported['error']}"
+        if "done" not in reported:
+            watched.timeline.append(moment := sample_moment(process.pid, started, reported.get("gpu_mb")))
             if message and "idle" in message:
                 watched.idle_mb = total_mb(moment)
             if total_mb(moment) > limit_mb:
-                return f"It was stopped on passing {mebibytes(limit_mb)}, which is all that the job can spare."
+                return f"It was stopped when it exceeded {mebibytes(limit_mb)}, which is all that the job can spare."
         if time.monotonic() - started > _TIME_LIMIT_SECONDS:
             return f"It was stopped after {duration(_TIME_LIMIT_SECONDS)}."
         if message is not None:

@@ -21,13 +21,13 @@ def uncured(
 ) -> Iterator[Finding]:
     """`found` are the source's findings."""
     is_kept = selection["place"] >= 0
-    gutted = [split.name for split in source.splits if split.status["ok"] < (1 - _MOST_LOST) * split.images]
+    mostly_unreadable = [split.name for split in source.splits if split.status["ok"] < (1 - _MOST_LOST) * split.images]
     was_trained_on = selection["label"][source.images.splits[source.images.train]]
     lost = set(was_trained_on[was_trained_on >= 0].tolist()) - set(np.flatnonzero(repaired.splits[0].class_counts))
     arbitrary = [finding for finding in selected.findings if finding.id == "kept_label_arbitrary"]
     for finding in found:
-        if finding.id in STATUSES and any(s.status[finding.id] for s in source.splits if s.name in gutted):
-            message = f"Over a quarter of {listed(gutted)} could not be read, and is left out."
+        if finding.id in STATUSES and any(s.status[finding.id] for s in source.splits if s.name in mostly_unreadable):
+            message = f"Over a quarter of {listed(mostly_unreadable)} could not be read, and is left out."
             yield replace(finding, severity="warn", message=message)
         elif finding.id == "empty_split" and not all(selected.splits[name].kept for name in finding.examples):
             yield finding

@@ -135,7 +135,9 @@ def main() -> None:
     job |= {"image_size": IMAGE_SIZE, "epochs": epochs, "batches": len(loader), "rate": arguments.learning_rate}
     last = torch.load(output / "last.pt", "cpu", weights_only=True) if (output / "last.pt").is_file() else None
     if last and (changed := [name for name in job if job[name] != last["job"].get(name)]):
-        sys.exit(f"{output} is of a job with other settings ({', '.join(changed)}). Move it, or give another --output.")
+        sys.exit(
+            f"{output} is from a job with other settings ({', '.join(changed)}). Move it, or give another --output."
+        )
 
     weights: Any = "random" if arguments.from_scratch else "pretrained"
     model = build_model(MODEL, TASK, max(len(classes), NUM_CLASSES or 0), IMAGE_SIZE, weights).to(device)
@@ -176,7 +178,7 @@ def main() -> None:
                 say(f"Epoch {epoch + 1}, step {progress['batch']:,}: loss {losses[-1]:.4f}")
         loss = torch.stack(losses).mean().item()
         if not math.isfinite(loss):
-            sys.exit(f"The loss is {loss} in epoch {epoch + 1}. Start anew with a lower --learning-rate.")
+            sys.exit(f"The loss is {loss} in epoch {epoch + 1}. Start again with a lower --learning-rate.")
         line = f"Epoch {epoch + 1} of {epochs}: loss {loss:.4f}"
         if validation is not None:
             scores = evaluate(step, validation)
