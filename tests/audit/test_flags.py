@@ -27,7 +27,7 @@ PROJECT = Path(__file__).resolve().parents[2]
 
 
 def test_the_manuals_recipe_adds_a_flag_with_its_setting_finding_and_worst_cases(tmp_path, monkeypatch):
-    recipe = (PROJECT / "docs/checks.md").read_text().partition("## Adding a check")[2]
+    recipe = (PROJECT / "docs/extending.md").read_text().partition("## A flag")[2]
     shutil.copytree(PROJECT / "src/trainready", tmp_path / "src/trainready")
     file = tmp_path / re.search(r"`(src/\S+)`", recipe)[1]
     entry = re.search(r"```py\n(.*?)```", recipe, re.DOTALL)[1]

@@ -96,7 +96,7 @@ def test_tar_shards_hold_every_row_in_order_and_none_is_empty(sizes, wanted):
 
 
 def test_the_manuals_recipe_adds_a_format_with_one_module_and_one_line(tmp_path):
-    recipe = (PROJECT / "docs/formats.md").read_text().partition("## Adding an output format")[2]
+    recipe = (PROJECT / "docs/extending.md").read_text().partition("## An output format")[2].partition("\n## ")[0]
     module, line = re.findall(r"```\w+\n(.*?)```", recipe, re.DOTALL)
     writers = shutil.copytree(PROJECT / "src/trainready", tmp_path / "package/trainready") / "_writers"
     (writers / "arrow.py").write_text(module)

@@ -1,4 +1,4 @@
-"""docs/architecture.md draws the real graph, and its recipes work."""
+"""docs/architecture.md draws the real graph, and the recipes of docs/extending.md work."""
 
 import json
 import os
@@ -13,6 +13,7 @@ from trainready._sources.rules import reading
 from trainready._stages.semantic import weights
 
 PAGE = (PROJECT / "docs/architecture.md").read_text()
+RECIPES = (PROJECT / "docs/extending.md").read_text()
 
 
 def edges(mermaid):
@@ -30,7 +31,7 @@ def test_the_graph_is_the_one_that_snakemake_draws(tmp_path):
 
 def test_the_recipe_adds_a_stage_that_its_target_runs(tmp_path):
     module, declaration, rule = re.findall(
-        r"```(?:py|text|snakemake)\n(.*?)```", PAGE.partition("### A stage")[2], re.DOTALL
+        r"```(?:py|text|snakemake)\n(.*?)```", RECIPES.partition("## A stage")[2], re.DOTALL
     )
     project = tmp_path / "project"
     for name in ("workflow", "config", "profiles", "scripts", "envs", "src"):
@@ -50,7 +51,7 @@ def test_the_recipe_adds_a_stage_that_its_target_runs(tmp_path):
 
 def test_the_recipe_adds_a_layout_rule_with_its_doubt_and_its_way_out(tmp_path, monkeypatch):
     module = {}
-    exec(re.search(r"```py\n(.*?)```", PAGE.partition("### A layout rule")[2], re.DOTALL)[1], module)
+    exec(re.search(r"```py\n(.*?)```", RECIPES.partition("## A layout rule")[2], re.DOTALL)[1], module)
     monkeypatch.setattr(reading, "SPLIT_RULES", [*reading.SPLIT_RULES, module["by_held_out"]])
     found = read(tree(tmp_path, "{a,b,c}.jpg", files={"HELD_OUT": "c.jpg\n"}))
     assert (found.summary, found.findings) == ({"train": "- -", "test": "-"}, [])
