@@ -266,3 +266,9 @@ def test_a_labelmap_names_the_classes_of_the_masks(tmp_path):
     reading = read(tree(tmp_path, "images/1.jpg", files=files))
     declared = json.loads(carried_columns(reading.dataset).schema.field("mask").metadata[b"trainready"])
     assert ([each["name"] for each in declared["mask_classes"]], reading.warnings) == (["background", "road"], [])
+
+
+def test_a_class_that_is_named_like_a_plot_is_read_and_a_folder_of_plots_is_not(tmp_path):
+    classes = "{train,test}/joy/joy_{1,2}.jpg", "{train,test}/confusion/confusion_{1,2}.jpg"
+    reading = read(tree(tmp_path, *classes, "train/plots/{loss,accuracy}.jpg"))
+    assert reading.summary == dict.fromkeys(("train", "test"), "confusion confusion joy joy")

@@ -422,6 +422,40 @@ def test_a_column_divides_parquet_files_for_every_reader_of_them(tmp_path):
     assert open_dataset(tmp_path / "all.parquet", SourceSettings(split_column="none")).splits == ["train"]
 
 
+def flag_table(head, marks):
+    rows = (f"{row}.jpg,{'ab'[row % 2]},{mark}\n" for row, mark in enumerate(marks))
+    return {"labels.csv": f"file,label,{head}\n{''.join(rows)}"}
+
+
+@pytest.mark.parametrize(
+    ("head", "marks", "train"),
+    [("is_valid", "00011", 3), ("is_valid", "11111", 5), ("train", "11100", 3), ("is_train", "10000", 1)],
+)
+def test_a_flag_column_gives_splits_where_it_can_mean_nothing_else(tmp_path, head, marks, train):
+    reading = read(tree(tmp_path, "{0,1,2,3,4}.jpg", files=flag_table(head, marks)))
+    assert len(reading.summary["train"].split()) == train and not reading.doubts
+
+
+@pytest.mark.parametrize(("head", "marks"), [("is_valid", "01111"), ("train", "00100")])
+def test_a_flag_that_leaves_little_to_train_on_is_no_sure_split(tmp_path, head, marks):
+    flat = read(tree(tmp_path / "flat", "{0,1,2,3,4}.jpg", files=flag_table(head, marks)))
+    assert sorted(len(each.summary["train"].split()) for each in flat.settled()) == [1, 5]
+    divided = read(tree(tmp_path / "divided", "train/{0,1,2}.jpg", "test/{3,4}.jpg", files=flag_table(head, marks)))
+    assert divided.summary == {"train": "a b a", "test": "b a"} and not divided.doubts
+
+
+def test_a_one_hot_class_called_train_stays_a_class(tmp_path):
+    table = "file,bus,car,train\n1.jpg,1,0,0\n2.jpg,0,1,0\n3.jpg,0,0,1\n4.jpg,1,0,0\n"
+    reading = read(tree(tmp_path, "train/{1,2,3}.jpg", "valid/4.jpg", files={"labels.csv": table}))
+    assert reading.summary == {"train": "bus car train", "validation": "bus"}
+
+
+def test_an_image_in_the_validation_and_the_test_list_is_reported(tmp_path):
+    lists = {"train.txt": "1.jpg\n2.jpg\n", "val.txt": "3.jpg\n4.jpg\n", "test.txt": "4.jpg\n5.jpg\n"}
+    reading = read(tree(tmp_path, "{1,2,3,4,5}.jpg", files=lists))
+    assert reading.places["4.jpg"][0] == "validation" and "validation and test share 1 image: 4.jpg" in reading.text
+
+
 def test_a_split_column_that_contradicts_the_files_is_doubted(tmp_path):
     for split in ("train", "test"):
         write_table(tmp_path / f"{split}.parquet", {"image": jpegs(2), "split": [split, "val"]})

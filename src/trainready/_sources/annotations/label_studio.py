@@ -54,7 +54,7 @@ class _Export:
         versions = defaultdict(list)
         for task in self._tasks():
             data = task["data"] if isinstance(task.get("data"), dict) else task
-            # An unfinished task, or that has only a model's predictions, says nothing of its image.
+            # A task that is unfinished, or has only a model's predictions, says nothing of its image.
             for annotation in task.get("annotations", task.get("completions", ())) if data is not task else [task]:
                 if not annotation.get("was_cancelled") and not annotation.get("skipped"):
                     versions[self._reference(data)].append(annotation)

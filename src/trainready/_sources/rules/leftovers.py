@@ -89,7 +89,11 @@ def side_folders(tree: ImageTree, settings: SourceSettings) -> Iterator[Leftover
             if kind in (None, "data", "masks") or (not splits and any(map(split_in_name, _below(tree, folder)))):
                 continue
             is_small = 2 * tree.under(folder).sum() < tree.under(*inside).sum()
-            if (is_beside_data and (is_small or kind != "figures")) or _holds_only_plots(tree, folder):
+            # `confusion/confusion_1.jpg` is no plot beside `joy/joy_1.jpg`.
+            are_plots = _holds_only_plots(tree, folder) and not (
+                _names_its_files(tree, folder) and any(_names_its_files(tree, f) for f in inside if not kinds[f])
+            )
+            if (is_beside_data and (is_small or kind != "figures")) or are_plots:
                 yield Leftover(tree.under(folder), f"{kind}, by their folder's name", folders=(folder,))
 
 
@@ -132,6 +136,11 @@ def _below(tree: ImageTree, folder: str) -> set[str]:
 def _holds_only_plots(tree: ImageTree, folder: str) -> bool:
     names = tree.named(tree.under(folder))
     return len(names) <= 2 * sum(_is_plot(name, vocabulary.PLOT_WORDS | {"results"}) for name in names)
+
+
+def _names_its_files(tree: ImageTree, folder: str) -> bool:
+    words = set(words_in(posixpath.basename(folder)))
+    return all(words.issubset(words_in(stem(name))) for name in tree.named(tree.under(folder)))
 
 
 def _is_plot(name: str, words: frozenset[str] = vocabulary.FIGURE_WORDS) -> bool:

@@ -23,6 +23,8 @@ from trainready._text.phrases import listed
 
 MOST_SPLITS = 100
 
+_LEAST_TRAIN_SHARE = 0.4
+"""Some benchmarks, such as VOC and Stanford Cars, train on only half of their images."""
 _TRUE, _FALSE = {"1", "true", "yes", "y", "t"}, {"0", "false", "no", "n", "f"}
 
 
@@ -51,7 +53,16 @@ def column_proposals(
     elif len(texts) > 1 and is_split_name(column) and values <= SHORT_SPLIT_WORDS.keys():
         yield proposal({text: SHORT_SPLIT_WORDS[plain[text]] for text in texts}, Strength.DECLARED)
     elif is_flag and (flagged := _flagged_split(column)):
-        yield proposal(_by_flag(plain, flagged), Strength.DECLARED)
+        splits, rows = _by_flag(plain, flagged), sum(counts[text] for text in texts)
+        train_share = sum(counts[text] for text in texts if splits[text] == "train") / rows
+        # `train` may be a class of vehicle, and `is_valid` may say that an image is usable.
+        is_bare = len(words) == 1
+        if is_chosen or not (is_bare or flagged == "validation"):
+            yield proposal(splits, Strength.DECLARED)
+        elif train_share >= _LEAST_TRAIN_SHARE:
+            yield proposal(splits, Strength.CONVENTION if is_bare else Strength.DECLARED)
+        elif train_share:
+            yield proposal(splits, Strength.GUESS)
     elif (
         is_chosen
         or (len(texts) > 1 and words & {"split", "partition"})

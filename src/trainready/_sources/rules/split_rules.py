@@ -56,6 +56,10 @@ def from_lists(
         if split == "train":
             is_train[positions] = True
         else:
+            if moved := [p for p in positions[is_set(splits[positions])].tolist() if splits[p] != split]:
+                notes.append(
+                    _in_two_evaluation_splits(origin, split, set(splits[moved]), [tree.names[p] for p in moved])
+                )
             splits[positions] = split
     is_twice = is_train & is_set(splits)
     others, names = listed(sorted(set(splits[is_twice]))), tree.named(is_twice)
@@ -72,6 +76,13 @@ def from_lists(
     splits[is_train & ~is_twice] = "train"
     value = Splits(splits, lists_train=lists_train and bool(is_train.any()))
     return Proposal(value, Strength.DECLARED, name, origin, files=tuple(files), notes=tuple(notes))
+
+
+def _in_two_evaluation_splits(origin: str, split: str, others: set[str], names: list[str]) -> Finding:
+    losers = listed(sorted(others))
+    message = f"By {origin}, {split} and {losers} share {counted(len(names), 'image')}: {listed(names, 3)}."
+    remedy = f"Nothing: they are read as {split} only, so {losers} has fewer images than it lists."
+    return Finding("listed_in_two_splits", "info", len(names), message, remedy, tuple(names[:10]))
 
 
 def from_patterns(evidence: Evidence, globs: Mapping[str, Sequence[str]], name: str, origin: str) -> Proposal[Splits]:

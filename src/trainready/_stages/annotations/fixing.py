@@ -35,7 +35,10 @@ _JUDGED_FLAGS = ("bad_box", "bad_mask", "unannotated", "broken_annotation")
 
 
 class PlannedFixes:
-    """Its arrays have an item for each of the source's images."""
+    """Its arrays have an item for each of the source's images.
+
+    The boxes' convention must be known. Raises SettingsError for a `class_map` that does not fit the classes.
+    """
 
     def __init__(self, job: Job, edits: Sequence[BoxEdit], image_classes: Sequence[str]) -> None:
         self._job, self._audited = job, annotations_of(job)
@@ -189,11 +192,6 @@ class PlannedFixes:
         for key, rows in found.items():
             tally.add(*key, rows, [ids[row] for row in examples[key]])
         return tally
-
-
-def plan_fixes(job: Job, edits: Sequence[BoxEdit], image_classes: Sequence[str]) -> PlannedFixes:
-    """The boxes' convention must be known. Raises SettingsError for a `class_map` that does not fit the classes."""
-    return PlannedFixes(job, edits, image_classes)
 
 
 def stored_requests(run: Run) -> Requests:

@@ -17,7 +17,7 @@ from trainready._formats.edits import NEW_CLASS, Edit, read_edits
 from trainready._settings.assignments import as_assignment
 from trainready._sources.arrow_types import conform
 from trainready._sources.reader import carried_columns
-from trainready._stages.annotations.fixing import PlannedFixes, plan_fixes
+from trainready._stages.annotations.fixing import PlannedFixes
 from trainready._stages.annotations.measuring import measured_rows
 from trainready._stages.convert.balance import Strata
 from trainready._stages.convert.costs import Classes, costly_drops
@@ -56,7 +56,7 @@ def decide(job: Job, images: pa.Table, edges: Sequence[int], classes: Sequence[s
     unedited, edited = (Fates(images, classes, splits, settings.class_map) for _ in range(2))
     editing = Editing(edited, edits, job.dataset.location.root, state / "edits.json")
     of_boxes = {_box_edit(edit): edit for edit in editing.of_boxes}
-    fixes = plan_fixes(job, list(of_boxes), classes)
+    fixes = PlannedFixes(job, list(of_boxes), classes)
     editing.misfits += [(of_boxes[edit], fault) for edit, fault in fixes.misfits]
     raise_stops(editing.stops())
     for each in (unedited, edited):
