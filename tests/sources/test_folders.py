@@ -5,6 +5,7 @@ import os
 import shutil
 
 import pytest
+import yaml
 from trees import MASK, PHOTO, read, tree
 
 from trainready import DataError
@@ -272,3 +273,22 @@ def test_a_class_that_is_named_like_a_plot_is_read_and_a_folder_of_plots_is_not(
     classes = "{train,test}/joy/joy_{1,2}.jpg", "{train,test}/confusion/confusion_{1,2}.jpg"
     reading = read(tree(tmp_path, *classes, "train/plots/{loss,accuracy}.jpg"))
     assert reading.summary == dict.fromkeys(("train", "test"), "confusion confusion joy joy")
+
+
+def test_a_mask_whose_photo_is_missing_does_not_go_to_another_splits_photo_of_that_name(tmp_path):
+    masks = {"train/masks/{1,2}.png": MASK, "test/masks/{1,3}.png": MASK + b"x"}
+    reading = read(tree(tmp_path, "train/images/{1,2}.jpg", "test/images/3.jpg", files=masks))
+    assert [row["mask"]["bytes"] for row in reading.carried()] == [MASK, MASK]
+    assert "test/masks/1.png" in reading.text
+
+
+def test_a_card_and_a_yolo_yaml_are_each_parsed_once(tmp_path, monkeypatch):
+    parsed, load = [], yaml.load
+    monkeypatch.setattr(yaml, "load", lambda text, loader: parsed.append(text) or load(text, loader))
+    files = {
+        "README.md": "---\npretty_name: Parsed once\n---\n",
+        "data.yaml": "train: images/train\nval: images/val\nnames: [parsed, once]\n",
+        "labels/{train,val}/1.txt": "0 0.5 0.5 0.5 0.5\n",
+    }
+    read(tree(tmp_path, "images/{train,val}/1.jpg", files=files))
+    assert len(parsed) == 2

@@ -24,6 +24,7 @@ from trainready._sources.paths import is_transient, unreadable_now
 from trainready._sources.rules.patterns import outside
 from trainready._sources.rules.proposals import Proposal, Strength
 from trainready._sources.rules.resolver import Question
+from trainready._sources.splits import STANDARD, split_in_words
 from trainready._sources.tree import ImageTree, Mask
 from trainready._sources.vocabulary import (
     IMAGE_WORDS,
@@ -166,8 +167,12 @@ class _PhotoFinder:
         namesakes = self._by_stem.get(key, [])
         if not 0 < len(namesakes) <= _MOST_NAMESAKES:
             return None
+        # Splits often number their images alike, so a name in another split is another image.
+        if (split := split_in_words(folder)) in STANDARD:
+            others = set(STANDARD) - {split}
+            namesakes = [p for p in namesakes if split_in_words(posixpath.dirname(self._names[p])) not in others]
         shared = [len(set(place) & set(_plain_folder(posixpath.dirname(self._names[p])))) for p in namesakes]
-        return namesakes[shared.index(max(shared))] if shared.count(max(shared)) == 1 else None
+        return namesakes[shared.index(max(shared))] if shared.count(max(shared, default=0)) == 1 else None
 
 
 def _candidate_sets(tree: ImageTree) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
