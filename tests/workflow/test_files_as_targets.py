@@ -56,6 +56,13 @@ def test_a_users_rule_runs_after_the_conversion_and_again_when_a_setting_changes
     assert train(keep="") == (8, 3, False)
 
 
+def test_two_files_can_be_asked_for_in_a_new_folder(tmp_path):
+    results = tmp_path / "results"
+    files = [results / "stages/inspect/result.json", results / "audit/images.parquet"]
+    snakemake(tmp_path, *files, data=write_dataset(tmp_path / "data"), results=results)
+    assert all(file.is_file() for file in files)
+
+
 @pytest.mark.parametrize("name", ["report.html", "summary.json"])
 def test_the_report_of_some_stages_does_not_pass_for_the_whole(audited, name):
     assert (audited / "results" / name).is_file()
