@@ -6,32 +6,23 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from stage_runner import plan_launch
+from stage_runner import run_workflow
 
 from trainready._engine import runner
 from trainready._engine.job import Job
-from trainready._engine.run import Run
 from trainready._stages.catalog import STAGES
 from trainready._stages.convert.drops import Audited
 from trainready._stages.convert.fates import Fates
 
 
-def convert(data, results, *stages, before_job=None, **settings):
+def convert(data, results, *stages, **options):
     """Like `run_stages`. It is not for `pack`, since TensorFlow must stay out of this process."""
-    launch = plan_launch(data, results, **{"formats": "parquet", "encoder": "none", **settings})
-    plan, redone = launch.plan, set()
-    launch.begin()
-    try:
-        for stage in plan.with_needs(stages or ["verify"]):
-            for part in plan.job_names(stage):
-                if not launch.is_current(stage, part) or redone.intersection(plan.needs[stage]):
-                    redone.add(stage)
-                    if before_job:
-                        before_job(stage, part)
-                    runner._run_stage(Job(results, replace(STAGES[stage], without_pandas=False), part, 1))
-    finally:
-        launch.end()
-    return Run(results)
+
+    def run_job(stage, part, command):
+        runner._run_stage(Job(results, replace(STAGES[stage], without_pandas=False), part, 1))
+
+    options = {"formats": "parquet", "encoder": "none", **options}
+    return run_workflow(data, results, stages or ["verify"], run_job, **options)
 
 
 def stored(results, split="train"):
