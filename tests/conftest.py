@@ -1,13 +1,25 @@
+import re
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from slow import is_slow
 from workflow_runner import QUICK, snakemake
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=30, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in filter(is_slow, items):
+        item.add_marker("slow")
+    # A default of `-m "not slurm"` would be replaced by any other -m.
+    if not re.search(r"(?<!not )\bslurm\b", config.option.markexpr):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slurm")])
+        items[:] = [item for item in items if not item.get_closest_marker("slurm")]
 
 
 @pytest.fixture(scope="session", autouse=True)
