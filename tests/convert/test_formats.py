@@ -105,7 +105,7 @@ def test_the_manuals_recipe_adds_a_format_with_one_module_and_one_line(tmp_path)
     write_shard(tmp_path / "data/train.parquet", jpegs(5))
     env = {**os.environ, "PYTHONPATH": str(writers.parents[1])}
 
-    snakemake(tmp_path, "results/arrow/manifest.json", data="data", formats=["arrow"], env=env)
+    snakemake(tmp_path, "results/arrow/manifest.json", data="data", formats=["arrow"], encoder="none", env=env)
     table = pa.ipc.open_stream(tmp_path / "results/arrow/train/train-00000-of-00001.arrow").read_all()
     assert [cell["bytes"] for cell in table["image"].to_pylist()] == jpegs(5)
     assert json.loads((tmp_path / "results/summary.json").read_text())["converted"] == ["arrow"]
