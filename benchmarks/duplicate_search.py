@@ -23,7 +23,7 @@ from harness import show, time_command
 from trainready._settings.audit import Thresholds
 from trainready._stages.audit.audit import audit_images
 from trainready._stages.audit.images import Images
-from trainready._stages.audit.neighbours import worker_pool
+from trainready._stages.audit.pool import WorkerPool
 from trainready._stages.audit.tables import SCAN_SCHEMA
 from trainready._stages.audit.workers import reuse_freed_memory
 
@@ -110,7 +110,7 @@ class FolderLabels:
 def audit(folder):
     reuse_freed_memory()
     images = Images([("train", path) for path in sorted(folder.glob("scan-*"))], ["train"], FolderLabels(), folder)
-    with worker_pool(CORES) as pool:
+    with WorkerPool(CORES, with_processes=True) as pool:
         audit_images(images, dict(Thresholds()), 224, folder, pool)
     # A child's ru_maxrss starts at its parent's.
     (folder / "peak").write_text(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])

@@ -9,6 +9,7 @@ from trainready._stages.audit import near_copies, neighbours
 from trainready._stages.audit.alignment import compare_pairs
 from trainready._stages.audit.duplicates import find_copies
 from trainready._stages.audit.measures import examine
+from trainready._stages.audit.pool import WorkerPool
 from trainready._stages.audit.sketches import SKETCH, Sketches
 
 THRESHOLD = FLAGS["near_duplicate"].threshold.default
@@ -25,13 +26,13 @@ def stored(grey, tint=0, is_small=False):
 def copies_among(images, threshold=THRESHOLD):
     columns = examine([(data, None) for data in images], 10**8)
     store = stored(columns["sketch"], columns["tint"], [(height or 0) < 48 for height in columns["height"]])
-    with neighbours.worker_pool(2) as pool:
+    with WorkerPool(2) as pool:
         hashes, valid = columns["pixel_hash"].view("V16")[:, 0], np.array(columns["status"]) == "ok"
         return find_copies(store, hashes, valid, threshold, pool)
 
 
-def copies_among_sketches(grey, threads=2):
-    with neighbours.worker_pool(threads) as pool:
+def copies_among_sketches(grey, threads=2, with_processes=False):
+    with WorkerPool(threads, with_processes) as pool:
         return find_copies(stored(grey), np.arange(len(grey)), np.ones(len(grey), bool), THRESHOLD, pool)
 
 
@@ -151,7 +152,7 @@ def test_a_large_dataset_gives_the_same_groups_on_any_number_of_cores_and_from_d
     sketches[5000:] = with_noise(sketches[:1000])
     one = copies_among_sketches(sketches, threads=1)
     monkeypatch.setattr("trainready._stages.audit.sketches._MOST_IN_MEMORY", 0)
-    three = copies_among_sketches(sketches, threads=3)
+    three = copies_among_sketches(sketches, threads=3, with_processes=True)
     assert one.group.tolist() == [*range(1000), *[-1] * 4000, *range(1000)]
     assert np.array_equal(one.group, three.group)
     assert all(np.array_equal(*columns) for columns in zip(one.near_pairs, three.near_pairs, strict=True))
@@ -176,7 +177,7 @@ def test_cells_are_divided_again_without_losing_close_neighbours(monkeypatch):
     queries, right = members.copy(), []
     queries["vector"] += rng.integers(-6, 7, (8000, 40), dtype=np.int8)
     queries["reach"] = 1e6
-    with neighbours.worker_pool(2) as pool:
+    with WorkerPool(2) as pool:
         search = neighbours.Neighbours(members["vector"], len(members), 1, None)
         search.add(members, queries, 0)
         search.search(lambda asking, found, distances: right.extend(asking["row"] == found["row"]), pool)

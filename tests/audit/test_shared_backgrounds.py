@@ -16,7 +16,7 @@ from trainready._pixels.rendering import Rendering
 from trainready._stages.audit.backgrounds import BOX, NO_BOXES, Backgrounds
 from trainready._stages.audit.duplicates import find_copies
 from trainready._stages.audit.measures import examine
-from trainready._stages.audit.neighbours import worker_pool
+from trainready._stages.audit.pool import WorkerPool
 from trainready._stages.audit.sketches import SKETCH, Sketches
 from trainready._stages.semantic.scenes import SceneSearch
 from trainready._stages.semantic.space import Space
@@ -45,7 +45,7 @@ def reader(images, decoded):
 def groups(images, boxes=NO_BOXES, looks=True, decoded=None):
     read = reader(images, [] if decoded is None else decoded) if looks else None
     threshold = FLAGS["near_duplicate"].threshold.default
-    with worker_pool(2) as pool:
+    with WorkerPool(2) as pool:
         return find_copies(
             *sketches_of(images), np.ones(len(images), bool), threshold, pool, read, boxes
         ).group.tolist()
@@ -124,7 +124,7 @@ def test_embeddings_that_are_close_do_not_make_a_fixed_cameras_frames_likely_cop
     vectors, rows = np.random.default_rng(0).normal(size=(len(images), 64)), np.arange(len(images))
     vectors[[1, 3]] = vectors[[0, 2]] + 0.01
     space, store = Space(len(rows), lambda: [(rows, vectors)]), sketches_of(images)[0]
-    with worker_pool(2) as pool, closing(Backgrounds(store, rows, reader(images, []), NO_BOXES, pool)) as backgrounds:
+    with WorkerPool(2) as pool, closing(Backgrounds(store, rows, reader(images, []), NO_BOXES, pool)) as backgrounds:
         unseen, seen = (SceneSearch(space, store, rows, pool, each).pairs() for each in (None, backgrounds))
     assert (0, 1) in zip(unseen.first, unseen.second, strict=True)
     assert list(zip(seen.first, seen.second, strict=True)) == [(2, 3)]

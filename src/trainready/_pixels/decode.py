@@ -76,7 +76,7 @@ def decode(
 ) -> Decoded:
     """As `decode_rgb`, for a caller that has the header and can make use of a single channel.
 
-    With `examines`, it also tells what the image holds.
+    With `examines`, it also finds what the image holds.
     """
     if header.width * header.height > max_pixels:
         reason = f"{header.width:,}×{header.height:,} pixels is over max_image_pixels ({max_pixels:,})"

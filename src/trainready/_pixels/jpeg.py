@@ -87,7 +87,7 @@ def decode_reduced(data: bytes, header: Header, reduction: int, rows: int | None
         return None
     height, width = (header.width, header.height) if header.orientation >= 5 else (header.height, header.width)
     if rows is not None and (rows + _COLOUR_REACH) * reduction < height:
-        # No wheel offers libjpeg-turbo's cropping. Told that the image ends sooner, it skips the rest of each scan.
+        # No wheel offers libjpeg-turbo's cropping. If the header ends the image sooner, it skips the rest.
         height = (rows + _COLOUR_REACH) * reduction
         frame = next(start for marker, start, _ in _segments(data) if marker in _FRAMES)
         data = b"".join([data[: frame + 5], height.to_bytes(2), memoryview(data)[frame + 7 :]])

@@ -65,7 +65,7 @@ def _mixes(kinds: Sequence[Kind], bands: int) -> list[Choice]:
             return [Choice("the first two are the red and green of one picture", ("bands=1,2",))]
         return [Choice("the first three are the red, green and blue of one picture", ("bands=1,2,3",))]
     if bands >= 4 and not any(kind.has_pages or kind.is_grey for kind in kinds):
-        return [Choice("band 4 is to stand in for blue, as in colour-infrared", ("bands=4,1,2",))]
+        return [Choice("band 4 replaces blue, as in colour-infrared", ("bands=4,1,2",))]
     return []
 
 

@@ -31,7 +31,7 @@ _PLAIN_RGB = bytes([8, 2, 0, 0, 0])
 _BLOCK_BYTES = 0xFFFF
 _END = b"\0\0\0\0IEND\xae\x42\x60\x82"
 # Below it the copying costs more than is saved; above it, the copies take too much memory.
-_SHORT_CUT_PIXELS = range(64 * 64, 16_000_000)
+_SHORT_CUT_PIXELS = range(32 * 32, 16_000_000)
 
 
 def read_header(data: bytes) -> Header:

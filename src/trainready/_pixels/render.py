@@ -1,4 +1,4 @@
-"""Turns one image's samples into pixels as a `Rendering` says, and tells what they hold."""
+"""Turns one image's samples into pixels as a `Rendering` says, and finds what they hold."""
 
 from itertools import chain
 from typing import NamedTuple

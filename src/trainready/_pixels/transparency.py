@@ -10,7 +10,7 @@ from trainready._pixels.tones import Pixels, strips, to_8_bits
 
 _JUDGED_SIDE = 256
 _ALIKE = 16
-"""The levels within which a colour can't be told from the background."""
+"""The levels within which a colour looks like the background."""
 _MOST_HIDDEN = 0.1
 _MOST_OPAQUE = 0.2
 _FEWEST_VALUES = 16

@@ -24,8 +24,13 @@ def joined(*groupings: np.ndarray, pairs: Iterable[tuple[np.ndarray, np.ndarray]
             root = above
         first, second = root[first], root[second]
         first, second = first[first != second], second[first != second]
-    has_others = np.bincount(root, minlength=len(root)) > 1
-    return np.where(has_others[root], has_others.cumsum()[root] - 1, NO_GROUP)
+    return numbered(root)
+
+
+def numbered(first: np.ndarray) -> np.ndarray:
+    """The groups of the rows that name one row as their first, numbered in that row's order."""
+    has_others = np.bincount(first, minlength=len(first)) > 1
+    return np.where(has_others[first], has_others.cumsum()[first] - 1, NO_GROUP)
 
 
 def first_in_group(groups: np.ndarray, among: np.ndarray | bool = True) -> np.ndarray:

@@ -6,7 +6,6 @@ then draws review.html from these files, and reads no source. It imports this mo
 
 import base64
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +14,7 @@ from trainready._engine.records import Record
 from trainready._engine.run import Run
 from trainready._sources.model import Dataset, Sample
 from trainready._stages.annotations.result import Marks, annotations_of
+from trainready._system.threads import map_in_threads
 
 MOST_IMAGES = 2000
 MOST_IN_A_SET = 48
@@ -192,15 +192,13 @@ def thumbnails(dataset: Dataset, ids: Iterable[str], threads: int = 1) -> dict[s
 
 def _pictures(dataset: Dataset, pixels: Mapping[str, int], threads: int) -> dict[str, str]:
     from trainready._pixels.preview import preview
-    from trainready._sources.interface import in_batches
     from trainready._sources.reader import stream_images
 
     def picture(sample: Sample) -> tuple[str, bytes | None]:
         return sample.id, preview(sample.data or b"", dataset.location.rendering, pixels[sample.id])
 
-    with ThreadPoolExecutor(threads) as pool:
-        made = (each for batch in in_batches(stream_images(dataset, pixels)) for each in pool.map(picture, batch))
-        return {image: base64.b64encode(jpeg).decode() for image, jpeg in made if jpeg}
+    made = map_in_threads(picture, stream_images(dataset, pixels), threads)
+    return {image: base64.b64encode(jpeg).decode() for image, jpeg in made if jpeg}
 
 
 def _marks(run: Run, ids: Collection[str]) -> dict[str, Marks]:

@@ -36,7 +36,7 @@ class _Sampling(NamedTuple):
     exact: bool
     weights: np.ndarray | None
     fixed_shares: bool
-    """Whether each rank's share is drawn without the seed, as the ranks can't tell whether theirs are equal."""
+    """Whether each rank's share is drawn without the seed, as the ranks can't know whether theirs are equal."""
 
 
 class ImageLoader:

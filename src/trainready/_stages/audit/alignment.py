@@ -12,13 +12,16 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from trainready._stages.audit.descriptors import ROTATIONS, VIEWS, WHOLE, closest_views, describe
 from trainready._stages.audit.tables import SKETCH_SIDE
 
-CHUNK = 128
-"""The pairs to compare at once: enough to spread numpy's cost for a call, and few enough to stay in the cache."""
+CHUNK = 512
+"""The pairs to compare at once: enough to spread numpy's cost for a call, also over the few that reach the end."""
 
+_JUDGED_AT_ONCE = 64
+"""Few enough to stay in the cache."""
 _MIRROR = np.diag(np.array([-1, 1, 1], np.float32))
 _SETTLED = 0.003
 _LONGEST_STEP = 0.2
@@ -33,6 +36,7 @@ _ENOUGH_DETAIL, _RICH_DETAIL = 0.5, 0.6
 """Shares of a picture that hold detail."""
 _SAME_COLOURS = 0.6
 _FAINT_TINT = 4
+_RECOLOURED_LEEWAY = 0.6
 _TIMES_THE_USUAL = 10
 _VISIBLE = 8
 """The grey levels by which a spot must differ, beyond so many times what the rest of the pair leads one to expect."""
@@ -89,17 +93,20 @@ def compare(
     seen = _COARSE.warped(source_detail, np.arange(len(maps)), maps)[0]
     straight, reversed_ = _dot(seen, copy_detail), _dot(seen, copy_detail[:, :, ::-1])
     maps[reversed_ > straight + 1e-3 * np.abs(straight)] @= _MIRROR
-    maps, reached = _COARSE.align(source_detail, copy_detail, maps, is_free)
+    # Most chance candidates are alike only in grey. Such a pair must fit more closely, so it is given up sooner.
+    leeway = np.where(_colours_agree(sources["tint"], copies["tint"], maps), 1, _RECOLOURED_LEEWAY)
+    maps, reached = _COARSE.align(source_detail, copy_detail, maps, is_free, leeway)
 
     similarity, differs = np.zeros(len(maps), np.float32), np.zeros(len(maps), bool)
 
     def judge(rows: np.ndarray) -> None:
-        if len(rows):
-            recoloured = ~_colours_agree(sources["tint"][rows], copies["tint"][rows], maps[rows])
-            similarity[rows], differs[rows] = _judge(ours[rows], theirs[rows], maps[rows], recoloured)
+        for start in range(0, len(rows), _JUDGED_AT_ONCE):
+            some = rows[start : start + _JUDGED_AT_ONCE]
+            recoloured = ~_colours_agree(sources["tint"][some], copies["tint"][some], maps[some])
+            similarity[some], differs[some] = _judge(ours[some], theirs[some], maps[some], recoloured)
 
     allowed = 1 - least
-    judge(np.flatnonzero(1 - reached <= 2.5 * allowed + 0.02))
+    judge(np.flatnonzero(1 - reached <= (2.5 * allowed + 0.02 * is_free) * leeway))
     # Most are clear by now. A fixed camera's frames must fit closely, or a small difference hides in the misfit.
     has_drifted = ~_is_cropped(maps) & (np.abs(maps - maps.round()).max(axis=(1, 2)) > _SETTLED)
     is_clear = (1 - similarity <= np.where(has_drifted, _SETTLED, allowed / 2)) & ~differs
@@ -177,9 +184,10 @@ class _Level:
         return seen, (within[0] & within[1]).astype(np.float32)
 
     def align(
-        self, sources: np.ndarray, copies: np.ndarray, maps: np.ndarray, is_free: np.ndarray
+        self, sources: np.ndarray, copies: np.ndarray, maps: np.ndarray, is_free: np.ndarray, leeway: ArrayLike = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Better maps, and the correlations that they reach."""
+        """Better maps, and the correlations that they reach. `leeway` scales the shortfall that earns a step."""
+        leeway = np.broadcast_to(leeway, len(maps))
         best, reached, live = maps.copy(), np.full(len(maps), -1, np.float32), np.arange(len(maps))
         wanted = copies.reshape(len(maps), -1)
         for number, needed in enumerate((*self._steps, np.inf)):
@@ -193,7 +201,7 @@ class _Level:
             best[live[gain > 0]], reached[live[gain > 0]] = maps[gain > 0], correlation[gain > 0]
             going = np.flatnonzero(
                 (np.minimum(gain, 1 - correlation) > (self._settled if number else _SETTLED))
-                & (correlation >= needed)
+                & (1 - correlation <= (1 - needed) * leeway[live])
                 & is_free[live]
             )
             if not len(going):
@@ -302,4 +310,4 @@ def _colours_agree(sources: np.ndarray, copies: np.ndarray, maps: np.ndarray) ->
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.einsum("np,np->n", first.reshape(len(first), -1), second.reshape(len(second), -1))
+    return np.vecdot(first.reshape(len(first), -1), second.reshape(len(second), -1))

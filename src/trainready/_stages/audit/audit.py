@@ -1,7 +1,6 @@
 """The `audit` stage: turn the scan's numbers into flags, groups of copies and findings, and write their tables."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +14,16 @@ from trainready._sources.labels import read_labels
 from trainready._stages.annotations.result import annotation_flags, upright_boxes
 from trainready._stages.audit.backgrounds import NO_BOXES
 from trainready._stages.audit.closeups import ImageReader, reader_of
-from trainready._stages.audit.duplicates import NO_GROUP, Copies, find_copies, first_equal
+from trainready._stages.audit.duplicates import Copies, find_copies, first_equal
 from trainready._stages.audit.examples import review_queues, summarize_copies, worst_cases
 from trainready._stages.audit.groups import Found, find_groups
 from trainready._stages.audit.images import Images
 from trainready._stages.audit.judging import DEFAULT_IMAGE_SIZE, Audit, findings, set_flags
-from trainready._stages.audit.neighbours import worker_pool
+from trainready._stages.audit.pool import WorkerPool
 from trainready._stages.audit.result import AuditResult, ScanResult
 from trainready._stages.audit.tables import IMAGES_SCHEMA, PAIRS_SCHEMA, SCAN_SCHEMA, image_ids, scan_path, to_numpy
 from trainready._stages.audit.workers import reuse_freed_memory
-from trainready._stages.grouping import joined
+from trainready._stages.grouping import NO_GROUP, joined
 from trainready._stages.review import Queues, store_review
 from trainready.progress import Progress
 
@@ -35,7 +34,7 @@ def run(job: Job) -> AuditResult:
     reuse_freed_memory()
     folder = job.scratch / "audit"
     folder.mkdir()
-    with worker_pool(job.threads) as pool, Progress(3, "audit", "steps", job.console) as progress:
+    with WorkerPool(job.threads, with_processes=True) as pool, Progress(3, "audit", "steps", job.console) as progress:
         scans = [(part.split, scan_path(job, part.name)) for part in job.plan.parts]
         images = Images(scans, job.dataset.splits, read_labels(job.dataset), job.scratch)
         for name, rows in annotation_flags(job).items():
@@ -70,7 +69,7 @@ def audit_images(
     limits: dict[str, float],
     image_size: int,
     folder: Path,
-    pool: ThreadPoolExecutor,
+    pool: WorkerPool,
     read: ImageReader | None = None,
     boxes: np.ndarray = NO_BOXES,
     found: Sequence[Found] = (),

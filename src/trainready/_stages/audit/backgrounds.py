@@ -1,4 +1,4 @@
-"""Tells copies from pictures that only share a background, which fills their sketches and says nothing of the rest.
+"""Separates copies from pictures that only share a background, which fills their sketches and says nothing of the rest.
 
 Three kinds of pair are decoded again and compared closely: those in a scene that many pictures share, as under a fixed
 camera; those on a plain background; and those whose boxes don't land on each other. Boxes only say where to look, since
@@ -7,6 +7,7 @@ a copy may have been annotated twice. All other pairs are left alone: two shots 
 
 from concurrent.futures import ThreadPoolExecutor
 
+import faiss
 import numpy as np
 
 from trainready._stages.audit.closeups import Closeups, ImageReader
@@ -89,7 +90,8 @@ class Backgrounds:
         def sort(start: int) -> None:
             some = slice(start, start + _CHUNK)
             sketches = self._sketches[rows[some]]
-            alike = np.einsum("nd,sd->ns", _descriptors(sketches), self._sample) >= _SAME_SCENE * NORM**2
+            products = faiss.pairwise_distances(_descriptors(sketches), self._sample, faiss.METRIC_INNER_PRODUCT)
+            alike = products >= _SAME_SCENE * NORM**2
             in_crowd[some], is_plain[some] = alike.sum(axis=1) > crowd, _is_plain(sketches["grey"])
             is_small[some] = sketches["is_small"]
 

@@ -1,5 +1,7 @@
 """A few numbers for each view of a sketch, which are close for its copies, and how crowded they are."""
 
+from functools import cache
+
 import faiss
 import numpy as np
 
@@ -48,7 +50,7 @@ NORM = 250
 
 _POINTS = 24
 _FREQUENCIES = 8
-# A photo's energy falls with frequency. Weighting evens it out, so that every number tells pictures apart.
+# A photo's energy falls with frequency. Weighting evens it out, so that every number separates pictures.
 _EMPHASIS = 1.25
 
 _waves = np.cos(np.pi * np.arange(_FREQUENCIES)[:, None] * (np.arange(_POINTS) + 0.5) / _POINTS).astype(np.float32)
@@ -56,9 +58,7 @@ _waves[0] /= np.sqrt(2)
 _down, _across = np.divmod(np.arange(_FREQUENCIES**2), _FREQUENCIES)
 _KEPT = np.argsort(np.hypot(_down, _across), kind="stable")[1 : LENGTH + 1]
 _WEIGHTS = (np.hypot(_down, _across)[_KEPT] ** _EMPHASIS).astype(np.float32)
-_FLIPS_IN_A_MIRROR = _across[_KEPT] % 2 == 1
-_ROWS = _waves @ _samplers(VIEWS[:, 2], VIEWS[:, 3], _POINTS)
-_COLUMNS = np.ascontiguousarray((_waves @ _samplers(VIEWS[:, 0], VIEWS[:, 1], _POINTS)).transpose(0, 2, 1))
+_SIGNS_IN_A_MIRROR = np.where(_across[_KEPT] % 2, -1, 1).astype(np.float32)
 # A quarter rotation swaps the two frequencies, and reversing a side changes the sign of the odd ones along it.
 _ROTATED_KEPT = np.where(ROTATIONS[:, None] % 2, _across[_KEPT] * _FREQUENCIES + _down[_KEPT], _KEPT)
 _ROTATED_WEIGHTS = np.where(np.isin(ROTATIONS, (1, 2))[:, None] & (_down[_KEPT] % 2 == 1), -_WEIGHTS, _WEIGHTS)
@@ -66,17 +66,24 @@ _ROTATED_WEIGHTS = np.where(np.isin(ROTATIONS, (1, 2))[:, None] & (_down[_KEPT] 
 
 def describe(sketches: np.ndarray, views: slice = slice(None)) -> np.ndarray:
     """The weighted low frequencies of each view's cosine transform, as int8 (images, views, LENGTH)."""
-    spectra = _ROWS[views] @ (sketches.astype(np.float32)[:, None] @ _COLUMNS[views])
-    values = spectra.reshape(len(spectra), spectra.shape[1] * _FREQUENCIES**2).take(_places(views), axis=1)
+    rows, columns, places = _transform(*views.indices(len(VIEWS)))
+    spectra = rows @ (sketches.astype(np.float32) @ columns)
+    values = spectra.reshape(len(spectra), len(rows) ** 2).take(places, axis=1)
     values *= _ROTATED_WEIGHTS[views]
-    values = np.where(_FLIPS_IN_A_MIRROR, np.abs(values), values)
+    values = np.maximum(values, values * _SIGNS_IN_A_MIRROR)
     values *= NORM / np.sqrt(np.einsum("nvd,nvd->nv", values, values) + 1)[..., None]
     return np.rint(values).clip(-127, 127).astype(np.int8)
 
 
-def _places(views: slice) -> np.ndarray:
-    kept = _ROTATED_KEPT[views]
-    return kept + np.arange(len(kept))[:, None] * _FREQUENCIES**2
+@cache
+def _transform(*limits: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Two matrices that transform a range of views at once, and where each view's numbers lie in the product."""
+    views = slice(*limits)
+    spans, used = np.unique(VIEWS[views].reshape(-1, 2), axis=0, return_inverse=True)
+    rows = (_waves @ _samplers(spans[:, 0], spans[:, 1], _POINTS)).reshape(-1, SKETCH_SIDE)
+    left, top = used.reshape(-1, 2).T[..., None] * _FREQUENCIES
+    down, across = np.divmod(_ROTATED_KEPT[views], _FREQUENCIES)
+    return rows, np.ascontiguousarray(rows.T), (top + down) * len(rows) + left + across
 
 
 def closest_views(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

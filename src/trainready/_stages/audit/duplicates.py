@@ -5,7 +5,6 @@ stars, each a picture with its partners, and a star joins a group only if its ce
 group's leader. No member is then more than three pairs from its leader.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from typing import NamedTuple
 
@@ -14,9 +13,9 @@ import numpy as np
 from trainready._stages.audit.backgrounds import NO_BOXES, Backgrounds
 from trainready._stages.audit.closeups import ImageReader
 from trainready._stages.audit.near_copies import NearSearch, Pairs
+from trainready._stages.audit.pool import WorkerPool
 from trainready._stages.audit.sketches import Sketches
-
-NO_GROUP = -1
+from trainready._stages.grouping import numbered
 
 _MOST_ROUNDS = 24
 _MOST_SEARCHES = 4
@@ -39,7 +38,7 @@ def find_copies(
     pixel_hashes: np.ndarray,
     valid: np.ndarray,
     threshold: float,
-    pool: ThreadPoolExecutor,
+    pool: WorkerPool,
     read: ImageReader | None = None,
     boxes: np.ndarray = NO_BOXES,
 ) -> Copies:
@@ -56,19 +55,14 @@ def find_copies(
     if threshold < 1 and len(rows) > 1:
         with closing(Backgrounds(sketches, rows, read, boxes, pool)) if read else nullcontext() as backgrounds:
             leader, pairs = _grouped(NearSearch(sketches, rows, threshold, pool, backgrounds), len(valid))
-    return Copies(_numbered(leader[original]), _numbered(original), original, pairs)
+    group, exact_group = (numbered(first).astype(np.int32) for first in (first_equal(leader[original]), original))
+    return Copies(group, exact_group, original, pairs)
 
 
 def first_equal(values: np.ndarray) -> np.ndarray:
     """For each value, the position of the first that equals it."""
     _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
     return first[inverse]
-
-
-def _numbered(keys: np.ndarray) -> np.ndarray:
-    first = first_equal(keys)
-    starts_group = np.bincount(first, minlength=len(keys)) > 1
-    return np.where(starts_group[first], starts_group.cumsum()[first] - 1, NO_GROUP).astype(np.int32)
 
 
 def _grouped(search: NearSearch, count: int) -> tuple[np.ndarray, Pairs]:

@@ -6,12 +6,13 @@ from itertools import zip_longest
 import numpy as np
 
 from trainready._flags import FLAGS, STATUSES
-from trainready._stages.audit.duplicates import NO_GROUP, Copies
+from trainready._stages.audit.duplicates import Copies
 from trainready._stages.audit.groups import Found
 from trainready._stages.audit.images import Images
 from trainready._stages.audit.judging import Audit
 from trainready._stages.audit.near_copies import Pairs
 from trainready._stages.audit.result import DuplicateGroup, Duplicates, Example
+from trainready._stages.grouping import NO_GROUP
 from trainready._stages.review import MOST_IMAGES, MOST_IN_A_SET, Pick, Queues
 
 _WORST_CASES = 8
@@ -156,10 +157,10 @@ def _outvoted(images: Images, rows: np.ndarray) -> dict[int, str]:
 
 def _members(images: Images, copies: Copies, pairs: Pairs, rows: np.ndarray, most: int) -> list[tuple[int, str]]:
     """Those of a group's rows that show its splits, labels and pictures, each with its likeness to the earlier ones."""
-    telling = [rows[0]]
+    informative = [rows[0]]
     for values in (images["split"], images["label"], copies.original):
-        telling += list(rows[values[rows] != values[rows[0]]][:1])
-    chosen = sorted(list(dict.fromkeys([*telling, *rows[:most]]))[:most])
+        informative += list(rows[values[rows] != values[rows[0]]][:1])
+    chosen = sorted(list(dict.fromkeys([*informative, *rows[:most]]))[:most])
     members = []
     for position, row in enumerate(chosen):
         original, earlier = copies.original[row], copies.original[chosen[:position]]

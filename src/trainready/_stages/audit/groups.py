@@ -243,7 +243,7 @@ def _findings(found: list[Found], is_one_clip: bool) -> Iterator[Finding]:
             count,
             f"{count:,} images are in {counted(int(groups.max()) + 1, 'group')}, "
             f"by {listed(each.summary.title for each in used)}.",
-            "`holdout`, `resplit` and `folds` keep each group whole. If these are no groups, set `group` to the "
+            "`holdout`, `resplit` and `folds` keep each group whole. If these groups are wrong, set `group` to the "
             "right column or pattern, or to none.",
         )
     if is_one_clip:

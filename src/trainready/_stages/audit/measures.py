@@ -5,6 +5,7 @@ small arrays of fixed size, which are finished for a whole batch at once: numpy'
 is more than its cost for a small image.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -66,6 +67,8 @@ _PLAIN_SHARE = 0.5
 _FEWEST_MARKS, _MOST_MARKS = 3, 500
 _SHORTEST_TEXT = 8
 _SAMPLE_SIDE = 32
+_WITHIN_A_PIXEL = np.tile(np.array([1, 1, 0], np.uint8), _SAMPLE_SIDE**2)[None, :-1]
+"""Of the steps from one of a sample's values to the next, those from red to green and from green to blue."""
 _COUNTED_PIXELS = 4096
 _STRIP_PIXELS = 1 << 22
 _SKETCH = (SKETCH_SIDE, SKETCH_SIDE)
@@ -98,11 +101,12 @@ def examine(
 
     Beside them, `kinds` has the `Kind` of each image that is not plain, by its position.
 
-    `announce` is told the position of each image before a decoder touches it. `reserve` is asked for the bytes of
+    `announce` is given the position of each image before a decoder touches it. `reserve` is asked for the bytes of
     memory that a large image needs, and says whether they can be had.
     """
     measures = _Measures(len(entries))
     descriptions: list[tuple[Any, ...]] = []
+    unreadable: list[int] = []
     kinds: dict[int, Kind] = {}
     switches, pixel_hashes = ([empty] * len(entries) for empty in (bytes(len(_SWITCHES)), _NO_HASH))
     for row, (data, name) in enumerate(entries):
@@ -132,14 +136,14 @@ def examine(
                 raise
             outcome = OUT_OF_MEMORY
         if outcome is not _VALID:
-            measures.forget(row)
+            unreadable.append(row)
         shape = (header.width, header.height, header.format, header.mode, header.taken) if header else _NO_HEADER
         descriptions.append((*outcome, *shape))
     return {
         **dict(zip(_DESCRIPTION, zip(*descriptions, strict=True), strict=True)),
         **dict(zip(_SWITCHES, _joined(switches, np.bool_).T, strict=True)),
         "pixel_hash": _joined(pixel_hashes, np.uint8),
-        **measures.columns(),
+        **measures.columns(unreadable),
         "kinds": kinds,
     }
 
@@ -181,18 +185,26 @@ class _Measures:
         self._is_plain = np.zeros(count, bool)
         self._is_card = np.zeros(count, bool)
         self._sketches = np.zeros((count, *_SKETCH), np.uint8)
-        self._coarse = np.zeros((count, TINT_SIDE, TINT_SIDE, 3), np.uint8)
+        self._samples = np.zeros((count, _SAMPLE_SIDE, _SAMPLE_SIDE, 3), np.uint8)
+        self._tiny: defaultdict[tuple[int, ...], dict[int, Pixels]] = defaultdict(dict)
+        """By shape and row, the images that are no larger than their sketches."""
 
     def add(self, row: int, pixels: Pixels) -> bool:
-        """Measure grey (HW) or RGB (HWC) pixels, and tell whether all their channels are equal."""
+        """Measure grey (HW) or RGB (HWC) pixels, and return whether all their channels are equal."""
         colour = 0.0
-        self._means[row], self._deviations[row] = cv2.meanStdDev(pixels)
         if pixels.ndim == 3:
-            sample = cv2.resize(pixels, (_SAMPLE_SIDE, _SAMPLE_SIDE))
-            self._coarse[row] = cv2.resize(sample, (TINT_SIDE, TINT_SIDE), interpolation=cv2.INTER_AREA)
-            colour = _channel_spread(sample)
+            sample = cv2.resize(pixels, (_SAMPLE_SIDE, _SAMPLE_SIDE), dst=self._samples[row]).reshape(1, -1)
+            colour = cv2.norm(sample[:, :-1], sample[:, 1:], cv2.NORM_INF, _WITHIN_A_PIXEL)
             # A sample settles it for a colourful image, but could miss a small coloured mark on a grey one.
             self._colour[row] = colour = colour if colour > _NEARLY_GREY else _channel_spread(pixels)
+        if max(pixels.shape) <= SKETCH_SIDE:
+            self._tiny[pixels.shape][row] = pixels
+        else:
+            self._measure(row, pixels, colour > 0)
+        return colour == 0
+
+    def _measure(self, row: int, pixels: Pixels, has_colour: bool) -> None:
+        self._means[row], self._deviations[row] = cv2.meanStdDev(pixels)
         grey = _reduced(pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), _FOCUS_SIDE)
         preview = _resized(_reduced(grey, _PREVIEW_SIDE), _PREVIEW_SIDE)
         some_rows = preview[:: preview.size // _COUNTED_PIXELS or 1]
@@ -202,9 +214,25 @@ class _Measures:
         self._focus[row] = 1
         if min(preview.shape) > SKETCH_SIDE:
             self._look_closer(row, grey, preview, some_rows.size)
-            if self._is_card[row] and colour:
+            if self._is_card[row] and has_colour:
                 self._is_card[row] = _has_one_background(pixels, int(self._histograms[row].argmax()))
-        return colour == 0
+
+    def _measure_together(self, rows: list[int], images: np.ndarray) -> None:
+        """As `_measure`, for a stack of tiny images, each of which costs OpenCV less than the call does."""
+        count, height, width = images.shape[:3]
+        tall = images.reshape(count * height, width, -1)
+        # The sums are whole numbers, which float32 holds exactly up to 2**24.
+        lines = np.moveaxis(tall, 2, 0).astype(np.float32, order="C")
+        sums = np.stack([np.einsum("cyx->cy", lines), np.einsum("cyx,cyx->cy", lines, lines)])
+        mean, mean_square = sums.reshape(2, -1, count, height).sum(axis=3, dtype=np.float64) / (height * width)
+        self._means[rows, :, 0] = mean.T
+        self._deviations[rows, :, 0] = np.sqrt((mean_square - mean**2).clip(0)).T
+        grey = cv2.cvtColor(tall, cv2.COLOR_RGB2GRAY) if images.ndim == 4 else tall[..., 0]
+        edges = np.abs(cv2.Laplacian(grey, cv2.CV_16S)).reshape(count, height, width)
+        self._edges[rows], self._focus[rows] = edges[:, 1:-1, 1:-1].max(axis=(1, 2), initial=0), 1
+        for row, preview in zip(rows, grey.reshape(count, height, width), strict=True):
+            self._histograms[row] = np.bincount(preview.ravel(), minlength=256)
+            cv2.resize(preview, _SKETCH, dst=self._sketches[row])
 
     def _look_closer(self, row: int, grey: np.ndarray, preview: np.ndarray, counted: int) -> None:
         """The costlier measures, for the few images that the cheap ones leave in doubt."""
@@ -217,18 +245,22 @@ class _Measures:
             self._is_plain[row] = histogram[max(background - _FLAT, 0) : background + _FLAT + 1].sum() >= needed
             self._is_card[row] = self._is_plain[row] and _is_lettered(preview, background)
 
-    def forget(self, row: int) -> None:
+    def columns(self, unreadable: list[int]) -> dict[str, np.ndarray]:
+        """By their names in the scan table. An image may prove `unreadable` after it was added, and is then zero."""
+        while self._tiny:
+            images = self._tiny.popitem()[1]
+            self._measure_together(list(images), np.array(list(images.values())))
         for measure in vars(self).values():
-            measure[row] = 0
-
-    def columns(self) -> dict[str, np.ndarray]:
-        """By their names in the scan table."""
+            if isinstance(measure, np.ndarray):
+                measure[unreadable] = 0
         mean, deviation = self._means[..., 0] / 255, self._deviations[..., 0] / 255
         running = self._histograms.cumsum(axis=1)
         total = running[:, -1:]
         shares = self._histograms / np.maximum(total, 1)
         tone_range = (running < total).sum(axis=1) - (running == 0).sum(axis=1)
-        red, green, blue = np.moveaxis(self._coarse.astype(np.int16), 3, 0)
+        samples = self._samples.reshape(-1, _SAMPLE_SIDE, 3)
+        coarse = cv2.resize(samples, (TINT_SIDE, len(mean) * TINT_SIDE), interpolation=cv2.INTER_AREA)
+        red, green, blue = np.moveaxis(coarse.astype(np.int16).reshape(-1, TINT_SIDE, TINT_SIDE, 3), 3, 0)
         # Grey levels understate how bright a strong colour looks.
         perceived = np.sqrt((mean**2 * _PERCEIVED).sum(axis=1))
         return {
@@ -314,8 +346,6 @@ def _sketch(preview: np.ndarray) -> np.ndarray:
         double = cv2.resize(preview, (2 * SKETCH_SIDE, 2 * SKETCH_SIDE), interpolation=cv2.INTER_AREA)
         # Plain averaging lets fine texture through as a pattern that changes with every crop.
         return _halved(cv2.GaussianBlur(double, (3, 3), 0))
-    if max(preview.shape) <= SKETCH_SIDE:
-        return cv2.resize(preview, _SKETCH)
     if min(preview.shape) < SKETCH_SIDE:
         # OpenCV averages only when it shrinks both sides.
         preview = cv2.resize(preview, (max(preview.shape[1], SKETCH_SIDE), max(preview.shape[0], SKETCH_SIDE)))

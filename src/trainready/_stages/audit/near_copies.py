@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from trainready._stages.audit.descriptors import (
     sample_of,
 )
 from trainready._stages.audit.neighbours import SAMPLE_SIZE, Neighbours
+from trainready._stages.audit.pool import WorkerPool
 from trainready._stages.audit.sketches import Sketches
 
 _NEIGHBOURS = 4
@@ -70,7 +70,7 @@ class NearSearch:
         sketches: Sketches,
         rows: np.ndarray,
         threshold: float,
-        pool: ThreadPoolExecutor,
+        pool: WorkerPool,
         backgrounds: Backgrounds | None,
     ) -> None:
         self._backgrounds = backgrounds
@@ -97,7 +97,7 @@ class NearSearch:
         sketches, descriptors = self._sketches[rows], np.zeros((len(rows), len(VIEWS), LENGTH), np.int8)
         descriptors[:, AS_IT_IS] = describe(sketches["grey"], AS_IT_IS)
         strictness, is_small = self._look_alikes.strictness(descriptors[:, WHOLE]), sketches["is_small"]
-        # Between small look-alikes, a crop can't be told from another picture.
+        # Between small look-alikes, a crop looks like any other picture.
         is_free = ~is_small | (np.maximum(strictness, self._look_alikes.usual_strictness) < _SMALL_STRICTNESS)
         self._strictness[rows] = np.where(is_free, strictness, np.maximum(strictness, _SMALL_STRICTNESS))
         self._is_free[rows] = is_free
@@ -131,8 +131,8 @@ class NearSearch:
         return shortlists
 
     def _in_chunks(self, verify: Callable[..., Pairs], *columns: np.ndarray) -> Pairs:
-        starts = range(0, len(columns[0]), _CHUNK)
-        chunks = ([column[start : start + _CHUNK] for start in starts] for column in columns)
+        starts = range(0, len(columns[0]), CHUNK)
+        chunks = ([column[start : start + CHUNK] for start in starts] for column in columns)
         pairs = Pairs.joined(list(self._pool.map(verify, *chunks)))
         if not self._backgrounds:
             return pairs
@@ -150,7 +150,8 @@ class NearSearch:
             first, second, view = (column[start : start + CHUNK] for column in (sources, copies, views))
             strictness = np.maximum(self._strictness[first], self._strictness[second])
             least, is_free = 1 - (1 - self._threshold) / strictness, self._is_free[first] & self._is_free[second]
-            result = compare(self._sketches[first], self._sketches[second], view, least, is_free)
+            ours, theirs = self._sketches[first], self._sketches[second]
+            result = self._pool.outside_the_gil(compare, ours, theirs, view, least, is_free)
             similarity = (1 - (1 - result.similarity) * strictness).round(3)
             first, second = np.where(result.shows_more, (second, first), (first, second))
             swapped = result.shows_more & (result.similarity > 0)

@@ -12,9 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import cv2
 import faiss
 import numpy as np
+
+from trainready._stages.audit.pool import WorkerPool
+
+worker_pool = WorkerPool
 
 _LARGEST_LEAF = 1024
 _MOST_COMPARED = 4096
@@ -28,14 +31,6 @@ _CHUNK = 4096
 SAMPLE_SIZE = _MOST_CELLS * _TRAINING_POINTS_PER_CELL
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
-
-
-def worker_pool(threads: int) -> ThreadPoolExecutor:
-    """Threads in which faiss and OpenCV use one core each: results then never depend on the number of cores."""
-    cv2.setNumThreads(0)
-    # By default faiss multiplies matrices only for thousands of queries, but it already pays for a cell's few.
-    faiss.cvar.distance_compute_blas_threshold = 20
-    return ThreadPoolExecutor(threads, initializer=faiss.omp_set_num_threads, initargs=(1,))
 
 
 class Neighbours:

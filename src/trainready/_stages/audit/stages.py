@@ -18,7 +18,7 @@ STAGES = (
         "audit",
         settings=("thresholds", "group", "image_size", "integer_range", "float_range", "bands", "alpha"),
         cost=Cost(
-            1200, mb_per_thread=50, mb_per_million_rows=800, minutes_per_gib=0.5, reads_source=True, is_parallel=True
+            1200, mb_per_thread=150, mb_per_million_rows=800, minutes_per_gib=0.5, reads_source=True, is_parallel=True
         ),
         publishes=("audit",),
         without_pandas=True,

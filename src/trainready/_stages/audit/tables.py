@@ -26,7 +26,7 @@ SCAN_SCHEMA = pa.schema(
         ("path", pa.string()),  # The picture's own file name, where the source gives one.
         ("status", pa.string()),
         ("reason", pa.string()),  # Null when the status is ok.
-        ("short_of_memory", pa.bool_()),  # Then the status tells of this run, and not of the image.
+        ("short_of_memory", pa.bool_()),  # Then the status is about this run, and not the image.
         ("bytes", pa.int64()),
         ("byte_hash", pa.binary(16)),  # XXH3-128 of the encoded bytes; zeros where there are none.
         # From the header, and null where there is none. The size is upright.
@@ -138,7 +138,7 @@ def as_scanned(sample: Sample, scanned_hash: bytes) -> bytes:
         )
     if xxh3_128_digest(sample.data) != scanned_hash:
         raise DataError(
-            f"{name} changed after it was scanned. Run the workflow again once the source is at rest. "
+            f"{name} changed after it was scanned. Run the workflow again once the source stops changing. "
             'If the file has kept its size and its time, "touch" it first, so that it is scanned again.'
         )
     return sample.data

@@ -15,7 +15,6 @@ from trainready._engine.job import Job
 from trainready._flags import FLAGS
 from trainready._sources.labels import read_labels
 from trainready._stages.annotations.result import annotations_in_copy
-from trainready._stages.audit.duplicates import NO_GROUP
 from trainready._stages.audit.figures import audit_splits
 from trainready._stages.audit.images import Images
 from trainready._stages.audit.judging import Audit, findings
@@ -23,6 +22,7 @@ from trainready._stages.audit.result import AuditResult
 from trainready._stages.audit.tables import scan_path
 from trainready._stages.convert.result import SelectResult
 from trainready._stages.convert.tables import Selection
+from trainready._stages.grouping import NO_GROUP
 from trainready._stages.recheck.result import Left, RecheckResult
 from trainready._stages.recheck.uncured import uncured
 from trainready._stages.reference.result import copies_in_references

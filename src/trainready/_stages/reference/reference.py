@@ -12,10 +12,11 @@ from trainready._engine.job import Job
 from trainready._engine.references import Reference, load_references
 from trainready._findings import Finding
 from trainready._stages.audit.closeups import ImageBatch, reader_of
-from trainready._stages.audit.duplicates import NO_GROUP, find_copies
-from trainready._stages.audit.neighbours import worker_pool
+from trainready._stages.audit.duplicates import find_copies
+from trainready._stages.audit.pool import WorkerPool
 from trainready._stages.audit.sketches import SKETCH_COLUMNS, Sketches, sketches_in
 from trainready._stages.audit.tables import image_ids, to_numpy
+from trainready._stages.grouping import NO_GROUP
 from trainready._stages.reference.result import Overlap, ReferenceResult
 from trainready._stages.review import thumbnails
 from trainready._stages.semantic.result import Shown
@@ -50,7 +51,7 @@ def run(job: Job) -> ReferenceResult:
                 yield from reader_of(dataset, lambda _: ids)(own)  # noqa: B023
 
     threshold = dict(job.settings.thresholds)["near_duplicate"]
-    with worker_pool(job.threads) as pool:
+    with WorkerPool(job.threads, with_processes=True) as pool:
         group = find_copies(sketches, hashes, is_valid, threshold, pool, read).group
 
     np.save(job.output(".npy"), np.isin(group[: ends[0]], group[ends[0] :]) & (group[: ends[0]] != NO_GROUP))
