@@ -5,6 +5,7 @@ Fashion-MNIST comes from Debian's dataset-fashion-mnist. TRAINREADY_BENCHMARK_DA
 """
 
 import gzip
+import hashlib
 import io
 import json
 import os
@@ -69,6 +70,20 @@ def fashion_mnist() -> Path:
             _write(folder / f"{split}-00000-of-00001.parquet", images, labels, FASHION_CLASSES)
 
     return _built_once("fashion-mnist", build)
+
+
+def as_class_folders(parquet: Path) -> Path:
+    """The same JPEGs or PNGs, as a file each."""
+
+    def build(folder):
+        for path in sorted(parquet.glob("*.parquet")):
+            for row, sample in enumerate(pq.read_table(path, columns=["image", "label"]).to_pylist()):
+                data, place = sample["image"]["bytes"], folder / path.stem.split("-")[0] / f"class{sample['label']}"
+                place.mkdir(parents=True, exist_ok=True)
+                name = hashlib.sha256(f"{path.name} {row}".encode()).hexdigest()[:16]
+                (place / f"{name}.{'png' if data[1:4] == b'PNG' else 'jpg'}").write_bytes(data)
+
+    return _built_once(f"{parquet.name}-files", build)
 
 
 def _built_once(name, build) -> Path:

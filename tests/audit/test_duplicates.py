@@ -142,6 +142,15 @@ def test_given_pairs_are_compared_whichever_is_the_crop():
     assert found.shows_more[:2].tolist() == [False, True] and found.mirrored[:2].all() and not found.differs.any()
 
 
+def test_a_pairs_similarity_does_not_depend_on_the_pairs_beside_it():
+    trimmed = [encode(photo(seed).crop((0, 3, *photo(seed).size))) for seed in range(12)]
+    columns = examine([(data, None) for data in [*photos(12), *trimmed]], 10**8)
+    store, rows = stored(columns["sketch"], columns["tint"]), np.arange(12)
+    together = compare_pairs(store[rows], store[rows + 12]).similarity
+    alone = [compare_pairs(store[row], store[row + 12]).similarity[0] for row in rows[:, None]]
+    assert together.min() > THRESHOLD and together == pytest.approx(alone, abs=1e-4)
+
+
 def test_a_threshold_of_one_finds_only_exact_copies():
     images = [*photos(1), *photos(1), ALTERATIONS["mirrored"](photo(0))]
     assert copies_among(images, threshold=1).group.tolist() == [0, 0, -1]

@@ -179,7 +179,11 @@ class _Level:
         within = (both >= -0.25) & (both <= side - 0.75)
         # The squares stand one above the other, as one tall image.
         y.clip(0, side - 1, out=y)
-        y += (rows * side).astype(np.float32)[:, None]
+        if method == cv2.INTER_CUBIC:
+            # It reads a row past the edge, which would be another picture's.
+            squares = np.concatenate([squares[:, :1], squares, squares[:, -1:]], axis=1)
+            y += 1
+        y += (rows * squares.shape[1]).astype(np.float32)[:, None]
         seen = cv2.remap(squares.reshape(-1, side), x, y, method, borderMode=cv2.BORDER_REPLICATE)
         return seen, (within[0] & within[1]).astype(np.float32)
 
