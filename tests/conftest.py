@@ -1,3 +1,5 @@
+import fcntl
+import os
 import re
 from pathlib import Path
 
@@ -31,9 +33,18 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def demo_results(tmp_path_factory):
-    """The results of the whole workflow on the demo, with brief timings. Tests only read them."""
-    folder = tmp_path_factory.mktemp("demo")
-    snakemake(folder, **QUICK)
+    """The results of the whole workflow on the demo, with brief timings. Tests only read them.
+
+    They take minutes, so the first of xdist's workers to want them makes them for all.
+    """
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "demo"
+    folder.mkdir(exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "done").exists():
+            snakemake(folder, **QUICK)
+            (folder / "done").touch()
     return folder / "results"
 
 
