@@ -157,7 +157,7 @@ def test_a_users_transform_is_not_evaluated_with_and_does_not_normalise_twice(la
 def test_weights_that_cannot_be_had_stop_the_job(train, labelled, monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    with pytest.raises(SystemExit, match=r"weights of resnet18 can't be had.*--download"):
+    with pytest.raises(SystemExit, match=r"weights of resnet18 can't be downloaded.*--download"):
         train(labelled, MODEL="resnet18")
 
 
