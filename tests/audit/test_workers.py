@@ -10,9 +10,9 @@ from contextlib import closing
 
 import pyarrow.parquet as pq
 import pytest
-import stage_runner
 from builders import encode, jpegs, write_shard
 from PIL import Image
+from stage_runner import run_stages
 
 from trainready._stages.audit import measures
 from trainready._stages.audit.result import AuditResult
@@ -46,6 +46,7 @@ def test_a_decoder_that_crashes_costs_one_row(monkeypatch):
     assert "Segmentation" in reason
 
 
+@pytest.mark.slow
 def test_a_decoder_that_hangs_costs_one_row(monkeypatch):
     statuses, reason = examined_with(lambda: time.sleep(600), monkeypatch, timeout=2)
     assert statuses == ("ok", "ok", "corrupt", "ok", "ok")
@@ -141,7 +142,7 @@ def test_a_valid_image_that_ulimit_keeps_from_decoding_is_read_by_the_next_run(t
     )
 
     def audited():
-        run = stage_runner.run_stages(tmp_path / "data", tmp_path / "results", "audit", threads=1)
+        run = run_stages(tmp_path / "data", tmp_path / "results", "audit", threads=1)
         findings = {finding.id: finding for finding in run.result("audit", AuditResult).findings}
         return pq.read_table(run.layout.images_table)["status"].to_pylist(), findings
 

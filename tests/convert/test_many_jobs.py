@@ -211,6 +211,7 @@ def test_edits_to_the_card_survive_the_next_conversion_with_a_new_checksum(run, 
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_source_disturbed_between_any_two_jobs_gives_the_right_output_or_an_error_that_names_it(tmp_path, seed):
     rng, data, results = random.Random(seed), tmp_path / "data", tmp_path / "results"
     # These all have one size, and the last is re-encoded.

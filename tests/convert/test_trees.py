@@ -154,6 +154,7 @@ def test_an_image_that_differs_from_the_source_is_not_published(tmp_path, monkey
     assert not (tmp_path / "results/folders").exists()
 
 
+@pytest.mark.slow
 def test_many_jobs_write_the_folder_that_one_job_does(tmp_path, small_files):
     for part in range(20):
         names = [f"{row}.jpg" for row in range(3)]

@@ -304,6 +304,7 @@ def test_a_model_that_cannot_take_a_step_gives_the_reason(user_models, function,
     assert (result.summary is None) == (function == "text")
 
 
+@pytest.mark.slow
 def test_a_step_that_runs_out_of_memory_is_measured_at_half_the_batch(user_models, monkeypatch):
     def limited_batch(model, batch_size, *rest):
         if batch_size > largest:

@@ -135,6 +135,7 @@ def test_a_loader_that_outgrows_its_room_is_stopped_alone(data, tmp_path):
     assert "stopped when it exceeded 30.0 MiB" in watched.failure
 
 
+@pytest.mark.slow
 def test_a_loader_that_fails_is_recorded_with_its_error(data, tmp_path):
     workload = Workload(open_dataset(data), "train", np.zeros(4, int), tmp_path, TrainingSpec())
     _, [failed] = measure_loaders(workload, ROUGH, [Trial(ONE_WORKER)], Room(8000, 1000), threads=1)
@@ -142,6 +143,7 @@ def test_a_loader_that_fails_is_recorded_with_its_error(data, tmp_path):
     assert "train.parquet#0" in failed.reason
 
 
+@pytest.mark.slow
 def test_the_quick_look_prints_the_answer_and_writes_nothing(capsys, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRAINREADY_CACHE", str(tmp_path))

@@ -42,6 +42,7 @@ def numbers(tmp_path):
 
 @settings(max_examples=20)
 @given(rows=st.integers(0, 60), shards=st.integers(1, 2 * os.cpu_count() + 9), world=st.integers(1, 7), data=st.data())
+@pytest.mark.slow
 def test_any_selection_keeps_its_order_and_workers_cover_it_exactly(tmp_path_factory, rows, shards, world, data):
     path = tmp_path_factory.mktemp("property") / "saved"
     offset = data.draw(st.integers(0, shards - 1))
