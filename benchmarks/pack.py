@@ -22,7 +22,7 @@ from trainready._system.machine import usable_cores
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGE_RUNNER = ROOT / "tests" / "stage_runner.py"
-STAGES = ("spool_tfdata", "write_tfdata", "pack")
+STAGES = ("write_tfdata", "pack")
 WRITERS = ("write_tfdata", "write_parquet")
 
 
