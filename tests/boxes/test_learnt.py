@@ -91,7 +91,7 @@ def records():
         (lambda row: [[c, x, y, x + w, y + h] for c, x, y, w, h in drawn(row)[1]], "is the far corner"),
     ],
 )
-def test_boxes_on_no_objects_are_told_with_the_reading_that_would_fit(records, fault, reading):
+def test_boxes_on_no_objects_are_reported_with_the_reading_that_would_fit(records, fault, reading):
     fit, sizes = Features(records, ROWS, torch.device("cpu")).fit, np.full((len(ROWS), 2), SIDE)
     assert find_misplaced(ROWS, as_boxes(with_faults), sizes, fit) is None
     found = find_misplaced(ROWS, as_boxes(fault), sizes, fit)

@@ -91,7 +91,7 @@ def test_both_nodes_write_shards_and_the_bytes_are_those_of_a_local_run(cluster,
     # Each split is a job's share and a clean file, and a node has room for two of those jobs.
     for number, split in enumerate(("train", "validation", "test")):
         write_shard(tmp_path / f"data/{split}.parquet", jpegs(20, 20 * number))
-    settings = {"data": "data", "shuffle_seed": 1, "num_shards": 2}
+    settings = {"data": "data", "shuffle_seed": 1, "num_shards": 2, "encoder": "none"}
     run = submit(cluster, tmp_path, "verify", part_mb=0.001, **settings)
     shown = finish(run, tmp_path)
     assert run.returncode == 0, shown

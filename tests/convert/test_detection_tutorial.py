@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 import yaml
-from builders import jpegs
+from builders import encode, picture
+from PIL import ImageDraw
 from workflow_runner import PROJECT
 
 FISH, SHARK = "1 0.25 0.25 0.25 0.25", "3 0.75 0.75 0.25 0.25"
@@ -19,8 +20,18 @@ FAULTY = {
 }
 
 
+def photo(number):
+    """It shows what its boxes mark."""
+    image = picture(number, (128, 128))
+    for line in FAULTY.get(number, [FISH, SHARK]):
+        label, x, y, width, height = (128 * float(word) for word in line.split())
+        corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+        ImageDraw.Draw(image).ellipse(corners, "orange" if label < 256 else "black")
+    return encode(image)
+
+
 def write_download(folder):
-    photos = jpegs(15)
+    photos = [photo(number) for number in range(15)]
     for split, numbers in (("train", range(12)), ("valid", range(11, 15))):
         for kind in ("images", "labels"):
             (folder / split / kind).mkdir(parents=True)

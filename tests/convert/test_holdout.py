@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from audit.photos import photos
 from builders import write_shard
-from convert.converting import convert, dropped, findings, stored, undecided
+from convert.converting import convert, dropped, stored, undecided
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -238,7 +238,6 @@ def test_a_costly_group_leak_stops_and_the_resplit_that_it_offers_cures_it_with_
     assert not dropped(results) and list(patients(results, "test").values()) == [3, 3]
     assert Counter(row["label"] for row in stored(results, "test")) == {0: 3, 1: 3}
     assert "group_leak" not in {each["id"] for each in run.artifact("recheck").result["remaining"]}
-    assert findings(run)["holdout_unchecked"]["severity"] == "warn"
     held = patients(results, "test")
     convert(data, results, resplit=True)
     assert patients(results, "test") == held

@@ -109,7 +109,8 @@ def test_a_moved_data_folder_keeps_its_results_and_is_not_scanned_again(tmp_path
 
 def test_the_gate_lets_a_repaired_leak_through_and_the_source_still_fails(shared, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    data, settings = shared / "cases/duplicates", {"drop": ["leak"], "formats": ["parquet"], "fail_on": "fail"}
+    data = shared / "cases/duplicates"
+    settings = {"drop": ["leak"], "formats": ["parquet"], "fail_on": "fail", "encoder": "none"}
     results = trainready.run(data, "convert", gate="repaired", **settings)
     assert (results.verdict, results.summary["repaired_verdict"]) == ("fail", "warn")
     with pytest.raises(trainready.TrainreadyError, match="because fail_on is fail"):

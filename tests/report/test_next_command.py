@@ -24,7 +24,7 @@ def test_the_reports_command_drops_only_what_is_ticked_and_the_review_pages_appl
     odd = [*dark, *jpegs(1, 50, (200, 40)), *jpegs(1, 60, (20, 20)), *jpegs(1, 70, (640, 480))]
     write_shard(tmp_path / "it's data" / "train.parquet", [*jpegs(20), *odd])
     words = [str(Path(sys.executable).with_name("trainready")), "run", "it's data", "--results", "my results"]
-    paste(shlex.join([*words, "--target", "audit", "--set", "drop=tiny", "formats=parquet"]), tmp_path)
+    paste(shlex.join([*words, "--target", "audit", "--set", "drop=tiny", "formats=parquet", "encoder=none"]), tmp_path)
     results = tmp_path / "my results"
     with opened(browser, results) as page:
         assert "drop: [" not in page.text_content("#findings")

@@ -251,7 +251,7 @@ def test_a_patient_in_validation_and_in_test_is_no_pass_and_the_choice_separates
     for split, rows in {"train": slice(16), "validation": slice(16, 21), "test": slice(21, 24)}.items():
         labels, other = ([0, 1] * 12)[rows], {"patient": patients[rows]}
         write_shard(tmp_path / f"data/{split}.parquet", images[rows], labels, ["ant", "bee"], other=other)
-    stages, settings = ("inspect", "verify", "recheck"), {"group": "patient", "ignore": "holdout_unchecked"}
+    stages, settings = ("inspect", "verify", "recheck"), {"group": "patient", "ignore": "copy_unchecked"}
     overlap = findings(convert(tmp_path / "data", results, *stages, **settings))["validation_in_test"]
     summary = write_summary(results)
     assert (summary.repaired_verdict, overlap["examples"]) == ("warn", ["test.parquet#0"])

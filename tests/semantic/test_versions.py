@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from builders import encode, write_shard
-from PIL import Image, ImageDraw, ImageEnhance, ImageOps
+from PIL import Image, ImageDraw, ImageOps
+from semantic.scenes import scene, version
 from workflow_runner import snakemake
 
 from trainready._pixels.rendering import ALONE
@@ -18,23 +19,6 @@ from trainready._stages.grouping import NO_GROUP, joined
 from trainready._stages.semantic import versions
 from trainready._stages.semantic.space import Space, leaders_of
 from trainready._stages.semantic.versions import Pictures, VersionSearch
-
-
-def scene(seed, side=240):
-    """Colours with detail at several scales, like no other seed's."""
-    chance = np.random.default_rng(seed)
-    layers = [chance.integers(20, 236, (side // cell, side // cell, 3), dtype=np.uint8) for cell in (40, 12, 5)]
-    layers[2][:] = layers[2][..., :1]
-    layers = [np.asarray(Image.fromarray(each).resize((side, side), Image.Resampling.BICUBIC)) for each in layers]
-    return Image.fromarray((1.6 * (np.mean(layers, axis=0) - 128) + 128).clip(0, 255).astype(np.uint8))
-
-
-def version(image, chance):
-    image = ImageOps.mirror(image) if chance.random() < 0.5 else image
-    left, top, right, bottom = (chance.randrange(25) for _ in range(4))
-    image = image.crop((left, top, image.width - right, image.height - bottom)).resize(image.size)
-    image = image.rotate(chance.uniform(-180, 180), Image.Resampling.BILINEAR)
-    return ImageEnhance.Brightness(image).enhance(chance.uniform(0.7, 1.3))
 
 
 def search(images, vectors=None, known=None):
@@ -137,7 +121,9 @@ def test_unnamed_versions_leak_and_the_honest_score_does_not_profit(shared, tmp_
     for split, rows in (("train", [*range(20)] * 3), ("validation", range(20))):
         images = [encode(version(photos[row], chance)) for row in rows]
         write_shard(tmp_path / f"data/{split}.parquet", images, [labels[row] for row in rows], ["a", "b"])
-    snakemake(tmp_path, "semantic", "convert", data="data", resplit=True, formats="parquet")
+    shown = snakemake(tmp_path, "convert", data="data", formats="parquet", succeeds=False)
+    assert "No copy was written" in shown and "resplit=true" in shown and not (tmp_path / "results/clean").exists()
+    snakemake(tmp_path, "convert", resplit=True)
 
     rows = pq.read_table(tmp_path / "results/semantic/images.parquet").to_pylist()
     assert [row["group"] for row in rows] == [*range(20)] * 4

@@ -15,8 +15,8 @@ from workflow_runner import QUICK, command, contents, interrupt, snakemake
 from trainready import TrainreadyError
 from trainready._engine.run import Run
 
-# Checking tf.data would import TensorFlow in every test.
-FORMATS = ["parquet", "webdataset"]
+# Checking tf.data would import TensorFlow in every test, and the encoder PyTorch.
+SETTINGS = {"formats": ["parquet", "webdataset"], "encoder": "none"}
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def undisturbed(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("undisturbed")
-    snakemake(folder, "verify", data=data, formats=FORMATS)
+    snakemake(folder, "verify", data=data, **SETTINGS)
     return converted(folder / "results")
 
 
@@ -52,7 +52,7 @@ def test_an_interrupted_run_leaves_no_worker_and_the_same_command_finishes(
         return any(tmp_path.glob(f"results/.trainready/scratch/{stage}*"))
 
     status = interrupt(
-        command("verify", data=data, formats=FORMATS),
+        command("verify", data=data, **SETTINGS),
         tmp_path,
         has_started,
         random.Random(stage).uniform(0, 0.05),
@@ -65,7 +65,7 @@ def test_an_interrupted_run_leaves_no_worker_and_the_same_command_finishes(
             {},
             {k: v for k, v in undisturbed.items() if k.startswith(name)},
         )
-    snakemake(tmp_path, "verify", data=data, formats=FORMATS)
+    snakemake(tmp_path, "verify", data=data, **SETTINGS)
     assert converted(tmp_path / "results") == undisturbed
 
 
@@ -75,11 +75,11 @@ def test_a_full_disk_is_explained_and_the_same_command_finishes(data, undisturbe
     if os.geteuid() or subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300k", "tmpfs", results]).returncode:
         pytest.skip("needs root, to mount a small file system")
     try:
-        shown = snakemake(tmp_path, "verify", data=data, formats=FORMATS, succeeds=False)
+        shown = snakemake(tmp_path, "verify", data=data, **SETTINGS, succeeds=False)
         assert ("is full" in shown or "is free" in shown) and "Traceback" not in shown
         assert not converted(results)
         subprocess.run(["mount", "-o", "remount,size=100m", results], check=True)
-        snakemake(tmp_path, "verify", data=data, formats=FORMATS)
+        snakemake(tmp_path, "verify", data=data, **SETTINGS)
         assert converted(results) == undisturbed
     finally:
         subprocess.run(["umount", results])
@@ -137,7 +137,9 @@ def test_edits_that_change_during_a_run_are_never_cached_under_the_old_key(tmp_p
 
 def test_a_failed_measurement_leaves_a_report_of_the_rest(data, tmp_path):
     (tmp_path / "crash.py").write_text("import os\n\ndef build():\n    os.kill(os.getpid(), 9)\n")
-    shown = snakemake(tmp_path, "audit", "memory", data=data, model="crash:build", succeeds=False, **QUICK)
+    shown = snakemake(
+        tmp_path, "audit", "memory", data=data, model="crash:build", encoder="none", succeeds=False, **QUICK
+    )
     summary = json.loads((tmp_path / "results/summary.json").read_text())
     assert summary["splits"]["train"]["kept"] == 400
     assert any("killed" in finding["message"] for finding in summary["findings"])

@@ -57,7 +57,7 @@ def test_a_second_run_from_anywhere_on_any_cores_only_prints_the_verdict(demo_re
         ({"formats": ["parquet"]}, ["verify", "recommend"]),
         ({"model": "resnet34"}, [stage for stage in ON_DEVICE if stage != "time_device"]),
         ({"worker_counts": [1, 2]}, GRID),
-        ({"device": "cpu"}, [*sorted(BELOW_SELECT), "embed", "embed", "semantic"]),
+        ({"device": "cpu"}, ON_DEVICE),
         ({"slurm_gpu_type": "a100"}, ON_DEVICE),
         ({"slurm_gpu_partition": "gpus"}, ON_DEVICE),
         ({"slurm_partition": "big"}, sorted({*ON_DEVICE, *GRID, "loader_memory"})),
@@ -110,7 +110,8 @@ def test_changing_one_file_rescans_only_its_part(tmp_path):
 
     def rerun(**settings):
         # Each shard is a part of its own at this size.
-        return jobs_in(snakemake(tmp_path, "convert", data="data", part_mb=0.05, formats=["parquet"], **settings))
+        settings |= {"part_mb": 0.05, "formats": ["parquet"], "encoder": "none"}
+        return jobs_in(snakemake(tmp_path, "convert", data="data", **settings))
 
     whole = Counter(["inspect", "audit", "select", *PARQUET, "verify", "recheck"])
     one_part = whole + Counter(["scan", "repair"])
@@ -135,7 +136,7 @@ def test_a_changed_image_that_a_row_points_to_rescans_only_that_part(tmp_path):
     for split, image in zip(("train", "test"), jpegs(2), strict=True):
         write_table(data / f"{split}.parquet", {"image": [{"bytes": None, "path": f"{split}.jpg"}]})
         (data / f"{split}.jpg").write_bytes(image)
-    snakemake(tmp_path, "audit", "select", data="data")
+    snakemake(tmp_path, "audit", "select", data="data", encoder="none")
     (data / "test.jpg").write_bytes(jpegs(1, 5)[0])
     assert planned(tmp_path, "convert", data="data") == Counter(ONE_PART)
 

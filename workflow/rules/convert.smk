@@ -33,7 +33,9 @@ rule select:
         flags=results("audit/images.parquet"),
         annotations=plan.every(results("stages/annotations/{part}.json")),
         semantic=results("semantic/images.parquet") if drops_by_meaning(settings) else [],
-        wished=plan.if_needed("select", "semantic", results("semantic/images.parquet")),
+        groups=plan.if_needed("select", "semantic", results("semantic/images.parquet")),
+        leak_sample=plan.if_needed("select", "leak_sample", results("stages/leak_sample/result.json")),
+        placement=plan.if_needed("select", "placement", results("stages/placement/result.json")),
         key=plan.key("select"),
     output:
         table=results("stages/select/result.arrow"),

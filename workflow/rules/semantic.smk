@@ -63,3 +63,24 @@ rule judge_embeddings:
         command=plan.job_command,
     shell:
         "exec {params.command:q} $PPID"
+
+
+# On only where a copy is to be written, and `judge_embeddings` would take long.
+rule sample_leaks:
+    """Search a sample for versions of one picture in train and in an evaluation split."""
+    input:
+        audited=results("audit/images.parquet"),
+        key=plan.key("leak_sample"),
+    output:
+        result=in_report(results("stages/leak_sample/result.json"), "Semantic"),
+    log:
+        results("logs/leak_sample.log"),
+    conda:
+        plan.conda
+    threads: plan.threads("leak_sample")
+    resources:
+        **plan.resources("leak_sample"),
+    params:
+        command=plan.job_command,
+    shell:
+        "exec {params.command:q} $PPID"

@@ -26,7 +26,7 @@ rule semantic:
 
 
 rule convert:
-    """Audit, then write the repaired copy and verify it."""
+    """Audit, look for versions and misplaced boxes, then write the repaired copy and verify it."""
     input:
         plan.target("inspect", "audit", "convert"),
 

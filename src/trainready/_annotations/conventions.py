@@ -73,15 +73,17 @@ def settle(columns: AnnotationColumns, runs: Iterable[AnnotatedRows]) -> Annotat
     return columns.model_copy(update=changes | (evidence.settled() if evidence else {}))
 
 
+def choice_of(box_format: str) -> Choice:
+    order, _, is_relative = box_format.partition("_")
+    unit = "as shares of the image's sides" if is_relative else "in pixels"
+    return Choice(f"they are {_MEANINGS[order]}, {unit}", (f"box_format={box_format}",))
+
+
 def convention_in_doubt(columns: AnnotationColumns, count: int) -> list[Finding]:
     """A finding that stops the copy and the loaders, if these settled columns leave the boxes' convention open."""
     if not (boxes := columns.boxes) or boxes.format:
         return []
-    choices = []
-    for name in boxes.formats:
-        order, _, is_relative = name.partition("_")
-        unit = "as shares of the image's sides" if is_relative else "in pixels"
-        choices.append(Choice(f"they are {_MEANINGS[order]}, {unit}", (f"box_format={name}",)))
+    choices = map(choice_of, boxes.formats)
     message = (
         f"The boxes in {boxes.name} fit {listed(boxes.formats, 8)} alike, and no other annotation, such as an "
         "outline or a mask, shows which is right."

@@ -98,17 +98,21 @@ class Launch:
         self._earlier_needs: Mapping[str, Collection[str]] = {}
         self._inventory: housekeeping.Inventory | None = None
         self._is_same_data = False
-        self._downloaded: set[str] = set()
+        self._downloads: dict[Callable[[Settings], None], TrainreadyError | None] = {}
         self._locks = ExitStack()
         self._published = [*REPORT_FILES, RECIPE, *(name for stage in stages.values() for name in stage.publishes)]
         guard.check_folder(self.layout, self._published)
         try:
             settings, parts = self._open(demo_parts, complete)
-            self.plan = self._plan(settings, needs, parts)
+            fallbacks = {stage.fallback for stage in stages.values()}
+            planned = {name: set(own) for name, own in needs.items() if name not in fallbacks}
+            self.plan = self._plan(settings, planned, parts)
             wishes = [(name, wish) for name in self.plan.keys for wish in stages[name].wishes if wish in self.plan.keys]
-            if granted := [wish for wish in wishes if self._is_granted(*wish)]:
-                needs = {name: {*needs[name], *(wish for stage, wish in granted if stage == name)} for name in needs}
-                self.plan = self._plan(settings, needs, parts)
+            if granted := [(name, need) for name, wish in wishes if (need := self._granted(name, wish))]:
+                for name, need in granted:
+                    planned[name].add(need)
+                    planned.setdefault(need, set(needs[need]))
+                self.plan = self._plan(settings, planned, parts)
         except Stop as stop:
             self.stop, self.plan = stop, self._plan_of_nothing()
 
@@ -157,9 +161,16 @@ class Launch:
 
     def download_for(self, stage: str) -> None:
         """Fetch what the stage's jobs need, unless this is a dry run."""
-        if (download := self._stages[stage].download) and self._means.may_download and stage not in self._downloaded:
-            download(self.settings)
-            self._downloaded.add(stage)
+        if not (download := self._stages[stage].download) or not self._means.may_download:
+            return
+        if download not in self._downloads:
+            self._downloads[download] = None
+            try:
+                download(self.settings)
+            except TrainreadyError as error:
+                self._downloads[download] = error
+        if failure := self._downloads[download]:
+            raise failure
 
     def leave_out(self) -> dict[str, str]:
         """The stages that `all` is to do without, each with the reason. That is kept for the report too."""
@@ -175,24 +186,28 @@ class Launch:
                 _note_on(self.layout, name).unlink(missing_ok=True)
         return reasons
 
-    def _is_granted(self, stage: str, wish: str) -> bool:
-        """Whether `stage` is to need a stage among its wishes."""
-        asked = self.plan.with_needs(self._asked.stages)
-        was_granted = wish in self._earlier_needs.get(stage, ())
+    def _granted(self, stage: str, wish: str) -> str | None:
+        """What `stage` is to need for one of its wishes: that stage, its fallback, or nothing."""
+        asked, earlier = self.plan.with_needs(self._asked.stages), self._earlier_needs.get(stage, ())
+        fallback = self._stages[wish].fallback
         if asked and not self._asked.is_all and stage not in asked:
-            # Its result stays current through a run that can't make it again.
-            return was_granted
-        is_known = was_granted or (self._is_same_data and self.layout.artifact(wish).is_file())
-        if not is_known and wish not in asked:
-            if not self._stages[stage].insists(self.settings):
-                return self._asked.is_all and not self._reason_to_leave_out(wish)
-            if lack := self._lacking_download(wish):
-                self.notices.append(f"`{stage}` does without `{wish}`. {lack}")
-                return False
-        if wish not in asked and (due := self._estimate(wish)).seconds > _MODEST_SECONDS:
+            # Its result stays current through a run that can't make it again, and such a run downloads nothing.
+            return next((name for name in (wish, fallback) if name in earlier), None)
+        if wish in asked or wish in self.plan.needs[stage]:
+            return wish
+        due, insists = self._estimate(wish), self._stages[stage].insists(self.settings)
+        is_known = wish in earlier or (self._is_same_data and self.layout.artifact(wish).is_file())
+        is_slow = due.seconds > _MODEST_SECONDS
+        need = fallback if is_slow and not (is_known or insists) else wish
+        if not need or not self._stages[need].applies(self.settings, self.plan.parts):
+            return None
+        if lack := self._lacking_download(wish):
+            self.notices.append(f"`{stage}` does without `{wish}`. {lack}")
+            return None
+        if is_slow and need == wish:
             why = ", which has run in this folder before" if is_known else " with these settings"
             self.notices.append(f"`{stage}` needs `{wish}`{why}. That will take {due}.")
-        return True
+        return need
 
     def _reason_to_leave_out(self, stage: str) -> str | None:
         """Its jobs would take long, or lack what they need. Only those with no result count, so a made stage stays."""
@@ -200,7 +215,7 @@ class Launch:
         if due.seconds > _MODEST_SECONDS:
             return f"`all` left out `{stage}`, which would take {due}. To run it, ask for the `{target}` target."
         if lack := self._lacking_download(stage):
-            return f"`all` left out `{stage}`. {lack} It would take {due}."
+            return f"`all` left out `{stage}`. {lack}"
         return None
 
     def _due(self, stage: str) -> dict[str, list[PlannedPart]]:

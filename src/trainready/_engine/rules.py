@@ -108,7 +108,7 @@ class Rules:
         return _InputFunction(lambda _: [path] if stage in self._plan.keys else [], pattern=path)
 
     def if_needed(self, stage: str, wished: str, path: str) -> _InputFunction:
-        """The input of `stage` that is this output of a stage among its `wishes`, if the plan grants the wish."""
+        """The input of `stage` that is this output of one of its `wishes` or their fallbacks, if the plan needs it."""
         return _InputFunction(lambda _: [path] if wished in self._plan.needs.get(stage, ()) else [])
 
     def target(self, *names: str) -> _InputFunction:

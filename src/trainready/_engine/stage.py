@@ -68,9 +68,12 @@ class Stage:
     """Gives a JSON value for the key, such as the digest of a file that a setting names. A job fails if the value is
     another when it starts or ends."""
     wishes: tuple[str, ...] = ()
-    """Stages that it needs only where the run has them anyway, or the folder has had them."""
+    """Stages that it needs unless they lack a download, or would take long and have never been asked for."""
     insists: Callable[["Settings"], bool] = lambda settings: False
-    """Whether it has its wishes run unasked, however long they take. It does without one that lacks a download."""
+    """Whether it needs its wishes however long they take."""
+    fallback: str | None = None
+    """A stage of bounded cost, with the same download, that takes this one's place where it is a wish that would take
+    long. It is off otherwise."""
     migrate: Callable[["Run"], None] | None = None
     """Saves what it must keep of an earlier release's run on this dataset. It is called before anything is removed."""
     check: Callable[["Settings"], None] | None = None

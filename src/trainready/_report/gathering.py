@@ -9,6 +9,7 @@ from trainready._engine.records import StageResult
 from trainready._findings import HALF_READ, Finding
 from trainready._report.evidence import Evidence, Outcome
 from trainready._report.schema import ReportedChoice, ReportedFinding
+from trainready._report.unchecked import unchecked
 from trainready._report.wording import clipped
 from trainready._stages.recheck.result import Left, RecheckResult
 from trainready._text.phrases import counted
@@ -29,10 +30,11 @@ def gather_findings(evidence: Evidence) -> tuple[list[ReportedFinding], list[Rep
     found = [(outcome.stage.name, _failure(outcome)) for outcome in outcomes if outcome.failures]
     found += [("summary", finding) for finding in (*_unaudited(evidence), *_leftovers(evidence))]
     if evidence.inspect is None and evidence.dataset:
-        # A file such as audit/images.parquet can be asked for without `inspect`, which tells of the unread files.
+        # A file such as audit/images.parquet can be asked for without `inspect`, which reports the unread files.
         found += [("inspect", finding) for finding in evidence.dataset.notes]
     found += [(outcome.stage.name, finding) for outcome in outcomes for finding in _own_findings(outcome)]
     found += evidence.run.stops
+    found += [("select", finding) for finding in (unchecked(evidence) if evidence.published else ())]
     found += [("summary", finding) for finding in _misspelt_ignores(evidence, {finding.id for _, finding in found})]
     if not any(outcome.stage.measures and outcome.state == "done" for outcome in outcomes):
         found = [(stage, finding) for stage, finding in found if finding.id != "images_timed_alone"]

@@ -6,6 +6,8 @@ from trainready._findings import HALF_READ
 from trainready._report.evidence import Evidence
 from trainready._report.gathering import NOT_AUDITED, STAGE_FAILED
 from trainready._report.schema import ReportedFinding, SplitCounts, Verdict
+from trainready._report.unchecked import UNCHECKED
+from trainready._stages.semantic.result import SAMPLE_CLEAN
 from trainready._text.phrases import counted, listed
 
 _NOUNS = {"fail": "serious problem", "warn": "warning"}
@@ -28,7 +30,7 @@ def judge_source(evidence: Evidence, findings: list[ReportedFinding]) -> Judgeme
     if evidence.audit and evidence.audit.has_labels and evidence.outcomes["semantic"].state == "not_run":
         sentences.append("The `semantic` target, which looks for wrong labels, has not run.")
     elif evidence.audit and evidence.outcomes["boxes"].state == "not_run":
-        sentences.append("The `semantic` target, which compares the annotations with the pictures, has not done so.")
+        sentences.append("The `semantic` target, which compares each annotation with its picture, has not done so.")
     return _judge(evidence, findings, sentences)
 
 
@@ -40,13 +42,14 @@ def judge_repaired(
     keeps = f"It keeps {kept:,} of the {counted(images, 'image')}" if kept < images else "It keeps every image"
     resolved = sum(finding.resolved for finding in source)
     sentences = [f"{keeps}, and resolves {counted(resolved, 'finding')}." if resolved else f"{keeps}."]
+    gaps = [finding.message for finding in left if finding.id in (UNCHECKED, SAMPLE_CLEAN)]
     if tally := _tally(left):
         sentences.append(f"It still has {tally}.")
-    elif any(evidence.outcomes[stage].state == "not_run" for stage in ("semantic", "boxes")):
+    elif gaps or any(evidence.outcomes[stage].state == "not_run" for stage in ("semantic", "boxes")):
         sentences.append("The checks that have run leave nothing to fix.")
     else:
         sentences.append("Nothing is left to fix.")
-    return _judge(evidence, left, sentences)
+    return _judge(evidence, left, [*sentences, *gaps])
 
 
 def _judge(evidence: Evidence, findings: list[ReportedFinding], sentences: list[str]) -> Judgement:

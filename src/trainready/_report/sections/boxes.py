@@ -14,6 +14,7 @@ from trainready._stages.boxes.result import (
     SWAPPED,
     UNJUDGED,
     BoxesResult,
+    PlacementResult,
 )
 from trainready._text.phrases import counted, listed
 
@@ -46,36 +47,38 @@ def boxes_section(evidence: Evidence, summary: Summary) -> Section | None:
     if not any(part.has_geometry for part in evidence.run.plan.parts):
         return None
     result = evidence.outcomes["boxes"].result(BoxesResult)
-    if result is None:
-        return _without_result(evidence)
-    blocks: list[Block] = [_facts(result)] * bool(result.images)
+    findings = [finding for finding in summary.findings if finding.stage in ("placement", "boxes")]
+    status = status_of_findings(findings)
+    blocks: list[Block] = [_facts(result)] if result and result.images else []
     for name, title in _GALLERIES.items():
         if strips := review_strips(evidence, name, _SHOWN):
             blocks.append(Gallery(title=title, strips=strips, large=True))
-    status = status_of_findings(finding for finding in summary.findings if finding.stage == "boxes")
+    sentences = [each.message for each in findings if each.id in (MISPLACED, MISPAIRED, SWAPPED, UNJUDGED)]
+    if result is None:
+        placed = evidence.outcomes["placement"].result(PlacementResult)
+        if placed and placed.images and not sentences:
+            sentences.append(f"In a sample of {counted(placed.images, 'image')}, the boxes lie on objects.")
+        absent = _without_result(evidence)
+        status = absent.status if status.tone == "pass" else Status(status.tone, status.label)
+        return Section(_TITLE, status, " ".join([*sentences, absent.sentence]), blocks)
+    if found := [counted(count, *_NOUNS[name]) for name, count in result.flagged.items() if count]:
+        sentences.append(f"Worth a look: {listed(found)}.")
     status = (
         Status(status.tone, status.label) if result.images or status.tone != "pass" else Status("absent", "not run")
     )
     method = (_PREDICTED if result.has_predictions else _LEARNT).format(judge=result.judge) + _METHOD
-    return Section(_TITLE, status, _sentence(result), blocks, method)
+    return Section(_TITLE, status, " ".join(sentences) or "Nothing is flagged.", blocks, method)
 
 
 def _without_result(evidence: Evidence) -> Section:
-    run = evidence.run
+    run, sentence = evidence.run, "The annotations were not judged one by one"
     if not run.is_on("boxes"):
         why = f"that takes {LEAST_IMAGES} images" if run.is_on("semantic") else "`encoder` is `none`"
-        return Section(_TITLE, Status("absent", "off"), f"They were not compared with the pictures, since {why}.")
+        return Section(_TITLE, Status("absent", "off"), f"{sentence}, since {why}.")
     if evidence.failed_before("boxes"):
         return absent_section(_TITLE, evidence, "boxes")
     reason = why_left_out(run.layout, run.plan, "boxes") or "Run the `semantic` target to fill this in."
-    return Section(_TITLE, Status("absent", "not run"), f"They were not compared with the pictures. {reason}")
-
-
-def _sentence(result: BoxesResult) -> str:
-    sentences = [each.message for each in result.findings if each.id in (MISPLACED, MISPAIRED, SWAPPED, UNJUDGED)]
-    if found := [counted(count, *_NOUNS[name]) for name, count in result.flagged.items() if count]:
-        sentences.append(f"Worth a look: {listed(found)}.")
-    return " ".join(sentences) or "Nothing is flagged."
+    return Section(_TITLE, Status("absent", "not run"), f"{sentence}. {reason}")
 
 
 def _facts(result: BoxesResult) -> Facts:

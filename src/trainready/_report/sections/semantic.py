@@ -7,8 +7,9 @@ from trainready._report.blocks import Block, Card, Facts, Gallery, Notice, Secti
 from trainready._report.evidence import Evidence
 from trainready._report.schema import Summary
 from trainready._report.status import absent_section, status_of_findings
+from trainready._report.strips import review_strips
 from trainready._stages.recheck.result import RecheckResult
-from trainready._stages.semantic.result import Baseline, ProbeScores, SemanticResult, Shown
+from trainready._stages.semantic.result import SAMPLE_LEAKS, Baseline, ProbeScores, SemanticResult, Shown
 from trainready._text.phrases import counted, listed
 
 _TITLE = "Labels and outliers"
@@ -25,6 +26,7 @@ _GALLERIES = {
     "outlier": ("Outliers", "The furthest from the rest"),
     "likely_copy": ("Likely copies within a split", "Two images of one scene"),
 }
+_SAMPLED_PAIRS = 8
 _METHOD = (
     "Each image was embedded once, by {encoder}. Each label was judged by a classifier that saw neither the image nor "
     "its group. Likely copies are far closer than the image's other neighbours, or match it pixel for pixel. All of "
@@ -118,10 +120,14 @@ def _without_result(evidence: Evidence) -> Section:
     else:
         reason = why_left_out(run.layout, run.plan, "semantic") or "Run the `semantic` target to fill this in."
         section = Section(_TITLE, Status("absent", "not run"), f"Labels were not checked. {reason}")
+    blocks: list[Block] = []
+    if strips := review_strips(evidence, SAMPLE_LEAKS, _SAMPLED_PAIRS):
+        note = "An evaluation image, and its version in train."
+        blocks.append(Gallery(title="Leaks in a sample", strips=strips, note=note))
     if (run.layout.root / "semantic" / "images.parquet").exists():
         text = "`semantic/images.parquet` is from an earlier run, with other data or settings."
-        return Section(section.title, section.status, section.sentence, [Notice(text=text, tone="absent")])
-    return section
+        blocks.append(Notice(text=text, tone="absent"))
+    return Section(section.title, section.status, section.sentence, blocks)
 
 
 def _sentence(result: SemanticResult) -> str:

@@ -1,4 +1,4 @@
-"""Tells a box's class from the features in it, by classifiers that saw nothing of its fold."""
+"""Predicts a box's class from the features in it, by classifiers that saw nothing of its fold."""
 
 import numpy as np
 import torch

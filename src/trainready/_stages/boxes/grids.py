@@ -30,6 +30,10 @@ class GridCache:
     def absent(self) -> np.ndarray:
         return np.flatnonzero(self.pointers["piece"] == b"")
 
+    def __getitem__(self, places: np.ndarray) -> np.ndarray:
+        pointers = self.pointers[places]
+        return np.stack([np.load(self._folder / f"{piece.decode()}{_GRIDS}", "r")[place] for piece, place in pointers])
+
     def files(self) -> list[Path]:
         return [self._folder / f"{piece.decode()}{_GRIDS}" for piece in np.unique(self.pointers["piece"]) if piece]
 

@@ -18,7 +18,7 @@ from trainready._stages.boxes.annotated import Annotated, read_annotated, read_i
 from trainready._stages.boxes.grids import StoredGrids
 from trainready._stages.boxes.placement import Fit, find_misplaced, fit_to, is_mispaired
 from trainready._stages.boxes.predictions import read_predictions
-from trainready._stages.boxes.result import LEAST_IMAGES, SUSPECT_MASK, BoxesResult, PatchesResult
+from trainready._stages.boxes.result import LEAST_IMAGES, SUSPECT_MASK, BoxesResult, PatchesResult, PlacementResult
 from trainready._stages.boxes.suspicions import Opinion, find_suspicions, opinion_from
 from trainready._stages.boxes.swaps import find_swaps
 from trainready._stages.boxes.table import BOXES_SCHEMA, write_boxes, write_detections, write_masks
@@ -110,8 +110,7 @@ class _Judge:
                 "The encoder's weights have changed since some parts were read. Run again with `--forcerun semantic`."
             )
         if not all(part.has_patches for part in parts):
-            why = f"{self.result.judge} gives no grid of features"
-            self.cases.append(wording.unjudged("annotations", why, "Set `encoder` to auto, or raise `encoder_size`."))
+            self.cases.append(wording.without_grid(self.result.judge))
             return None
         if not self._suffice("annotations", rows):
             return None
@@ -145,8 +144,9 @@ class _Judge:
     def _judge_boxes(self, annotated: Annotated, features: "Features") -> None:
         from trainready._stages.boxes.learning import STEPS, learn_opinion
 
-        rows = self._well_placed(annotated, annotated.rows, features.fit)
-        if (self.cases and not len(rows)) or not self._suffice("boxes", np.intersect1d(rows, annotated.boxes.rows)):
+        misplaced = self._job.result("placement", PlacementResult).misplaced
+        rows = annotated.rows[~np.isin(self._images.splits[annotated.rows], misplaced)]
+        if (misplaced and not len(rows)) or not self._suffice("boxes", np.intersect1d(rows, annotated.boxes.rows)):
             return
         with Progress(STEPS, "boxes", "steps", self._job.console) as progress:
             is_train = self._images.splits == 0
@@ -158,7 +158,7 @@ class _Judge:
         splits = self._images.splits
         for split in np.unique(splits[rows]).tolist():
             if found := find_misplaced(rows[splits[rows] == split], annotated.boxes, self._images.sizes, fit):
-                self.cases.append(wording.misplaced(split, found, self._images, self.result.has_predictions))
+                self.cases.append(wording.misplaced(split, found, self._images, has_predictions=True))
                 rows = rows[splits[rows] != split]
         return rows
 

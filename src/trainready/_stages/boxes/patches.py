@@ -13,7 +13,7 @@ from trainready._errors import TrainreadyError
 from trainready._stages.boxes.grids import GridCache
 from trainready._stages.boxes.result import PatchesResult
 from trainready._stages.semantic import weights
-from trainready._stages.semantic.embed import Model, PartImages
+from trainready._stages.semantic.embed import Images, Model, PartImages
 from trainready._text.phrases import byte_size, counted
 
 if TYPE_CHECKING:
@@ -26,21 +26,30 @@ _MOST_GRID = 32
 
 
 def run(job: Job) -> PatchesResult:
-    images, model = PartImages(job), Model(job, input_side(job.settings.encoder, job.settings.encoder_size))
+    images, model = PartImages(job), grid_model(job)
+    cache, measured = measure(job, images, model)
+    cache.write_pointers(job.output(".npy"), images.inverse, images.is_valid)
+    job.relied_on += cache.files()
+    return PatchesResult(measured=measured, identity=model.identity, has_patches=not len(cache.absent))
+
+
+def grid_model(job: Job) -> Model:
+    return Model(job, input_side(job.settings.encoder, job.settings.encoder_size))
+
+
+def measure(job: Job, images: Images, model: Model) -> tuple[GridCache, int]:
+    """The images' grids, and how many were not in the cache. They stay absent if the encoder gives none."""
     cache = GridCache(model.cache_folder("patches"), images.distinct)
     if not job.is_forced:
         cache.read()
-    due, has_patches = cache.absent, True
+    due = cache.absent
     for number, (places, squares) in enumerate(images.batches(due, model.encoder) if len(due) else ()):
         if (grids := patch_grids(model.encoder, squares)) is None:
-            has_patches = False
             break
         if number == 0:
             _require_space(job, len(due), grids[0].nbytes)
         cache.add(places, grids)
-    cache.write_pointers(job.output(".npy"), images.inverse, images.is_valid)
-    job.relied_on += cache.files()
-    return PatchesResult(measured=len(due), identity=model.identity, has_patches=has_patches)
+    return cache, len(due)
 
 
 def input_side(encoder: str, encoder_size: int | None) -> int | None:

@@ -1,4 +1,4 @@
-"""What `patches` and `boxes` store."""
+"""What `placement`, `patches` and `boxes` store."""
 
 from typing import Literal
 
@@ -27,6 +27,13 @@ class PatchesResult(StageResult):
     """A digest of the weights and the input size."""
     has_patches: bool = True
     """False for an encoder that gives one vector for a whole image."""
+
+
+class PlacementResult(StageResult):
+    misplaced: list[int] = []
+    """The positions of the splits whose boxes lie on no objects."""
+    images: int = 0
+    """How many were looked at."""
 
 
 class BoxesResult(StageResult):

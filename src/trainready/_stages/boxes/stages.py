@@ -11,7 +11,7 @@ from trainready._engine.records import PlannedPart
 from trainready._engine.stage import Cost, Stage
 from trainready._errors import SettingsError
 from trainready._settings import Settings
-from trainready._stages.boxes.result import LEAST_IMAGES
+from trainready._stages.boxes.result import LEAST_IMAGES, MISPLACED
 from trainready._stages.semantic import stages as semantic
 
 _ENCODINGS_FOR_A_GRID = 24
@@ -52,6 +52,16 @@ def _predictions_state(settings: Settings) -> object:
 
 
 STAGES = (
+    replace(
+        semantic.EMBED,
+        name="placement",
+        module="trainready._stages.boxes.placement_sample",
+        cost=Cost(3000, 300, 1000, 30, minutes_per_gib=0.5, reads_source=True, is_parallel=True, mib_for_a_thread=1),
+        applies=lambda settings, parts: any(part.has_geometry for part in parts),
+        per_part=False,
+        state=lambda settings: [semantic.folder_state(settings), MISPLACED in settings.ignore],
+        estimate=None,
+    ),
     replace(
         semantic.EMBED,
         name="patches",

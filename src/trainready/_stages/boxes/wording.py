@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainready._findings import Finding, Severity
+from trainready._annotations.conventions import choice_of
+from trainready._findings import Choice, Finding, Severity
 from trainready._stages.boxes.annotated import NO_CLASS, Annotated, Images
 from trainready._stages.boxes.placement import Misplaced
 from trainready._stages.boxes.result import MISPAIRED, MISPLACED, SUSPECT_MASK, SWAPPED, UNJUDGED, WARN_SHARE, Kind
@@ -33,6 +34,11 @@ class Case(NamedTuple):
 
 def unjudged(what: str, why: str, remedy: str) -> Case:
     return Case(Finding(UNJUDGED, "info", 1, f"The {what} were not judged: {why}.", remedy))
+
+
+def without_grid(encoder: str) -> Case:
+    why = f"{encoder} gives no grid of features"
+    return unjudged("annotations", why, "Set `encoder` to auto, or raise `encoder_size`.")
 
 
 def suspected(
@@ -74,6 +80,13 @@ def misplaced(split: int, found: Misplaced, images: Images, has_predictions: boo
     picks = [Pick(row) for row in found.rows[:_SHOWN].tolist()]
     severity: Severity = "fail" if found.better_if else "warn"
     return _case(MISPLACED, severity, int((images.splits == split).sum()), message, remedy, picks, images)
+
+
+def ways_out(order: str | None, read_as: str) -> tuple[Choice, ...]:
+    """`order` is the one that would fit. `read_as` is the format of the boxes as read, which has the source's unit."""
+    unit = "".join(read_as.partition("_")[1:])
+    others = [choice_of(f"{order}{unit}")] if order else []
+    return (*others, Choice("they are right as they are", (f"ignore=[{MISPLACED}]",)))
 
 
 def swapped(swaps: Iterable[Swap], annotated: Annotated, images: Images) -> Iterator[Case]:

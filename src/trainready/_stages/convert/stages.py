@@ -14,6 +14,7 @@ from trainready._flags import FLAGS, STATUSES
 from trainready._formats.edits import Edit, read_edits
 from trainready._settings import Settings
 from trainready._stages.semantic.result import SEMANTIC_FLAGS
+from trainready._stages.semantic.stages import finds_groups
 from trainready._text.phrases import MIB
 from trainready._writers.registry import FORMATS, Format
 
@@ -36,9 +37,9 @@ def cuts(settings: Settings) -> bool:
     return bool(settings.holdout or settings.resplit or settings.folds)
 
 
-def needs_search(settings: Settings) -> bool:
-    """Whether the copy can be called free of leaks only if the pixels have been searched for groups."""
-    return cuts(settings) and (settings.group or "").lower() != "none"
+def _needs_whole_search(settings: Settings) -> bool:
+    """A sample can show that there are versions, but can't keep them together or take them out of train."""
+    return (cuts(settings) or "group_leak" in settings.drop) and finds_groups(settings)
 
 
 def drops_by_meaning(settings: Settings) -> bool:
@@ -164,8 +165,8 @@ STAGES = (
         "convert",
         settings=("drop", "keep", "class_map", "group", "holdout", "resplit", "folds", "shuffle_seed", "column_roles"),
         state=_decisions,
-        wishes=("semantic",),
-        insists=needs_search,
+        wishes=("semantic", "placement"),
+        insists=_needs_whole_search,
         migrate=_adopt_released_cut,
         cost=Cost(mb_per_million_rows=1000, minutes_per_gib=0.05),
         publishes=("dropped.csv", "fixed_annotations.csv"),

@@ -1,5 +1,6 @@
 """The `embed` stage: a vector for each valid image of one part, cached by the image's bytes and the weights."""
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,7 +20,8 @@ from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
 from trainready._pixels.decode import decode_rgb
 from trainready._pixels.rendering import ALONE, Rendering
-from trainready._sources.reader import read_samples
+from trainready._sources.model import Sample
+from trainready._sources.reader import read_samples, stream_images
 from trainready._stages.audit.tables import as_scanned, to_numpy
 from trainready._stages.semantic import weights
 from trainready._stages.semantic.result import EmbedResult
@@ -37,50 +39,81 @@ _BYTES_IN_FLIGHT = 256 << 20
 
 def run(job: Job) -> EmbedResult:
     images, model = PartImages(job), Model(job, job.settings.encoder_size)
+    vectors, embedded = embed(job, images, model)
+    with atomic_path(job.output(".npy")) as path, path.open("wb") as file:
+        np.save(file, vectors)
+    return EmbedResult(images=len(vectors), embedded=embedded, identity=model.identity)
+
+
+def embed(job: Job, images: "Images", model: "Model") -> tuple[np.ndarray, int]:
+    """A vector for each image, and how many were not in the cache."""
     cache = VectorCache(model.cache_folder("embed"), images.distinct)
     if not job.is_forced:
         cache.read()
     due = np.flatnonzero(~cache.has)
     for places, squares in images.batches(due, model.encoder) if len(due) else ():
         cache.add(places, model.encoder(squares))
-    with atomic_path(job.output(".npy")) as path, path.open("wb") as file:
-        np.save(file, cache.vectors[images.inverse])
-    return EmbedResult(images=len(images.inverse), embedded=len(due), identity=model.identity)
+    return cache.vectors[images.inverse], len(due)
 
 
-class PartImages:
-    """The valid images of a job's part. Those with the same bytes count as one."""
+class Images(ABC):
+    """Valid images with these hashes, for an encoder. Those with the same bytes count as one."""
+
+    def __init__(self, job: Job, hashes: np.ndarray) -> None:
+        self._job = job
+        self.distinct, self._first, self.inverse = np.unique(hashes, return_index=True, return_inverse=True)
+        """Their sorted hashes, and each image's place among those."""
+
+    @abstractmethod
+    def _read(self, positions: np.ndarray) -> Iterable[tuple[int, Sample]]:
+        """The images at these positions, which rise, each after its position."""
+
+    def batches(self, places: np.ndarray, encoder: "Encoder") -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """These places among `distinct`, a batch at a time and in source order, with their images as squares."""
+        job, size, order = self._job, encoder.batch_size, list[int]()
+
+        def images() -> Iterator[bytes]:
+            for position, sample in self._read(np.sort(self._first[places])):
+                order.append(self.inverse[position])
+                # Results are cached under the scan's hash, so one made from other bytes would be wrong ever after.
+                yield as_scanned(sample, self.distinct[order[-1]].tobytes())
+
+        title = " ".join(filter(None, (job.stage.name, job.part_name)))
+        with ThreadPoolExecutor(job.threads) as pool, Progress(len(places), title, "images", job.console) as progress:
+            limit, rendering = job.settings.max_image_pixels, _rendering(job)
+            squares = _decoded(images(), lambda data: squashed(data, encoder.side, limit, rendering), 2 * size, pool)
+            for start in range(0, len(places), size):
+                batch = np.stack([next(squares) for _ in places[start : start + size]])
+                yield np.array(order[start : start + len(batch)]), batch
+                progress.advance(len(batch))
+
+
+class PartImages(Images):
+    """Those of a job's part."""
 
     def __init__(self, job: Job) -> None:
         [scan] = (name for name in job.plan.needs[job.stage.name] if name.startswith("scan"))
         scanned = pq.read_table(job.side_file(scan, ".parquet", job.part_name), columns=["status", "byte_hash"])
-        self._job, self._hashes = job, to_numpy(scanned["byte_hash"])
         self.is_valid = to_numpy(pc.equal(scanned["status"], "ok"))
-        self.distinct, first, self.inverse = np.unique(
-            self._hashes[self.is_valid], return_index=True, return_inverse=True
-        )
-        """Their sorted hashes, and each valid image's place among those."""
-        self._rows = np.flatnonzero(self.is_valid)[first]
+        super().__init__(job, to_numpy(scanned["byte_hash"])[self.is_valid])
 
-    def batches(self, places: np.ndarray, encoder: "Encoder") -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """These places among `distinct`, a batch at a time and in source order, with their images as squares."""
-        job, size, places = self._job, encoder.batch_size, places[np.argsort(self._rows[places])]
-        is_due = np.zeros(len(self._hashes), bool)
-        is_due[self._rows[places]] = True
-        # Results are cached under the scan's hash, so one made from other bytes would be wrong in every later run.
-        images = (
-            as_scanned(sample, digest.tobytes())
-            for sample, digest in compress(zip(read_samples(job.part), self._hashes, strict=False), is_due)
-        )
-        with (
-            ThreadPoolExecutor(job.threads) as pool,
-            Progress(len(places), f"{job.stage.name} {job.part_name}", "images", job.console) as progress,
-        ):
-            limit, rendering = job.settings.max_image_pixels, job.part.location.rendering
-            squares = _decoded(images, lambda data: squashed(data, encoder.side, limit, rendering), 2 * size, pool)
-            for batch in np.split(places, range(size, len(places), size)):
-                yield batch, np.stack([next(squares) for _ in batch])
-                progress.advance(len(batch))
+    def _read(self, positions: np.ndarray) -> Iterable[tuple[int, Sample]]:
+        is_due = np.zeros(len(self.is_valid), bool)
+        is_due[np.flatnonzero(self.is_valid)[positions]] = True
+        return zip(positions.tolist(), compress(read_samples(self._job.part), is_due), strict=False)
+
+
+class SampledImages(Images):
+    """Those in these rows of the audit's table."""
+
+    def __init__(self, job: Job, rows: np.ndarray) -> None:
+        table = pq.read_table(job.layout.images_table, columns=["id", "content_hash"]).take(rows)
+        self.ids: list[str] = table["id"].to_pylist()
+        super().__init__(job, np.frombuffer(bytes.fromhex("".join(table["content_hash"].to_pylist())), "V16"))
+
+    def _read(self, positions: np.ndarray) -> Iterable[tuple[int, Sample]]:
+        wanted = {self.ids[position]: position for position in positions.tolist()}
+        return ((wanted[sample.id], sample) for sample in stream_images(self._job.dataset, wanted))
 
 
 class VectorCache:
@@ -143,7 +176,7 @@ class Model:
         return digest.hexdigest()
 
     def cache_folder(self, stage: str) -> Path:
-        folder, rendering = self._job.layout.cache(stage) / self.identity, self._job.part.location.rendering
+        folder, rendering = self._job.layout.cache(stage) / self.identity, _rendering(self._job)
         # The same bytes give other pixels on another scale.
         return folder if rendering == ALONE else folder / xxhash.xxh3_64_hexdigest(repr(rendering).encode())
 
@@ -160,7 +193,7 @@ class Model:
             encoder = from_function(self._name, self._side)
         else:
             encoder = from_folder(weights.encoder_title(self._name), self._folder, self._side)
-        encoder.place(self._job.settings.device)
+        encoder.place(self._job.plan.settings["device"])
         print(f"{encoder.name} at {encoder.side} px, on {encoder.device} in {encoder.dtype}.")
         return encoder
 
@@ -172,6 +205,10 @@ class Model:
                 "downloads nothing. Set HF_HOME to a folder that all nodes share, or `encoder` to such a folder."
             )
         return folder
+
+
+def _rendering(job: Job) -> Rendering:
+    return (job.part if job.stage.per_part else job.dataset).location.rendering
 
 
 def squashed(data: bytes, side: int, max_pixels: int, rendering: Rendering = ALONE) -> np.ndarray:

@@ -10,6 +10,9 @@ SEMANTIC_FLAGS = {
 }
 """With their meanings. The table also has the audit's `in_reference` and `group_leak`."""
 
+SAMPLE_LEAKS, SAMPLE_CLEAN = "sampled_leak", "search_sampled"
+"""The findings of `leak_sample`: where it finds a version in two splits, and where it finds none."""
+
 WARN_SHARES = {"suspect_label": 0.02, "outlier": 0.01, "likely_leak": 0.01}
 """The share from which a flag's finding is a warning: of the judged labels, of all images, and of any one split."""
 

@@ -54,7 +54,7 @@ class SceneSearch:
         self._usual = np.full(len(sketches), np.inf, np.float32)
         self._usual[rows] = self._near.distances[:, _CONTROLS].mean(axis=1, dtype=np.float32).clip(1e-3, 2)
         # Among shirts or digits, any two neighbours may align.
-        self._alignment_tells = self._is_crowded(sample_of(rows, _SAMPLE)).mean() <= _MOST_CROWDED
+        self._alignment_is_reliable = self._is_crowded(sample_of(rows, _SAMPLE)).mean() <= _MOST_CROWDED
 
     def pairs(self) -> ScenePairs:
         """Each pair once."""
@@ -75,7 +75,7 @@ class SceneSearch:
         aligned = self._aligned(first, second)
         similarity, differs = aligned.similarity, aligned.differs
         stands_out = (distance < _STANDS_OUT * usual[at, place]) & (len(self._rows) >= _FEWEST)
-        aligns = (similarity >= _ALIGNED) & self._alignment_tells & (~differs | (len(self._rows) >= _FEWEST))
+        aligns = (similarity >= _ALIGNED) & self._alignment_is_reliable & (~differs | (len(self._rows) >= _FEWEST))
         kept = np.flatnonzero(stands_out | aligns)
         # A spot that differs is an edit between two pictures, but another thing in view where many share the scene.
         is_surely = stands_out[kept] & ~(differs[kept] & (similarity[kept] >= _LOOKS_ALIGNED))

@@ -8,7 +8,7 @@ from trainready._engine.job import Job
 from trainready._errors import TrainreadyError
 from trainready._stages.annotations.result import upright_boxes
 from trainready._stages.audit.closeups import reader_of
-from trainready._stages.audit.neighbours import worker_pool
+from trainready._stages.audit.pool import WorkerPool
 from trainready._stages.audit.result import AuditResult
 from trainready._stages.reference.reference import pictures_in_references
 from trainready._stages.review import Pick, store_review
@@ -17,6 +17,7 @@ from trainready._stages.semantic.embedded import Embedded
 from trainready._stages.semantic.picture_map import store_map
 from trainready._stages.semantic.result import EmbedResult, LabelCheck, SemanticResult, Shortcut, Shown
 from trainready._stages.semantic.space import NONE
+from trainready._stages.semantic.stages import finds_groups
 from trainready._stages.semantic.suspicions import Suspicions, find_suspicions, write_table
 from trainready._stages.semantic.weights import encoder_title
 from trainready.progress import Progress
@@ -48,12 +49,12 @@ def run(job: Job) -> SemanticResult:
     files = [(job.side_file(scan, ".parquet", part), job.side_file(embed, ".npy", part)) for scan, embed, part in parts]
     encoder, folder = encoder_title(job.settings.encoder), job.scratch / "semantic"
     folder.mkdir()
-    with worker_pool(job.threads) as pool, Progress(3, "semantic", "steps", job.console) as progress:
+    with WorkerPool(job.threads) as pool, Progress(3, "semantic", "steps", job.console) as progress:
         classes = job.result("audit", AuditResult).classes
         images = Embedded(job.layout.images_table, job.dataset.splits, classes, files, job.scratch)
         progress.advance()
         read = reader_of(job.dataset, lambda rows: images.ids(rows).to_pylist())
-        found = find_suspicions(images, pool, read, upright_boxes(job), finds_groups=job.settings.group != "none")
+        found = find_suspicions(images, pool, read, upright_boxes(job), finds_groups(job.settings))
         progress.advance()
         write_table(found, folder / "images.parquet")
         cases = make_cases(found, encoder)

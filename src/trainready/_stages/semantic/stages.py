@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trainready._engine.records import PlannedPart
 from trainready._engine.stage import Cost, Stage
+from trainready._flags import UNLISTED
 from trainready._settings import Settings
 from trainready._stages.semantic import weights
 from trainready._system.nvidia import query_gpus
@@ -20,6 +21,16 @@ _GPU_PIXELS_A_SECOND = 1000 * 224**2
 
 def is_on(settings: Settings) -> bool:
     return settings.encoder.lower() != "none"
+
+
+def finds_groups(settings: Settings) -> bool:
+    return (settings.group or "").lower() != "none"
+
+
+def may_leak(settings: Settings, parts: Sequence[PlannedPart]) -> bool:
+    """Whether the source's splits could divide a picture's versions, and the conversion would have to cure that."""
+    has_evaluation = len({part.split for part in parts} - {UNLISTED}) > 1
+    return has_evaluation and finds_groups(settings) and {"leak", "group_leak"}.isdisjoint(settings.keep)
 
 
 def folder_state(settings: Settings) -> object:
@@ -40,7 +51,8 @@ EMBED = Stage(
     "embed",
     "trainready._stages.semantic.embed",
     "semantic",
-    settings=("encoder", "encoder_size", "device", "max_image_pixels"),
+    # Not `device`: what one device has cached serves any other, so the copy need not be written again.
+    settings=("encoder", "encoder_size", "max_image_pixels"),
     # A GiB may hold 400,000 thumbnails.
     cost=Cost(3000, 300, 4000, minutes_per_gib=300, reads_source=True, is_parallel=True),
     is_on=is_on,
@@ -67,5 +79,15 @@ STAGES = (
         publishes=("semantic",),
         is_on=is_on,
         without_pandas=True,
+        fallback="leak_sample",
+    ),
+    replace(
+        EMBED,
+        name="leak_sample",
+        module="trainready._stages.semantic.leak_sample",
+        cost=Cost(3000, 300, 400, base_minutes=30, minutes_per_gib=0.5, reads_source=True, is_parallel=True),
+        applies=may_leak,
+        per_part=False,
+        estimate=None,
     ),
 )

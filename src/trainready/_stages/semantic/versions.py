@@ -98,6 +98,11 @@ class VersionSearch:
             distance[some] = 1 - np.einsum("ij,ij->i", self._space[first[some]], self._space[second[some]])
         return ScenePairs(first, second, distance, np.ones(len(first), bool))
 
+    def links_between(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Pairs of versions, each of one of `rows` and one of `others`. The lower row comes first."""
+        self._compare(rows, self._space.nearest(rows, others, _PROPOSED).rows)
+        return self._links
+
     def _nearest_outside(self, near: Nearest) -> np.ndarray:
         return np.where(self._groups[near.rows] == self._groups[self._rows, None], np.inf, near.distances).min(axis=1)
 
