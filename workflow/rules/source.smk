@@ -29,6 +29,8 @@ rule inspect_files:
     localrule: True
     conda:
         plan.conda
+    # It is short, and would keep a scan that wants every core waiting.
+    threads: 0
     params:
         command=plan.job_command,
     shell:

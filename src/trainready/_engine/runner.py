@@ -40,7 +40,7 @@ def run_job(stages: Mapping[str, Stage], artifact: Path, threads: int) -> int:
     """Make the artifact at this path, whose name says which stage and part it is for. Returns the exit status."""
     layout, name, part = Layout.of_artifact(artifact)
     title = f"{name} {part}" if part else name
-    threads = min(threads, usable_cores())
+    threads = max(1, min(threads, usable_cores()))
     os.environ["OMP_NUM_THREADS"] = str(threads)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     console = sys.stderr
