@@ -5,5 +5,6 @@ from trainready._models.loading import TrainingData, batches_from
 from trainready._models.metrics import evaluate
 from trainready._models.step import TrainingStep
 from trainready._models.summary import Tuning
+from trainready._system.device import process_device
 
-__all__ = ["TrainingData", "TrainingStep", "Tuning", "batches_from", "build_model", "evaluate"]
+__all__ = ["TrainingData", "TrainingStep", "Tuning", "batches_from", "build_model", "evaluate", "process_device"]

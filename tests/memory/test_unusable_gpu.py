@@ -8,7 +8,7 @@ import torch
 
 from trainready import TrainreadyError
 from trainready._system import device
-from trainready._system.device import choose_device, find_device, is_out_of_memory
+from trainready._system.device import choose_device, find_device, is_out_of_memory, process_device
 
 
 @pytest.fixture
@@ -62,6 +62,25 @@ def test_a_job_that_asked_for_a_gpu_fails(machine, monkeypatch):
     with pytest.raises(TrainreadyError, match="asked for a GPU"):
         find_device("auto")
     assert find_device("cpu") == (torch.device("cpu"), None, ())
+
+
+def test_training_never_falls_back_to_the_cpu_silently(machine, monkeypatch):
+    machine()
+    with pytest.warns(UserWarning, match="too old.*pip install"):
+        assert process_device().type == "cpu"
+    monkeypatch.setenv("SLURM_GPUS_ON_NODE", "2")
+    with pytest.raises(TrainreadyError, match="asked for a GPU"):
+        process_device()
+
+
+@pytest.mark.parametrize(("variable", "visible", "index"), [("LOCAL_RANK", 4, 3), ("SLURM_LOCALID", 1, 0)])
+def test_each_training_process_takes_its_own_gpu(machine, monkeypatch, variable, visible, index):
+    machine(driver="580.65", capability=(8, 0))
+    current = []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
+    monkeypatch.setattr(torch.cuda, "set_device", current.append)
+    monkeypatch.setenv(variable, "3")
+    assert [process_device()] == current == [torch.device("cuda", index)]
 
 
 def test_a_gpu_that_is_absent_or_hidden_on_purpose_is_no_fault(machine, monkeypatch):

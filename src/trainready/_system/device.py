@@ -71,6 +71,21 @@ def find_device(setting: str, asked_for_gpu: bool = False) -> FoundDevice:
     return FoundDevice(device, "PyTorch can't use the GPU, so this was measured on the CPU.", (unusable,))
 
 
+def process_device() -> torch.device:
+    """The device of this training process: under torchrun or srun, its own GPU, which becomes the current one.
+
+    A GPU that PyTorch can't use is an error in a SLURM job that was given one, and otherwise a warning.
+    """
+    device, _, unusable = find_device("auto")
+    for finding in unusable:
+        warnings.warn(f"{finding.message} {finding.remedy}", stacklevel=2)
+    if device.type == "cuda":
+        local_rank = int(os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", 0)))
+        device = torch.device("cuda", local_rank % torch.cuda.device_count())
+        torch.cuda.set_device(device)
+    return device
+
+
 def unusable_gpu() -> Finding | None:
     """Why PyTorch can't use a GPU that the driver lists, and how to fix that. None if GPUs are hidden on purpose."""
     if _has_cuda() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):

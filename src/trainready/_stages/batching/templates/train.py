@@ -21,7 +21,7 @@ import torch
 import torch.distributed as dist
 
 from trainready import TrainreadyError
-from trainready.training import TrainingData, TrainingStep, Tuning, batches_from, build_model, evaluate
+from trainready.training import TrainingData, TrainingStep, Tuning, batches_from, build_model, evaluate, process_device
 
 # The data
 DATA = "results/clean"
@@ -71,11 +71,7 @@ def start_process() -> tuple[int, int, torch.device]:
     """There is one process for each GPU, started by torchrun or srun. Returns its rank, their number and its device."""
     rank = int(os.environ.get("RANK", os.environ.get("SLURM_PROCID", 0)))
     processes = int(os.environ.get("WORLD_SIZE", os.environ.get("SLURM_STEP_NUM_TASKS", 1)))
-    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    if device.type == "cuda":
-        local_rank = int(os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", 0)))
-        device = torch.device("cuda", local_rank % torch.cuda.device_count())
-        torch.cuda.set_device(device)
+    device = process_device()
     if processes > 1:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", rank=rank, world_size=processes)
     return (rank if processes > 1 else 0), processes, device
@@ -117,6 +113,7 @@ def main() -> None:
     data = TrainingData(DATA, TASK, IMAGE_SIZE, TRANSFORM, MASK_VALUES, fold, SEED)
     data.check_transform(TRAIN_SPLIT)
     classes, loading = data.classes(TRAIN_SPLIT), (LOADER, BATCH_SIZE, NUM_WORKERS, PREFETCH_FACTOR)
+    classes = [*classes, *map(str, range(len(classes), NUM_CLASSES or 0))]
     # Batch normalisation can't train on a last batch of one image. A dataset of under one batch is used as it is.
     loader = data.loader(TRAIN_SPLIT, True, *loading, device=device, cache=CACHE, drop_last=True)
     loader = loader or data.loader(TRAIN_SPLIT, True, *loading, device=device, cache=CACHE)
@@ -131,7 +128,7 @@ def main() -> None:
 
     # What a checkpoint has to agree with. One from other data could have trained on today's validation images.
     job = {"data": data_checksum(), "fold": fold, "model": MODEL, "from_scratch": arguments.from_scratch}
-    job |= {"task": TASK, "optimizer": OPTIMIZER}
+    job |= {"task": TASK, "optimizer": OPTIMIZER, "classes": classes, "splits": [TRAIN_SPLIT, split]}
     job |= {"image_size": IMAGE_SIZE, "epochs": epochs, "batches": len(loader), "rate": arguments.learning_rate}
     last = torch.load(output / "last.pt", "cpu", weights_only=True) if (output / "last.pt").is_file() else None
     if last and (changed := [name for name in job if job[name] != last["job"].get(name)]):
@@ -140,7 +137,7 @@ def main() -> None:
         )
 
     weights: Any = "random" if arguments.from_scratch else "pretrained"
-    model = build_model(MODEL, TASK, max(len(classes), NUM_CLASSES or 0), IMAGE_SIZE, weights).to(device)
+    model = build_model(MODEL, TASK, len(classes), IMAGE_SIZE, weights).to(device)
     say(f"Training {MODEL} for {TASK} on {processes} × {device.type}, with {len(loader):,} steps in an epoch.")
     if model.new_weights:
         say(f"The pretrained weights lack these, which start at random: {', '.join(model.new_weights)}")

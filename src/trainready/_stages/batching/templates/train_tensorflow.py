@@ -98,7 +98,7 @@ def main() -> None:
 
     # A backup from other data could have trained on today's validation images.
     checksum = hashlib.sha256(Path(DATA, "manifest.json").read_bytes()).hexdigest()
-    backup = output / f"backup-{checksum[:12]}-{fold}-{arguments.epochs}"
+    backup = output / f"backup-{checksum[:12]}-{fold}-{arguments.epochs}-{IMAGE_SIZE}px-{arguments.from_scratch}"
     best_score = backup / "best.txt"
 
     pipeline = RANDOM_CROP, IMAGE_SIZE, BATCH_SIZE, THREADS, PREFETCH
