@@ -1,15 +1,18 @@
 """The job's transforms, measures and pretrained weights."""
 
+import copy
+
 import pytest
 import torch
 import torchvision
 from torchvision import tv_tensors
 
+from trainready import SettingsError
 from trainready._models.annotated import Square
 from trainready._models.spec import class_values, tasks_of
 from trainready._models.step import random_batch
-from trainready._models.tasks import IMAGENET, Detector, Segmenter
-from trainready.training import TrainingStep, build_model, evaluate
+from trainready._models.tasks import IMAGENET, Classifier, Detector, Segmenter
+from trainready.training import TrainingStep, Tuning, build_model, evaluate
 
 
 def test_the_task_follows_the_data():
@@ -25,6 +28,7 @@ def test_the_task_follows_the_data():
         ({0, 1, 15, 255}, {}, (0, 1, 15)),
         ({0, 1, 255}, {255: "sky"}, (0, 1, 255)),
         ({0, 7, 9}, {9: "Void"}, (0, 7)),
+        ({0, 1}, {0: "void", 1: "crack"}, (0, 1)),
     ],
 )
 def test_255_is_ignored_only_beside_class_ids(values, names, classes):
@@ -43,6 +47,49 @@ def test_boxes_and_masks_follow_the_pixels_into_the_square(seed):
     for shown in (pixels[0] > 127, mask == 1):
         assert (torchvision.ops.masks_to_boxes(shown[None]) - target["boxes"]).abs().max() < 2
     assert (pixels[0][mask == -1] == 114).all() and (mask == -1).any()
+
+
+def test_floats_from_a_users_transform_do_not_wrap_around():
+    square, target = Square(4, True, False), {"boxes": torch.zeros(0, 4)}
+    for value, expected in ((1.1, 255), (-0.1, 0)):
+        assert (square(torch.full((3, 4, 4), value), target)[0] == expected).all()
+    with pytest.raises(SettingsError, match="from 0 to 1"):
+        square(torch.full((3, 4, 4), -2.0), target)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_gpus_optimizer_state_resumes_in_another_layout(optimizer):
+    def made(tuning):
+        torch.manual_seed(0)
+        network = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 4), torch.nn.Flatten())
+        return TrainingStep(Classifier(network, 2, IMAGENET), optimizer, learning_rate=0.01, tuning=tuning)
+
+    saved, resumed = made(Tuning(channels_last=True, fused_optimizer=True)), made(Tuning())
+    batch = random_batch(saved.model, 2, 4)
+    saved(*batch)
+    resumed.model.load_state_dict(saved.model.state_dict())
+    resumed.optimizer.load_state_dict(copy.deepcopy(saved.optimizer.state_dict()))
+    for step in (saved, resumed):
+        step(*batch)
+    torch.testing.assert_close(resumed.model.state_dict(), saved.model.state_dict())
+
+
+def test_boxes_are_predicted_in_float32_after_training_in_bfloat16():
+    model = build_model("fasterrcnn_mobilenet_v3_large_fpn", "detection", 2, 32, "random").eval()
+    [found] = TrainingStep(model, precision="bfloat16").predict(random_batch(model, 1, 32)[0])
+    assert found["boxes"].dtype == torch.float32
+
+
+@pytest.mark.parametrize("name", ["fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn", "fcos_resnet50_fpn"])
+def test_a_placeholder_has_the_epsilons_of_the_pretrained_detector(name, monkeypatch):
+    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", lambda *_, **__: {})
+    monkeypatch.setattr(torch.nn.Module, "load_state_dict", lambda *_: None)
+    with torch.device("meta"):
+        ours = build_model(name, "detection", 2, 64, "placeholder").network
+        theirs = torchvision.models.get_model(name, weights="DEFAULT")
+    assert [getattr(each, "eps", None) for each in ours.modules()] == [
+        getattr(each, "eps", None) for each in theirs.modules()
+    ]
 
 
 def scored(kind, predictions, targets):
@@ -84,14 +131,16 @@ def test_a_torchvision_detector_takes_all_but_its_head_from_the_checkpoint(tmp_p
     assert all(torch.equal(own[key], state[key]) for key in state.keys() - set(model.new_weights))
 
 
-def test_a_transformers_detector_is_fine_tuned_with_its_processors_statistics(tmp_path):
+def test_a_transformers_detector_is_fine_tuned_with_its_processors_statistics_in_float32(tmp_path):
     from transformers import YolosConfig, YolosForObjectDetection, YolosImageProcessor
 
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
-    YolosForObjectDetection(YolosConfig(image_size=[32, 32], num_labels=9, **sizes)).save_pretrained(tmp_path)
+    YolosForObjectDetection(YolosConfig(image_size=[32, 32], num_labels=9, **sizes)).half().save_pretrained(tmp_path)
     YolosImageProcessor(image_mean=[0.25] * 3).save_pretrained(tmp_path)
     model = build_model(str(tmp_path), "detection", 2, 32)
     assert model.mean.flatten().tolist() == [0.25] * 3 and len(model.new_weights) == 2
+    for each in (model, build_model(str(tmp_path), "detection", 2, 32, "placeholder")):
+        assert {parameter.dtype for parameter in each.parameters()} == {torch.float32}
     step, batch = TrainingStep(model, learning_rate=1e-3), random_batch(model, 2, 32, 3)
     losses = [step(*batch) for _ in range(10)]
     assert losses[-1] < losses[0] and evaluate(step, [batch])["images"] == 2

@@ -9,7 +9,7 @@ import torch
 from torchvision.transforms.v2 import functional
 
 from trainready._models.spec import Task
-from trainready._models.tasks import IGNORED
+from trainready._models.tasks import IGNORED, check_range
 from trainready._sources.rows.index import RowIndex
 from trainready.torchdata import ParquetImageDataset
 
@@ -28,7 +28,10 @@ class Square:
     mask_values: Sequence[int] = ()
 
     def __call__(self, image: Any, target: Mapping[str, Any]) -> tuple[torch.Tensor, Any]:
-        pixels, size = functional.to_dtype(functional.to_image(image), torch.uint8, scale=True), self.size
+        pixels, size = functional.to_image(image), self.size
+        check_range(pixels)
+        # A float just outside 0 to 1 would wrap around.
+        pixels = functional.to_dtype(pixels.clamp(0, 1) if pixels.is_floating_point() else pixels, torch.uint8, True)
         zoom, down, across, flip = torch.rand(4).tolist() if self.augments else (0.5, 0, 0, 1)
         scale = size / max(pixels.shape[1:]) * (_SCALES[0] + zoom * (_SCALES[1] - _SCALES[0]))
         height, width = (max(round(side * scale), 1) for side in pixels.shape[1:])

@@ -17,6 +17,8 @@ Weights = Literal["pretrained", "random", "placeholder"]
 
 # torchvision's own weights. From the Hub, the default model shares the encoder's cache and mirror.
 _ON_THE_HUB = {"resnet18": "timm/resnet18.tv_in1k"}
+# Their weights were trained with an epsilon of 0 in the norms, which no checkpoint records.
+_WITHOUT_EPSILON = ("fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn")
 _AUTO_CLASSES = {
     "classification": "AutoModelForImageClassification",
     "detection": "AutoModelForObjectDetection",
@@ -104,7 +106,8 @@ def _transformers(name: str, task: Task, classes: int, image_size: int, weights:
     auto = getattr(transformers, _AUTO_CLASSES[task])
     # Given a name, transformers asks the Hub even for what it has, and a compute node waits long for no answer.
     config = transformers.AutoConfig.from_pretrained(config_folder(name), trust_remote_code=False)
-    config.num_labels = classes
+    # It would otherwise keep the type that the weights were published in, and AdamW gives NaN in float16.
+    config.num_labels, config.dtype = classes, torch.float32
     if weights != "pretrained":
         return _Built(auto.from_config(config))
     is_local = local_config(name) is not None
@@ -138,7 +141,7 @@ def _torchvision(name: str, task: Task, classes: int, image_size: int, weights: 
         # It would enlarge every image to 800 px.
         network.transform.min_size, network.transform.max_size = (image_size,), image_size
         if weights != "random" and hasattr(network.backbone, "body"):
-            _freeze_for_small_batches(network.backbone.body)
+            _freeze_for_small_batches(network.backbone.body, name in _WITHOUT_EPSILON)
     if weights != "pretrained":
         return _Built(network)
     preset = get_model_weights(name)["DEFAULT"].transforms()
@@ -146,13 +149,13 @@ def _torchvision(name: str, task: Task, classes: int, image_size: int, weights: 
     return _Built(network, statistics, _load_torchvision_weights(network, name))
 
 
-def _freeze_for_small_batches(backbone: Any) -> None:
+def _freeze_for_small_batches(backbone: Any, without_epsilon: bool) -> None:
     """As torchvision fine-tunes a detector. It does so only where it also downloads the weights."""
     from torchvision.ops import FrozenBatchNorm2d
 
     for path, module in list(backbone.named_modules()):
         if isinstance(module, nn.BatchNorm2d):
-            frozen = FrozenBatchNorm2d(module.num_features, module.eps)
+            frozen = FrozenBatchNorm2d(module.num_features, 0.0 if without_epsilon else module.eps)
             frozen.weight.fill_(_PLACEHOLDER_GAIN)
             backbone.set_submodule(path, frozen)
     for path, parameter in backbone.named_parameters():
@@ -171,12 +174,8 @@ def _load_torchvision_weights(network: Any, name: str) -> list[str]:
         place = _ON_THE_HUB[name], "model.safetensors"
         state = load_file(path if isinstance(path := try_to_load_from_cache(*place), str) else hf_hub_download(*place))
     else:
-        # Its builders bring old checkpoints up to date: they rename tensors, and restore the norms' epsilon.
-        source: Any = get_model(name, weights="DEFAULT")
-        state, modules = source.state_dict(), dict(source.named_modules())
-        for path, module in network.named_modules():
-            if hasattr(modules.get(path), "eps"):
-                module.eps = modules[path].eps
+        # Its builders rename the tensors of old checkpoints.
+        state = get_model(name, weights="DEFAULT").state_dict()
     if name.startswith("vit_"):
         state = interpolate_embeddings(network.image_size, network.patch_size, state)
     own = network.state_dict()

@@ -15,6 +15,7 @@ from torchvision import transforms
 from trainready._errors import SettingsError
 from trainready._models.kept_rows import open_kept_rows
 from trainready._models.spec import SMALLEST_CROP, Task, has_targets
+from trainready._models.tasks import check_range
 from trainready._settings.batching import TRANSFORM_PRESETS
 from trainready._sources.rows.index import RowIndex
 from trainready._system.processes import start_worker
@@ -123,12 +124,7 @@ class TrainingData:
                 f"The transform gives images of {tuple(image.shape)}, and evaluation's are RGB squares of "
                 f"{self.image_size} px. Set image_size to your transform's size."
             )
-        # Noise and bicubic resizing overshoot a little.
-        if image.is_floating_point() and (image.min() < -0.5 or image.max() > 1.5):
-            raise SettingsError(
-                f"The transform gives values from {image.min():.3g} to {image.max():.3g}. Let it give uint8, or floats "
-                "from 0 to 1: the model normalises them as its weights expect, in evaluation too."
-            )
+        check_range(image)
 
     def _source(self, split: str) -> tuple[Any, dict[str, Any]]:
         options = dict(self.options) | ({} if self.fold is None else {"fold": self.fold})

@@ -76,8 +76,10 @@ def class_values(values: Collection[int], names: Mapping[int, str]) -> tuple[int
     """The values of a dataset's masks, less those that mark pixels to ignore.
 
     Beside two or more ids that count from 0, as in VOC and Cityscapes, an unnamed 255 is one. Beside 0 alone, or other
-    greys, it is a class.
+    greys, it is a class. So is a named void beside only one class, since any model would otherwise score 100%.
     """
     ids = set(values) - {_VOID}
     is_void = len(ids) > 1 and max(ids) < 2 * len(ids) + 20 and _VOID not in names
-    return tuple(sorted(v for v in (ids if is_void else values) if names.get(v, "").lower() not in _VOID_NAMES))
+    candidates = sorted(ids if is_void else values)
+    classes = [value for value in candidates if names.get(value, "").lower() not in _VOID_NAMES]
+    return tuple(classes if len(classes) > 1 else candidates)

@@ -56,6 +56,7 @@ class TrainingStep:
             if optimizer == "adamw"
             else torch.optim.SGD(_groups(model, learning_rate, 1e-4), momentum=0.9, fused=fused)
         )
+        self.optimizer.register_load_state_dict_post_hook(_match_layouts)
 
     def __call__(self, images: torch.Tensor, targets: Any) -> torch.Tensor:
         return self.update(self.forward(images, targets))
@@ -74,9 +75,11 @@ class TrainingStep:
 
     @torch.no_grad()
     def predict(self, images: torch.Tensor) -> Any:
-        """In the step's precision, and with no word to the other processes. Call `model.eval()` first."""
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._autocast):
-            return self.model.predict(self._placed(images))
+        """On this process alone. Call `model.eval()` first.
+
+        It is always in float32, as a checkpoint is used: bfloat16 would round a box's corners by up to 2 px of 640.
+        """
+        return self.model.predict(self._placed(images))
 
     def _placed(self, images: torch.Tensor) -> torch.Tensor:
         images = _moved(images, self.device)
@@ -91,6 +94,14 @@ def _groups(model: TaskModel, rate: float, decay: float) -> list[dict[str, Any]]
             own = rate * (_NEW_WEIGHTS_RATE if name in model.new_weights else 1), decay * (parameter.dim() > 1)
             groups.setdefault(own, []).append(parameter)
     return [{"params": members, "lr": own[0], "weight_decay": own[1]} for own, members in groups.items()]
+
+
+def _match_layouts(optimizer: torch.optim.Optimizer) -> None:
+    """A state saved with channels-last may be loaded without it, and the CPU's fused kernels ignore strides."""
+    for parameter, state in optimizer.state.items():
+        for name, value in state.items():
+            if parameter.dim() == 4 and value.shape == parameter.shape:
+                state[name] = torch.empty_like(parameter).copy_(value)
 
 
 def _moved(value: Any, device: torch.device) -> Any:

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from trainready._errors import SettingsError
 from trainready._models.spec import Task
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -146,6 +147,15 @@ class QueryDetector(Detector):
             {"boxes": boxes[own // scores.shape[2]], "labels": own % scores.shape[2], "scores": confidences}
             for boxes, own, confidences in zip(corners, places, best, strict=True)
         ]
+
+
+def check_range(image: torch.Tensor) -> None:
+    """Raise SettingsError if a user's transform has normalised it. Noise and bicubic resizing overshoot a little."""
+    if image.is_floating_point() and (image.min() < -0.5 or image.max() > 1.5):
+        raise SettingsError(
+            f"The transform gives values from {image.min():.3g} to {image.max():.3g}. Let it give uint8, or floats "
+            "from 0 to 1: the model normalises them as its weights expect, in evaluation too."
+        )
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
