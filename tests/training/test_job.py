@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from builders import IMAGE_TYPE, encode, jpegs, write_dataset, write_shard, write_table
+from annotations.annotation_files import coco, write
+from builders import CLASSES, IMAGE_TYPE, encode, jpegs, picture, write_dataset, write_shard, write_table
 from convert.converting import convert
 from PIL import Image
 from stage_runner import run_stages
@@ -109,6 +110,24 @@ def test_with_only_a_test_split_nothing_is_scored_and_other_datas_checkpoint_is_
         train(labelled)
 
 
+def test_a_checkpoint_names_every_output_and_is_refused_for_other_classes_or_splits(train, labelled, tmp_path):
+    train(labelled, NUM_CLASSES=5)
+    best = torch.load(tmp_path / "checkpoints/best.pt")
+    assert best["classes"] == [*CLASSES, "4"] and len(best["model"]["network.3.bias"]) == 5
+    with pytest.raises(SystemExit, match=r"other settings \(classes, splits\)"):
+        train(labelled, VALIDATION_SPLIT="train")
+
+
+def test_a_detectors_fold_is_scored_with_its_crowds_and_trained_without(tmp_path):
+    objects = {f"{number}.png": [{}, {"iscrowd": 1, "bbox": [50, 2, 40, 20]}] for number in range(4)}
+    files = {name: encode(picture(seed, (96, 64)), "PNG") for seed, name in enumerate(objects)}
+    write(tmp_path / "data", files | {"instances.json": coco(objects)})
+    run = convert(tmp_path / "data", tmp_path / "results", folds=2, formats="parquet")
+    data = TrainingData(run.layout.clean, "detection", 96, "center_crop", fold=0)
+    assert data.loader("validation", False).dataset[0][1]["iscrowd"].tolist() == [0, 1]
+    assert len(data.loader("train", True).dataset[0][1]["boxes"]) == 1
+
+
 def test_a_fold_is_validated_on_and_not_trained_on(train, batches, tmp_path):
     write_shard(tmp_path / "data/train.parquet", jpegs(24))
     run = convert(tmp_path / "data", tmp_path / "results", folds=3)
@@ -196,6 +215,21 @@ def write_masks(folder):
                 columns[name].append({"bytes": encode(Image.fromarray(values), "PNG"), "path": None})
         write_table(folder / f"{split}.parquet", {name: pa.array(cells, IMAGE_TYPE) for name, cells in columns.items()})
     return folder
+
+
+def test_a_validation_mask_that_is_damaged_or_of_another_shape_is_not_scored(tmp_path):
+    mask = np.zeros((48, 64), np.uint8)
+    mask[10:30, 10:40] = 1
+    whole = encode(Image.fromarray(mask), "PNG")
+    odd = [b"not a mask", whole[:-30], encode(Image.fromarray(mask[:, :20]), "PNG")]
+    for start, (split, masks) in enumerate({"train": [whole] * 4, "validation": [whole, *odd]}.items()):
+        columns = {"image": jpegs(4, 10 * start), "mask": masks}
+        cells = {name: [{"bytes": each, "path": None} for each in files] for name, files in columns.items()}
+        write_table(tmp_path / f"data/{split}.parquet", {name: pa.array(cells[name], IMAGE_TYPE) for name in cells})
+    run = convert(tmp_path / "data", tmp_path / "results", formats="parquet")
+    data = TrainingData(run.layout.clean, "segmentation", 64, mask_values=(0, 1))
+    [(_, masks)] = data.loader("validation", False, num_workers=0)
+    assert (masks >= 0).sum((1, 2)).tolist() == [48 * 64, 0, 0, 0]
 
 
 def test_a_segmenter_learns_and_its_own_loader_is_timed(train, tmp_path):

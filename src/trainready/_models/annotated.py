@@ -85,7 +85,7 @@ class AnnotatedImages(ParquetImageDataset):
             data, split, transform, annotations=True, first_class=0, **{**options, "with_unlabelled": True}
         )
         assert self._annotations is not None
-        self._annotations.restrict_to("boxes" if task == "detection" else "masks")
+        self._annotations.restrict_to("boxes" if task == "detection" else "masks", with_crowds=not square.is_training)
         if len(lacking := self._annotations.untrainable):
             self._rows = self._rows.subset(np.delete(np.arange(len(self._rows)), lacking))
             self._annotations.leave_out(lacking)

@@ -93,11 +93,14 @@ class RowAnnotations:
         is_known, is_broken = np.concatenate([np.empty((2, 0), bool), *judged], axis=1)[:, self._places]
         return np.flatnonzero((~is_known & is_known.any()) | (is_broken & self._is_train))
 
-    def restrict_to(self, kind: Literal["boxes", "masks"]) -> None:
-        """Give only plain boxes, or only the mask. The images that lack that kind become `untrainable`."""
+    def restrict_to(self, kind: Literal["boxes", "masks"], with_crowds: bool) -> None:
+        """Give only plain boxes, or only the mask. The images that lack that kind become `untrainable`.
+
+        A mask that can't be read, or has another shape than its image, is then all -1, which is no class's value.
+        """
         if kind not in self._columns.kinds:
             raise DataError(f"The data has no {kind}, but {' and '.join(self._columns.kinds)}. Train another task.")
-        self._only = kind
+        self._only, self._has_crowds = kind, with_crowds
 
     def leave_out(self, positions: Sequence[int] | np.ndarray) -> None:
         self._places = np.delete(self._places, positions)
@@ -112,11 +115,15 @@ class RowAnnotations:
             columns = revised.columns.model_copy(update=_PLAIN_BOXES) if self._only else revised.columns
             target |= object_tensors(revised.kept, columns, photo.sizes[0], self._first_class, self._has_crowds)
         if found.mask and self._only != "boxes":
+            values, shape = np.empty(0), tuple(photo.sizes[0][::-1])
             try:
                 values = mask_values(open_mask(found.mask), self._columns.mask_form())
             except UnreadableImage as error:
-                name = row["/ id"][0].as_py()
-                raise DataError(f"The mask of {name} can't be read: {error}. Leave it out with skip.") from error
+                if not self._only:
+                    name = row["/ id"][0].as_py()
+                    raise DataError(f"The mask of {name} can't be read: {error}. Leave it out with skip.") from error
+            if self._only and values.shape != shape:
+                values = np.full(shape, -1)
             target["mask"] = tv_tensors.Mask(values.astype(np.uint8 if values.dtype == np.uint8 else np.int32))
         if self._columns.tags:
             target["tags"] = torch.tensor(found.tags)
