@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from trainready._errors import DataError
 from trainready._sources.annotations import json_stream
+from trainready._sources.annotations.coco import keypoint_fields
 from trainready._sources.annotations.yolo_config import read_configs
 from trainready._sources.listing import list_files
 
@@ -190,6 +191,49 @@ def test_labels_take_no_list_of_another_dataset_but_that_of_another_split(tmp_pa
 def test_lists_side_by_side_that_differ_are_a_doubt(tmp_path):
     read = with_yolo(tmp_path, f"0 {YOLO_BOX}", {"data.yaml": "names: [cat, dog]", "classes.txt": "dog\ncat"})
     assert [each.classes["images/a.png"] for each in read.after_each_choice()] == [["cat"], ["dog"]]
+
+
+@pytest.mark.parametrize("home", ["", "/content/drive/set/"], ids=["its paths", "another machine's"])
+def test_a_list_among_one_splits_labels_does_not_silently_overrule_the_yaml(tmp_path, home):
+    files = photos("images/train", "a") | photos("images/val", "b")
+    files |= dict.fromkeys(["labels/train/a.txt", "labels/val/b.txt"], f"0 {YOLO_BOX}")
+    files["data.yaml"] = f"train: {home}images/train\nval: {home}images/val\nnames: [cat, dog]"
+    read = Opened(tmp_path / "stale", files | {"labels/train/classes.txt": "dog\ncat"})
+    assert [list(each.classes.values()) for each in read.after_each_choice()] == [[["cat"]] * 2, [["dog"]] * 2]
+    assert not Opened(tmp_path / "same", files | {"labels/train/classes.txt": "cat\ndog"}).warnings
+
+
+def test_a_yaml_for_other_labels_is_no_rival_of_a_list(tmp_path):
+    files = two_sets(**{"s.yaml": "train: sharks/images\nnames: [shark]", "cars/classes.txt": "car"})
+    read = Opened(tmp_path, {name.replace("cars", "test"): data for name, data in files.items()})
+    assert read.classes == {"test/images/b.png": ["car"], "sharks/images/a.png": ["shark"]} and not read.doubts
+
+
+@pytest.mark.parametrize(
+    ("text", "is_doubt"),
+    [("cat\n\ndog\nbee", True), ("cat\r\r\ndog\r\r\nbee", False), ("# ours\n\ncat\ndog\nbee\n\n", False)],
+)
+def test_a_blank_line_among_the_classes_may_shift_their_ids(tmp_path, text, is_doubt):
+    read = with_yolo(tmp_path, f"2 {YOLO_BOX}", {"classes.txt": text})
+    assert ("blank line" in read.warnings, read.classes["images/a.png"]) == (is_doubt, ["bee"])
+
+
+@pytest.mark.parametrize("line", [f"0 {YOLO_BOX} 30", f"0 {YOLO_BOX} -0.7", f"0 1 {YOLO_BOX}"])
+def test_an_angle_or_a_tracks_id_is_not_taken_for_a_confidence(tmp_path, line):
+    [chosen] = with_yolo(tmp_path, line).after_each_choice()
+    assert chosen.boxes("images/a.png") == [BOX] or not line.startswith(f"0 {YOLO_BOX}")
+
+
+def test_a_keypoint_with_a_confidence_for_its_visibility_is_written_as_labelled():
+    assert keypoint_fields([1, 2, 0.9, 3, 4, 0], 2) == {"keypoints": [1, 2, 1, 0, 0, 0], "num_keypoints": 1}
+
+
+@pytest.mark.parametrize(("more", "videos"), [({}, 1), ({"videos": [{"id": 1}]}, 2)], ids=["shared", "each file's own"])
+def test_the_video_of_a_coco_image_is_a_column(tmp_path, more, videos):
+    files = {"train.json": coco(cats("ab"), **more), "val.json": coco(cats("c"), **more)}
+    files = {name: text.replace('"file_name"', '"video_id": 1, "file_name"') for name, text in files.items()}
+    a, b, c = (row["video_id"] for _, row in sorted(Opened(tmp_path, photos("images", "abc") | files).rows.items()))
+    assert a == b and len({a, b, c} - {None}) == videos
 
 
 def test_nc_without_names_gives_the_number_of_classes(tmp_path):

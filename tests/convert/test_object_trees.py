@@ -100,6 +100,37 @@ def test_data_yaml_has_plain_names_and_no_path_of_this_machine(tmp_path):
     assert main(["verify", str(moved)]) == 1
 
 
+def write_photos(data, count):
+    (data / "images").mkdir(parents=True)
+    for number, photo in enumerate(jpegs(count)):
+        (data / f"images/{number}.jpg").write_bytes(photo)
+    return data
+
+
+def numbers_in(results, split):
+    return sorted(int(path.stem) for path in results.glob(f"yolo/images/{split}/*"))
+
+
+def test_a_holdout_divides_no_patient_that_a_table_of_boxes_names(tmp_path):
+    data = write_photos(tmp_path / "data", 16)
+    rows = [f"{n}.jpg,p{n % 4},{box},8,8,{24 + 20 * box},24,cyst\n" for n in range(16) for box in (0, 1)]
+    (data / "boxes.csv").write_text("".join(["file,patient_id,lesion_id,xmin,ymin,xmax,ymax,class\n", *rows]))
+    convert(data, tmp_path / "results", formats="yolo", holdout={"validation": 0.25})
+    held_out = numbers_in(tmp_path / "results", "validation")
+    assert len(held_out) == 4 and len({number % 4 for number in held_out}) == 1
+
+
+def test_resplit_does_not_train_on_a_test_split_whose_labels_are_withheld(tmp_path):
+    data = write_photos(tmp_path / "data", 12)
+    (data / "labels").mkdir()
+    for number in range(8):
+        (data / f"labels/{number}.txt").write_text("0 0.5 0.5 0.25 0.25\n")
+    for split, numbers in {"train": range(6), "val": (6, 7), "test": range(8, 12)}.items():
+        (data / f"{split}.txt").write_text("".join(f"images/{number}.jpg\n" for number in numbers))
+    convert(data, tmp_path / "results", formats="yolo", resplit=True)
+    assert numbers_in(tmp_path / "results", "test") == [8, 9, 10, 11]
+
+
 def test_a_few_polygons_among_boxes_leave_a_detectors_labels_that_mix_no_kinds_in_a_file(tmp_path):
     train = [[{"segmentation": [SQUARE]}, {"bbox": [32, 24, 16, 12]}], [{}], [{}]]
     run = convert(write_coco(tmp_path / "data", train=train, validation=[[{}]]), tmp_path / "results", formats="yolo")

@@ -20,7 +20,7 @@ from trainready._sources.annotations.drawing import exports
 from trainready._sources.annotations.matching import split_of
 from trainready._sources.annotations.sheet import Category, Layer, Object
 from trainready._sources.annotations.text_tables import first_rows, read_columns, rows_of
-from trainready._sources.vocabulary import is_container, stem
+from trainready._sources.vocabulary import is_container, is_group_column, is_place_column, stem
 
 ORIGIN = "CSV"
 _ONLY_CLASS = "object"
@@ -103,6 +103,7 @@ class _Table:
         photos = collector.photos_in_file(layer, self._name, filter(None, references.values()))
         splits: dict[str, set[int]] = defaultdict(set)
         boxless = []
+        groups = {at: dict[int, str]() for at, n in self._others.items() if is_group_column(n) or is_place_column(n)}
         for row in self._rows():
             if (photo := photos.get(references[row[columns.image]])) is None:
                 continue
@@ -111,6 +112,10 @@ class _Table:
             layer.photos.add(photo)
             if "split" in columns.roles and (split := split_of(row[columns.roles["split"]])):
                 splits[split].add(photo)
+            for at in [at for at in groups if row[at].lower() not in _EMPTY]:
+                # A column that differs among an image's rows, as `person_id` may, is about its boxes.
+                if groups[at].setdefault(photo, row[at]) != row[at]:
+                    del groups[at]
             for four in (boxes := self._boxes(row)):
                 collector.spool.add(layer, photo, self._object(row) | {"bbox": shapes.box(four, box_format)})
             if not boxes and columns.category is not None:
@@ -121,6 +126,7 @@ class _Table:
                 collector.spool.add(layer, photo, entry | {"bbox": shapes.box(None, box_format)})
         if layer.object_count:
             layer.splits = {split: sorted(each) for split, each in splits.items()} or layer.splits
+            layer.groups = {self._others[at]: cells for at, cells in groups.items()}
             layer.categories = self._categories(layer)
             collector.keep(layer)
 

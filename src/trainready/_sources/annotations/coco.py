@@ -3,9 +3,10 @@
 import json
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
@@ -18,6 +19,7 @@ from trainready._sources.annotations.collector import PARSE_ERRORS, Collector
 from trainready._sources.annotations.json_stream import lists_in
 from trainready._sources.annotations.matching import split_of
 from trainready._sources.annotations.sheet import MALFORMED_BOX, Category, Object
+from trainready._sources.vocabulary import is_group_column, is_place_column
 
 ORIGIN = "COCO"
 _START = re.compile(r'^\W*"(info|licenses|images|annotations|categories|type)"|"(images|annotations)"\s*:\s*\[\s*\{')
@@ -41,6 +43,7 @@ _OWN_KEYS = frozenset(
         "caption",
     }
 )
+_names_a_group = lru_cache(256)(lambda key: is_group_column(key) or is_place_column(key))
 
 
 class _OtherFormat(Exception):
@@ -86,6 +89,7 @@ class _File:
         """The reference and the size of each id."""
         self.photos: dict[str, int] = {}
         self.categories: dict[str, dict[str, Any]] = {}
+        self._lists: set[str] = set()
 
     def parse(self) -> None:
         keys = self._read_lists({"images", "annotations", "categories"})
@@ -93,11 +97,16 @@ class _File:
             raise _OtherFormat
         if "annotations" in keys[: keys.index("images")]:
             self._read_lists({"annotations"})
+        for name, cells in self.layer.groups.items():
+            # `video_id` then points into this file's own `videos`, which each file may number from 1.
+            if f"{name.removesuffix('_id')}s" in self._lists:
+                cells.update({photo: f"{self.name}#{cell}" for photo, cell in cells.items()})
 
     def _read_lists(self, wanted: set[str]) -> list[str]:
         keys = []
         with self.collector.listing.open(self.name) as file:
             for key, items in lists_in(file):
+                self._lists.add(key)
                 if key not in wanted:
                     continue
                 if key in keys:
@@ -112,6 +121,7 @@ class _File:
         return keys
 
     def _read_images(self, images: Iterator[Any]) -> None:
+        groups: dict[str, dict[str, str]] = defaultdict(dict)
         for image in images:
             if not self.images and not (isinstance(image, dict) and "id" in image):
                 raise _OtherFormat
@@ -122,11 +132,16 @@ class _File:
                 raise ValueError(
                     f"the image id {key} names both {first} and {reference}, so its boxes could be either's"
                 )
+            for name in filter(_names_a_group, image):
+                if isinstance(image[name], str | int | float) and image[name] != "":
+                    groups[name][key] = _key(image[name]).encode(errors="replace").decode()
         found = self.collector.photos_in_file(self.layer, self.name, (each for each, _ in self.images.values()))
         for key, (reference, size) in self.images.items():
             if reference in found:
                 self.photos[key] = found[reference]
                 self.layer.set_size(found[reference], size)
+        for name, cells in groups.items():
+            self.layer.groups[name] = {self.photos[key]: cell for key, cell in cells.items() if key in self.photos}
 
     def _read_categories(self, categories: Iterator[Any]) -> None:
         for category in categories:
@@ -317,7 +332,7 @@ def category_entry(id: int, name: str, keypoints: Sequence[str], skeleton: Seque
 def keypoint_fields(numbers: Sequence[float], count: int) -> dict[str, Any]:
     """Evaluation needs all `count` keypoints of a category in each of its objects, labelled or not."""
     triples = zip(numbers[::3], numbers[1::3], numbers[2::3], strict=True)
-    points = [(x, y, int(visibility)) if visibility > 0 else (0, 0, 0) for x, y, visibility in triples]
+    points = [(x, y, math.ceil(visibility)) if visibility > 0 else (0, 0, 0) for x, y, visibility in triples]
     points += [(0, 0, 0)] * (count - len(points))
     return {"keypoints": list(chain.from_iterable(points)), "num_keypoints": sum(point[2] > 0 for point in points)}
 

@@ -31,7 +31,7 @@ from trainready._sources.annotations.pixel_units import PixelUnits
 from trainready._sources.annotations.readings import Material, Reading
 from trainready._sources.annotations.rivals import agree, readings_of
 from trainready._sources.annotations.set_cache import Parsed, SetCache
-from trainready._sources.annotations.sets import AnnotationSet, caption_columns, set_of, size_columns
+from trainready._sources.annotations.sets import AnnotationSet, caption_columns, group_columns, set_of, size_columns
 from trainready._sources.annotations.sheet import Layer
 from trainready._sources.annotations.spool import Spool
 from trainready._sources.annotations.stored_objects import store
@@ -124,7 +124,7 @@ def _parse(
             same_as = frozenset(each for pair in agreeing if number in pair for each in pair)
             sets.append(replace(found, number=number, same_as=same_as))
     if captioned:
-        sets += _caption_sets(captioned, len(names), with_sizes=not sets)
+        sets += _caption_sets(captioned, len(names), is_alone=not sets)
     if not collector.has_read_error:
         cache.save((sets, collector.findings))
     return sets, collector.findings
@@ -136,15 +136,16 @@ def _object_columns(reading: Reading, cache: SetCache | None) -> pa.Table:
     if cache:
         with suppress(CacheError):
             field, column = store(field, reading.cells(), cache.subject, cache.state)
-    sizes = size_columns(reading.layers, len(reading.covered))
-    schema = pa.schema([field, *(pa.field(name, pa.int64()) for name in sizes)])
+    others = size_columns(reading.layers, len(reading.covered)) | group_columns(reading.layers, len(reading.covered))
+    schema = pa.schema([field, *(pa.field(name, values.type) for name, values in others.items())])
     column = pa.chunked_array(list(reading.cells())) if column is None else column
-    return pa.Table.from_arrays([column, *sizes.values()], schema=schema)
+    return pa.Table.from_arrays([column, *others.values()], schema=schema)
 
 
-def _caption_sets(layers: Sequence[Layer], photo_count: int, with_sizes: bool) -> list[AnnotationSet]:
+def _caption_sets(layers: Sequence[Layer], photo_count: int, is_alone: bool) -> list[AnnotationSet]:
     if not (columns := caption_columns(layers, photo_count)):
         return []
     covered = np.any([column.is_valid().to_numpy(zero_copy_only=False) for column in columns.values()], axis=0)
-    table = pa.table((size_columns(layers, photo_count) if with_sizes else {}) | columns)
+    others = size_columns(layers, photo_count) | group_columns(layers, photo_count) if is_alone else {}
+    table = pa.table(others | columns)
     return [set_of("captions", layers[0].origin, layers, table, covered, (layer.glob for layer in layers))]

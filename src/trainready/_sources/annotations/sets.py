@@ -80,6 +80,14 @@ def size_columns(layers: Sequence[Layer], photo_count: int) -> dict[str, pa.Arra
     return {name: pa.array(side, mask=side == 0) for name, side in sides if side.any()}
 
 
+def group_columns(layers: Sequence[Layer], photo_count: int) -> dict[str, pa.Array]:
+    cells: dict[str, dict[int, str]] = {}
+    for layer in layers:
+        for name, own in layer.groups.items():
+            cells[name] = own | cells.get(name, {})
+    return {name: pa.array(map(own.get, range(photo_count)), pa.string()) for name, own in cells.items() if own}
+
+
 def caption_columns(layers: Sequence[Layer], photo_count: int) -> dict[str, pa.Array]:
     cells: dict[str, dict[int, object]] = {}
     for layer in layers:

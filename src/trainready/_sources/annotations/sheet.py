@@ -81,6 +81,8 @@ class Layer:
     splits: dict[str, list[int]] = field(default_factory=dict)
     captions: dict[str, dict[int, Any]] = field(default_factory=dict)
     """Cells of the columns `captions` and `text`."""
+    groups: dict[str, dict[int, str]] = field(default_factory=dict)
+    """Cells of columns such as `patient_id` and `video_id`, which keep their images in one split."""
     orphans: list[str] = field(default_factory=list)
     """The images that it names, and that can't be found."""
     codes: dict[Hashable, int] = field(default_factory=dict)

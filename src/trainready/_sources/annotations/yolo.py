@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainready._findings import Finding, doubt
+from trainready._findings import Choice, Finding, doubt
 from trainready._sources.annotations import shapes
 from trainready._sources.annotations.choices import leaving_out
 from trainready._sources.annotations.collector import Collector, by_folder
@@ -29,6 +29,7 @@ ORIGIN = "YOLO"
 _PREDICTIONS = re.compile(r"(^|/)predict\d*/labels$")
 _OUTPUT_WORDS = frozenset({"runs", "exp", "predict", "detections", "results", "output", "outputs", "inference"})
 _OBB = re.compile(r"(?<![a-z])(obb|dota)", re.IGNORECASE)
+_IN_PIXELS = ("xyxy", "xywh", "cxcywh")
 _SAMPLED_FILES = 200
 _MOST_SHARE = 2
 """A sloppy box passes 1, and pixels pass this."""
@@ -69,7 +70,7 @@ def read(collector: Collector) -> None:
     layers = collector.read_folders(ORIGIN, folders, _is_yolo, parse, frame="upright")
     for folder, layer in layers.items():
         layer.unit = shapes.unit_of(kinds[folder].box_format or "xyxy")
-        layer.box_formats = () if kinds[folder].box_format else ("xyxy", "xywh", "cxcywh")
+        layer.box_formats = () if kinds[folder].box_format else _IN_PIXELS
     if layers:
         for own in datasets.values():
             _declare_classes(collector, [layers[folder] for folder in own], lists[own[0]])
@@ -128,6 +129,17 @@ def _kind(collector: Collector, files: Sequence[str], lists: Sequence[YoloConfig
     kind = _Kind(collector.settings.box_format or (None if are_pixels else "cxcywh_relative"))
     if shape := next((each.kpt_shape for each in lists if each.kpt_shape), None):
         return kind._replace(keypoints=shape)
+    if not collector.settings.box_format and _have_no_confidence(rows, are_pixels):
+        message = f"The lines of {files[0]} and similar files have five numbers after the class, and one is neither "
+        message += "part of a box nor a confidence. It may be an angle, or a track's id."
+        choices = [
+            Choice(
+                f"the first four are an upright box, as {name}, and the fifth is not needed", (f"box_format={name}",)
+            )
+            for name in ([kind.box_format] if kind.box_format else _IN_PIXELS)
+        ]
+        remedy = "Write an oriented box as its four corners, and put a track's id last."
+        collector.findings.append(doubt(message, remedy, choices, files[:1]))
     if task := next((each.task for each in lists if each.task in ("segment", "obb")), None):
         return kind._replace(is_oriented=task == "obb")
     lengths = [len(row) for row in rows]
@@ -144,6 +156,13 @@ def _kind(collector: Collector, files: Sequence[str], lists: Sequence[YoloConfig
         remedy = "If that is wrong, or to give their flip order, put kpt_shape and flip_idx in a data.yaml."
         collector.findings.append(Finding("layout", "info", len(files), message, remedy))
     return kind._replace(keypoints=shape)
+
+
+def _have_no_confidence(rows: Sequence[Sequence[float]], are_pixels: bool) -> bool:
+    """Whether most lines have a number more than a box, which is no share at their end, or an id at their start."""
+    longer = [row for row in rows if len(row) == 5]
+    starts_with_id = not are_pixels and all(row[0].is_integer() for row in longer)
+    return 2 * len(longer) > len(rows) and (starts_with_id or not all(0 <= row[4] <= 1 for row in longer))
 
 
 def _are_oriented(lines: np.ndarray, is_named_so: bool) -> bool:

@@ -3,6 +3,7 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from trainready._findings import doubt
 from trainready._sources.annotations.collector import MOST_BYTES, Collector, cause
@@ -24,14 +25,22 @@ def lists_by_folder(collector: Collector, folders: Sequence[str]) -> dict[str, l
     configs = [each for each in read_configs(collector.listing)[0] if each.names or each.kpt_shape or each.task]
     lists = [*configs, *_text_lists(collector)]
     by_home, by_entry = defaultdict(list), defaultdict(list)
+    yamls = {each.file for each in configs}
     for each in lists:
         by_home[posixpath.dirname(each.file)].append(each)
         for path in declared_folders(each):
             by_entry[path].append(each)
+    namings = {
+        folder: next((by_entry[key] for each in ancestors(folder) if (key := without_role(each)) in by_entry), [])
+        for folder in folders
+    }
+    unplaced = yamls - {each.file for naming in namings.values() for each in naming}
     found = {}
-    for folder in folders:
-        naming = next((by_entry[key] for each in ancestors(folder) if (key := without_role(each)) in by_entry), [])
-        nearest = next((by_home[each] for each in ancestors(folder) if each in by_home), [])
+    for folder, naming in namings.items():
+        nearest, *further = [by_home[each] for each in ancestors(folder) if each in by_home] or [[]]
+        if nearest and yamls.isdisjoint(each.file for each in nearest):
+            # A list that a labelling tool left among the labels may be older than the YAML file that a trainer reads.
+            nearest = (naming or [each for home in further for each in home if each.file in unplaced][:1]) + nearest
         # Of two YAML files side by side, each speaks for the folders that it names.
         is_named = any(each in naming for each in nearest)
         found[folder] = [each for each in nearest if each in naming or not (is_named and each.splits)] or naming
@@ -60,8 +69,15 @@ def _text_lists(collector: Collector) -> Iterator[YoloConfig]:
             collector.findings.append(doubt(message, "Fix the file.", examples=[entry.name]))
             continue
         # A class may be called `#` or `#1`.
-        if names := [line for line in lines if line and not _is_comment(line)]:
-            yield YoloConfig(entry.name, _without_ids(names))
+        lines = [line for line in lines if not _is_comment(line)]
+        if not (names := [line for line in lines if line]):
+            continue
+        yield (found := YoloConfig(entry.name, _without_ids(names)))
+        # Some tools give a blank line an id, and others skip it. One after every name is only the file's line ending.
+        steps = {b - a for a, b in pairwise(place for place, line in enumerate(lines) if line)}
+        if len(steps) > 1 and found.names == tuple(names):
+            message = f"{entry.name} has a blank line among its classes, which may or may not take an id."
+            collector.findings.append(doubt(message, "Delete that line, or put a name on it.", examples=[entry.name]))
 
 
 def _is_comment(line: str) -> bool:

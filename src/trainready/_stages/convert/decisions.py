@@ -61,7 +61,8 @@ def decide(job: Job, images: pa.Table, edges: Sequence[int], classes: Sequence[s
     raise_stops(editing.stops())
     for each in (unedited, edited):
         each.drop_removed_classes()
-    holdout, labelled = as_in_source(settings.holdout, splits), labelled_splits(edited, fixes.flags.get("unannotated"))
+    is_blank = fixes.flags["unannotated"] | fixes.is_background if fixes.flags else None
+    holdout, labelled = as_in_source(settings.holdout, splits), labelled_splits(edited, is_blank)
     pooled = labelled if settings.resplit else []
     require_new(holdout, job.dataset.splits, pooled, settings.resplit)
 

@@ -28,10 +28,13 @@ def require_new(shares: Mapping[str, float], splits: Sequence[str], pooled: Sequ
         raise SettingsError(f"holdout: the data has the split {name} already, and {way_out}. Name another split.")
 
 
-def labelled_splits(fates: Fates, is_unannotated: np.ndarray | None) -> list[int]:
-    """The source's evaluation splits that have what train has to learn from: labels, or else annotations."""
+def labelled_splits(fates: Fates, is_blank: np.ndarray | None) -> list[int]:
+    """The source's evaluation splits that have what train has to learn from: labels, or else annotations.
+
+    An image `is_blank` if nothing is marked on it. A split of only those has had its answers withheld.
+    """
     in_train, given = fates.source_split == TRAIN, fates.images["label"].to_numpy() >= 0
-    is_annotated = None if is_unannotated is None else ~is_unannotated & fates.is_valid
+    is_annotated = None if is_blank is None else ~is_blank & fates.is_valid
     has_target = next((has for has in (given, is_annotated) if has is not None and has[in_train].any()), fates.is_valid)
     numbers = np.unique(fates.source_split[has_target]).tolist()
     return [number for number in numbers if number != TRAIN and fates.splits[number] != UNLISTED]
