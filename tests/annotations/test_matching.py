@@ -21,6 +21,20 @@ def test_where_splits_number_their_photos_alike_a_splits_file_takes_none_from_an
     assert read.splits["val/3.png"] == "validation" and "3.png" in read.warnings
 
 
+def test_a_name_may_differ_in_letter_case_or_in_how_its_accents_are_composed(tmp_path):
+    names = {"IMG": "img", "Ba\u0308r": "B\xe4r"}
+    labels = {f"labels/{name}.txt": f"0 {YOLO_BOX}" for name in names.values()}
+    for number, files in enumerate([labels, {"boxes.json": coco(cats(names.values()))}]):
+        read = Opened(tmp_path / str(number), photos("images", names) | files)
+        assert [read.boxes(name) for name in read.objects] == [[BOX]] * 2 and not read.warnings
+
+
+def test_a_photo_goes_to_the_file_that_spells_it_exactly():
+    mentions = [Mention(None, f"labels/{name}.txt") for name in ("AB", "ab", "CD")]
+    found = PhotoIndex(["images/ab.jpg", "images/cd.jpg", "images/Cd.jpg"]).match(mentions)
+    assert {mention.file: match.photo for mention, match in found.items()} == {"labels/ab.txt": 0}
+
+
 def test_a_coco_files_name_gives_the_split_wherever_its_images_lie(tmp_path):
     files = photos("train2017", "abc") | photos("val2017", "de")
     read = Opened(tmp_path, files | {"x_train.json": coco(cats("ab")), "x_val.json": coco(cats("cde"))})

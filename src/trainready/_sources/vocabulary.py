@@ -1,6 +1,7 @@
 """The words in the names of files, folders and columns, and what they commonly mean in image datasets."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 
@@ -147,6 +148,11 @@ def extension(name: str) -> str:
 def stem(name: str) -> str:
     leaf = name.rpartition("/")[2]
     return leaf[: len(leaf) - len(extension(leaf))]
+
+
+def folded(name: str) -> str:
+    """The same for two names that Windows or macOS takes for one file's."""
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 def match_name(wanted: str, names: Sequence[str]) -> str | None:

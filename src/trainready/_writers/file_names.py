@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -10,6 +9,7 @@ from xxhash import xxh3_64_hexdigest
 
 from trainready._sources.model import parse_image_id
 from trainready._sources.signatures import image_format
+from trainready._sources.vocabulary import folded
 
 _EXTENSIONS = {"JPEG": ".jpg", "PNG": ".png", "BMP": ".bmp"}
 _READ_EVERYWHERE = (".jpg", ".jpeg", ".png", ".bmp")
@@ -40,17 +40,13 @@ def image_name(image_id: str, path: str | None, data: bytes) -> str:
 
 def distinct(names: Sequence[str], owners: Sequence[str]) -> list[str]:
     """Each name that has a twin, in any letter case, gets a digest of its owner, whatever their order."""
-    counts = Counter(map(_folded, names))
+    counts = Counter(map(folded, names))
     taken, found = set(counts), list(names)
     for place, name in enumerate(names):
-        if counts[_folded(name)] > 1:
+        if counts[folded(name)] > 1:
             mark = owners[place]
-            while _folded(found[place]) in taken:
+            while folded(found[place]) in taken:
                 mark = xxh3_64_hexdigest(mark.encode())
                 found[place] = f"{name}-{mark[:8]}"
-            taken.add(_folded(found[place]))
+            taken.add(folded(found[place]))
     return found
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFD", name).casefold()

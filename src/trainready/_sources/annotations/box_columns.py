@@ -27,6 +27,7 @@ _BOX_TEXT = "bbox|box|boxes|boundingbox|boxesstring|annotations"
 _CLASS = (
     "classname|labelname|categoryname|class|label|category|celltype|species|object|name|type|classid|labelid|categoryid"
 )
+_ENDS_AS_CLASS = re.compile("(class(es)?|cls|labels?|category)(name|id)?$")
 _ROLES = {
     "image_width": "imagewidth|imgwidth|imgw|width",
     "image_height": "imageheight|imgheight|imgh|height",
@@ -109,7 +110,9 @@ def _by_header(header: Row, rows: Sequence[Row], is_photo: Callable[[str], objec
     if not candidates:
         return None
     image = max(candidates, key=lambda at: any(is_photo(row[at]) for row in rows))
-    category = next(iter(_places(keys, _CLASS, (*box, image))), None)
+    # Beside a cell of several boxes, `labels` may be a list.
+    likely = [at for at in others if at != image and len(box) == 4 and _ENDS_AS_CLASS.search(keys[at])]
+    category = next(iter(_places(keys, _CLASS, (*box, image)) or likely), None)
     roles = {role: found[0] for role, words in _ROLES.items() if (found := _places(keys, words, (*box, image)))}
     return BoxColumns(image, box, formats, category, roles, header)
 

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from statistics import median_low
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from trainready._sources.listing import IMAGE_EXTENSIONS, extension
 from trainready._sources.splits import split_in_words
-from trainready._sources.vocabulary import IMAGE_WORDS, stem
+from trainready._sources.vocabulary import IMAGE_WORDS, folded, stem
 
 _FEW = 8
 """So few namesakes are compared one by one."""
@@ -57,7 +57,17 @@ class PhotoIndex:
 
     def with_stem(self, name: str) -> Sequence[int]:
         """The photos that are named as this file is."""
-        return self._by_stem.get(stem(name), ())
+        return self._by_stem.get(self._as_spelt(stem(name)), ())
+
+    def _as_spelt(self, key: str) -> str:
+        """As the photo has it, where a file differs only in letter case, or in how its accents are composed."""
+        return key if key in self._by_stem else self._spellings.get(folded(key), key)
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        """Where only one stem has that folded form."""
+        counts = Counter(map(folded, self._by_stem))
+        return {form: key for key in self._by_stem if counts[form := folded(key)] == 1}
 
     def match(self, mentions: Iterable[Mention]) -> dict[Mention, Match]:
         """The photo of each mention that has one. The mentions are those of one file, or of one folder of files.
@@ -89,9 +99,9 @@ class PhotoIndex:
         return self._without_worse_claims(found)
 
     def _without_worse_claims(self, found: dict[Mention, Match]) -> dict[Mention, Match]:
-        def fit(mention: Mention) -> tuple[int, bool]:
-            photo, nearness = found[mention]
-            return nearness.named_folders, self._parts(mention)[1] == posixpath.basename(self.names[photo])
+        def fit(mention: Mention) -> tuple[int, bool, bool]:
+            (photo, nearness), (key, leaf, _) = found[mention], self._parts(mention)
+            return nearness.named_folders, leaf == posixpath.basename(self.names[photo]), leaf.startswith(key)
 
         best: dict[int, Mention] = {}
         for mention, (photo, _) in found.items():
@@ -106,7 +116,7 @@ class PhotoIndex:
             leaf = stem(mention.file)
         # `a.jpg.txt` names a.jpg, unless there is an a.jpg.png.
         is_stem = extension(leaf) not in IMAGE_EXTENSIONS or (mention.reference is None and leaf in self._by_stem)
-        return leaf if is_stem else stem(leaf), leaf, folder
+        return self._as_spelt(leaf if is_stem else stem(leaf)), leaf, folder
 
     def _nearest(self, key: str, leaf: str, place: "_Place") -> Sequence[int]:
         """One photo, or some of those that fit equally well."""
