@@ -450,6 +450,15 @@ def test_a_one_hot_class_called_train_stays_a_class(tmp_path):
     assert reading.summary == {"train": "bus car train", "validation": "bus"}
 
 
+def test_a_common_one_hot_class_called_train_is_no_sure_split(tmp_path):
+    table = "file,bus,car,train\n1.jpg,1,0,0\n2.jpg,0,1,0\n3.jpg,0,0,1\n4.jpg,0,0,1\n"
+    reading = read(tree(tmp_path / "flat", "{1,2,3,4}.jpg", files={"labels.csv": table}))
+    assert {"train": "bus car train train"} in [each.summary for each in reading.settled()]
+    table = "file,label,test,train\n1.jpg,a,1,0\n2.jpg,b,1,0\n3.jpg,a,0,1\n4.jpg,b,0,1\n"
+    reading = read(tree(tmp_path / "splits", "{1,2,3,4}.jpg", files={"labels.csv": table}))
+    assert reading.summary == {"train": "a b", "test": "a b"} and not reading.doubts
+
+
 def test_an_image_in_the_validation_and_the_test_list_is_reported(tmp_path):
     lists = {"train.txt": "1.jpg\n2.jpg\n", "val.txt": "3.jpg\n4.jpg\n", "test.txt": "4.jpg\n5.jpg\n"}
     reading = read(tree(tmp_path, "{1,2,3,4,5}.jpg", files=lists))

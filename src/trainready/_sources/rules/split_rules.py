@@ -23,6 +23,7 @@ from trainready._sources.rules.places import places_under
 from trainready._sources.rules.proposals import Proposal, Strength
 from trainready._sources.rules.shard_files import select_by_setting
 from trainready._sources.rules.split_columns import MOST_SPLITS, column_proposals, is_split_name
+from trainready._sources.rules.tags import one_hot_columns
 from trainready._sources.splits import (
     STANDARD,
     canonical,
@@ -131,6 +132,9 @@ def by_column(evidence: Evidence) -> Iterator[Proposal[Splits]]:
             has = f"Their tables have {listed(columns, 30)}." if columns else "No table lies beside them."
             raise NoMatch("split_column", f"the images have no column {wanted!r}. {has}")
         names = [chosen] if chosen else []
+    one_hot = one_hot_columns(columns)
+    # `train` is a class beside `bus` and `car`, and a split beside `test`.
+    classes = [] if wanted or all(split_in_name(each) or is_split_name(each) for each in one_hot) else one_hot
     for name in names:
         cells, images = columns[name].values, np.arange(len(evidence.tree))
         # An image that has a row for each of two splits has a list.
@@ -145,6 +149,7 @@ def by_column(evidence: Evidence) -> Iterator[Proposal[Splits]]:
         origin = f"column {name} of {listed(columns[name].tables, 3)}"
         counts = dict(zip(texts, np.bincount(codes).tolist(), strict=True))
         for each in column_proposals(name, counts, origin, bool(wanted)):
+            each = replace(each, strength=min(each.strength, Strength.GUESS)) if name in classes else each
             lists = [(each.value[text], images[codes == code]) for code, text in enumerate(texts) if text]
             listing = from_lists(evidence, lists, name, origin, lists_train=False)
             splits = replace(listing.value, column=name, is_complete=each.strength == Strength.GUESS)

@@ -24,7 +24,7 @@ from trainready._sources.rules.label_columns import (
     label_strengths,
 )
 from trainready._sources.rules.proposals import Proposal, Strength
-from trainready._sources.rules.tags import binary_columns, holds_tags, marks
+from trainready._sources.rules.tags import binary_columns, holds_tags, marks, one_hot_columns
 from trainready._sources.tables.joining import split_of_table
 from trainready._sources.tables.merging import Column
 from trainready._sources.tree import Mask, Values, is_set
@@ -54,14 +54,8 @@ def by_columns(evidence: Evidence) -> Iterator[Proposal[Labels]]:
 
 
 def by_one_hot(evidence: Evidence) -> Iterator[Proposal[Labels]]:
-    """Columns of 0 and 1 in one table, if nearly every row has 1 in exactly one of them and none has it in two."""
-    columns = evidence.label_columns
-    names = [name for name in binary_columns(columns, {0, 1}) if not is_usual_label(name)]
-    if len(names) < 2:
-        return
-    is_marked = marks(columns, names)
-    rows = max(len(columns[name].values) - columns[name].values.null_count for name in names)
-    if is_marked.sum(axis=1).max() == 1 and is_marked.sum() >= 0.8 * rows:
+    if names := one_hot_columns(columns := evidence.label_columns):
+        is_marked = marks(columns, names)
         of_image = np.where(is_marked.any(axis=1), np.array(names, object)[is_marked.argmax(axis=1)], np.array(None))
         tables = list(dict.fromkeys(table for name in names for table in columns[name].tables))
         origin = f"columns {names[0]} to {names[-1]} of {listed(tables, 3)}"

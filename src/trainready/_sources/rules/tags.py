@@ -67,6 +67,16 @@ def marks(columns: Mapping[str, Column], names: list[str]) -> np.ndarray:
     return np.stack([np.asarray(columns[name].values.cast(pa.float64()).fill_null(0)) == 1 for name in names], axis=1)
 
 
+def one_hot_columns(columns: Mapping[str, Column]) -> list[str]:
+    """Columns of 0 and 1 in one table, if nearly every row has 1 in exactly one of them and none has it in two."""
+    names = [name for name in binary_columns(columns, {0, 1}) if not is_usual_label(name)]
+    if len(names) < 2:
+        return []
+    is_marked = marks(columns, names)
+    rows = max(len(columns[name].values) - columns[name].values.null_count for name in names)
+    return names if is_marked.sum(axis=1).max() == 1 and is_marked.sum() >= 0.8 * rows else []
+
+
 def _from_one_column(columns: Mapping[str, Column]) -> Iterator[tuple[str, Strength, list[str], pa.Array]]:
     # Beside other lists, such as those of boxes, a list of classes has one for each object.
     has_one_list = sum(is_list(column.values.type) for column in columns.values()) == 1
