@@ -14,7 +14,7 @@ from stage_runner import plan_launch
 
 from trainready import SettingsError
 from trainready._annotations.columns import columns_in
-from trainready._annotations.objects import Objects, image_objects
+from trainready._annotations.objects import Objects, read_objects
 from trainready._engine.run import Run
 from trainready._findings import Stop
 from trainready._settings.loading import parse_assignments
@@ -71,7 +71,7 @@ def test_a_convention_in_doubt_stops_the_copy_and_each_choice_gives_its_own_boxe
     for choice in stop.value.findings[0].choices:
         convert(data, tmp_path / "results", **parse_assignments(choice.settings))
         table = pq.read_table(next((tmp_path / "results/clean/train").glob("*.parquet")))
-        corners += image_objects(table, columns_in(table.schema), np.array([[96, 64]]))[0].boxes.tolist()
+        corners += read_objects(table, columns_in(table.schema).boxes, np.array([[96, 64]])).boxes.tolist()
     assert corners == [[30, 20, 50, 36], [20, 12, 40, 28]]
 
 

@@ -17,7 +17,7 @@ from trainready._annotations.columns import find_columns
 from trainready._annotations.edits import BoxEdit
 from trainready._annotations.masks import MaskForms, mask_values, measure_mask
 from trainready._annotations.moving import move_annotations
-from trainready._annotations.objects import image_objects
+from trainready._annotations.objects import read_objects
 from trainready._annotations.photos import Photos
 from trainready._annotations.revising import Requests, Revised
 from trainready._annotations.shapes import box_overlaps, covers_image, decode_runs, encode_runs
@@ -166,7 +166,7 @@ def test_every_shape_follows_a_rotation_and_a_resize_and_a_mirror_exchanges_left
     declared = COCO | {"keypoint_names": ["nose", "left_ear", "right_ear", "tail"]}
     columns, photos = settled(table, declared=declared, orientation=orientation)
     size = np.array([[48, 32]])
-    [objects] = image_objects(move_annotations(table, columns, photos, size, ["0"]), columns, size)
+    objects = read_objects(move_annotations(table, columns, photos, size, ["0"]), columns.boxes, size)
 
     corners, points = objects.obb[0].reshape(4, 2), objects.keypoints[0].reshape(4, 3)
     assert objects.boxes[0].tolist() == [*corners.min(0), *corners.max(0)] == [20, 5, 45, 15]
@@ -282,6 +282,16 @@ def test_class_map_renames_merges_and_removes_at_once_and_leaves_no_gap():
     objects = [{"bbox": [GOOD] * 3, "category": [0, 1, 2], "category_id": [17, 18, 40]}]
     revised = revise(objects, {"cat": None, "eel": "dog"}, declared=COCO | {"category_ids": [17, 18, 40]})
     assert cells(revised) == [{"bbox": [GOOD], "category": [0], "category_id": [1]}]
+
+
+def test_class_map_merges_into_a_class_whose_name_has_a_stray_space():
+    assert map_classes(["kitten", " cat"], {"kitten": "cat"}).classes == ("cat",)
+
+
+def test_an_edit_names_a_class_as_the_source_does_where_class_map_swaps_two():
+    edits = [("relabel_box", "0", "dog")]
+    revised = revise([{"bbox": [GOOD], "category": [0]}], {"cat": "dog", "dog": "cat"}, edits)
+    assert cells(revised) == [{"bbox": [GOOD], "category": [1]}]
 
 
 def test_class_map_refuses_a_name_of_no_class_and_the_removal_of_all():

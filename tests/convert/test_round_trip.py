@@ -15,7 +15,7 @@ from pycocotools import mask
 from workflow_runner import PROJECT
 
 from trainready._annotations.columns import find_columns
-from trainready._annotations.objects import image_objects
+from trainready._annotations.objects import read_objects
 from trainready._sources.arrow_types import conform
 from trainready._sources.opening import open_dataset
 from trainready._sources.parts import split_into_parts
@@ -123,7 +123,7 @@ def read(folder):
     for samples, other in (batch for part in split_into_parts(dataset, 512) for batch in read_batches(part, True)):
         images = [Image.open(io.BytesIO(sample.data)) for sample in samples]
         table = pa.table(conform(other, carried.schema, len(samples)))
-        objects = image_objects(table, columns, np.array([image.size for image in images]))
+        objects = read_objects(table, columns.boxes, np.array([image.size for image in images])).by_image(len(table))
         yield from zip(
             (int(s.path.rpartition("/")[2].partition(".")[0]) for s in samples), images, objects, strict=True
         )

@@ -32,7 +32,7 @@ def map_classes(classes: Sequence[str], class_map: Mapping[str, str | None] | No
     places: dict[str | int, int] = {}
     ids = np.full(len(classes), REMOVED)
     for old, name in enumerate(classes):
-        if (new := class_map.get(name.strip(), name)) is not None:
+        if (new := class_map.get(name.strip(), name.strip() if name.strip() in targets else name)) is not None:
             # Two classes that share a name stay apart unless the map speaks of that name.
             ids[old] = places.setdefault(new if new in targets else old, len(names))
             names += [new] * int(ids[old] == len(names))

@@ -31,7 +31,7 @@ class Misfit(ValueError):
 
 
 def class_of(edit: BoxEdit, mapped: MappedClasses, columns: BoxColumns) -> int:
-    """By its name in the copy or else in the source; in another letter case where that has one meaning."""
+    """By its name in the source, which review.html shows, or else in the copy; in another letter case if need be."""
     if not columns.classes:
         if edit.action == "relabel_box" or columns.category:
             raise Misfit("the boxes have no list of classes")
@@ -39,7 +39,7 @@ def class_of(edit: BoxEdit, mapped: MappedClasses, columns: BoxColumns) -> int:
     if (label := class_by_distinct_name(columns.classes, edit.value)) is not None and mapped.ids[label] != REMOVED:
         return int(mapped.ids[label])
     for spelled in (str.strip, lambda name: name.strip().casefold()):
-        for names, ids in ((mapped.classes, range(len(mapped.classes))), (columns.classes, mapped.ids.tolist())):
+        for names, ids in ((columns.classes, mapped.ids.tolist()), (mapped.classes, range(len(mapped.classes)))):
             found = {new for name, new in zip(names, ids, strict=True) if spelled(name) == spelled(edit.value)}
             if len(found) > 1:
                 raise Misfit(f"several classes have the name {edit.value!r}")

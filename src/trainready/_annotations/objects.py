@@ -85,17 +85,6 @@ def keypoint_array(objects: Objects, columns: BoxColumns) -> np.ndarray:
     return points.reshape(len(objects), points.shape[1] // 3, 3)
 
 
-def image_objects(table: pa.Table, columns: AnnotationColumns, sizes: np.ndarray) -> list[Objects | None]:
-    """For each converted row, its objects; None where they are unknown, which is not the same as having none.
-
-    `sizes` are the images' widths and heights.
-    """
-    if not columns.boxes:
-        return [None] * len(table)
-    objects, is_known = read_objects(table, columns.boxes, sizes), has_known_objects(table, columns.boxes)
-    return [each if known else None for each, known in zip(objects.by_image(len(table)), is_known, strict=True)]
-
-
 def has_known_objects(table: pa.Table, columns: BoxColumns) -> np.ndarray:
     """For each row. An empty list says that the image shows no object, and a null cell says nothing."""
     return values_at(table, columns.coordinates[0], 0).values.is_valid().to_numpy(zero_copy_only=False)
