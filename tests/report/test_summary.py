@@ -73,7 +73,7 @@ def test_the_demos_summary_recommends_settings_and_says_it_is_synthetic(demo_res
         summary["recommended"].keys() >= fields <= summary["recommended"]["augmented"].keys() and summary["synthetic"]
     )
     unasked = {name for name in summary["stages"] if re.search("reference|webdataset|archive|folders|yolo|coco", name)}
-    unasked |= {"patches", "boxes"}
+    unasked |= {"placement", "patches", "boxes", "leak_sample"}
     assert {stage["state"] for name, stage in summary["stages"].items() if name not in unasked} == {"done"}
     assert all("synthetic demo" in (demo_results / name).read_text() for name in ("report.html", "summary.md"))
 

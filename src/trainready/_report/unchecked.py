@@ -16,7 +16,9 @@ def unchecked(evidence: Evidence) -> list[Finding]:
     is_cut, faults = cuts(settings) and finds_groups(settings), []
     if (is_cut or may_leak(settings, run.plan.parts)) and {"semantic", "leak_sample"}.isdisjoint(needs):
         faults.append("rotated, cropped or recoloured versions of one picture in two splits")
-    if annotations and annotations.columns["boxes"] and "placement" not in needs:
+    # With `predictions`, `boxes` makes the same test and needs no encoder.
+    is_placed = "placement" in needs or evidence.outcomes["boxes"].state == "done"
+    if annotations and annotations.columns["boxes"] and not is_placed:
         faults.append("boxes that lie off their objects, as with swapped axes")
     if not faults:
         return []
