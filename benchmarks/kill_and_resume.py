@@ -14,7 +14,7 @@ from workflow_runner import command, contents, interrupt, jobs_in, snakemake
 
 FOLDERS = ("clean", "tfdata", "webdataset")
 # Shuffled, and in several jobs for each format, so that every kind of job can be the one that is killed.
-SETTINGS = {"formats": ["parquet", "tfdata", "webdataset"], "shuffle_seed": 0, "part_mb": 0.1}
+SETTINGS = {"formats": ["parquet", "tfdata", "webdataset"], "shuffle_seed": 0, "part_mb": 0.1, "encoder": "none"}
 
 
 def converted(folder):

@@ -1,7 +1,7 @@
 """Packing against `from_generator` and `Dataset.save`, as whole processes that start from parquet.
 
 Ours is the job that writes the shards, and the one that publishes them. The check between those two is left out, as the
-peer checks nothing; it is in the time of `convert`.
+peer checks nothing; it is in the time of `convert`, which runs with no encoder.
 Also packing's peak memory at ten times the data, and the time of the whole `convert` target from empty results.
 """
 
@@ -28,7 +28,9 @@ WRITERS = ("write_tfdata", "write_parquet")
 
 def convert(data, folder):
     command = [sys.executable, "-m", "snakemake", "convert", "-s", ROOT / "Snakefile", "--cores", usable_cores()]
-    return time_command([*command, "--config", f"data={data}", f"results={folder / 'results'}"], cwd=folder)
+    return time_command(
+        [*command, "--config", f"data={data}", f"results={folder / 'results'}", "encoder=none"], cwd=folder
+    )
 
 
 def pack(run):

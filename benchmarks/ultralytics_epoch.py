@@ -51,7 +51,10 @@ def train(data, settings):
     python = python_with("ultralytics", "polars", "polars-runtime-32", "ultralytics-thop")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        time_command([TRAINREADY, "run", data, "--target", "convert", "--set", "formats=yolo", *settings], cwd=scratch)
+        time_command(
+            [TRAINREADY, "run", data, "--target", "convert", "--set", "formats=yolo", "encoder=none", *settings],
+            cwd=scratch,
+        )
         folder = Path(shutil.move(scratch / "results/yolo", scratch / "moved"))
         manifest = json.loads((folder / "manifest.json").read_text())
         # It downloads these fonts unless it has them, even when offline.

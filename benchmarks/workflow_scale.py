@@ -20,16 +20,7 @@ TRAINREADY = Path(sys.executable).with_name("trainready")
 
 
 def run(data, results, target, *settings):
-    return [
-        TRAINREADY,
-        "run",
-        data,
-        "--results",
-        results,
-        "--target",
-        target,
-        *(["--set", *settings] if settings else []),
-    ]
+    return [TRAINREADY, "run", data, "--results", results, "--target", target, "--set", "encoder=none", *settings]
 
 
 def files(folder, *settings):

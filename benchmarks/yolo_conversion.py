@@ -1,7 +1,9 @@
 """COCO to YOLO, in turns with supervision: yolo_conversion.py [IMAGES] [TURNS]
 
-Ours is the whole `convert` target with `formats=yolo`, on all cores: it also audits every image and box, looks for
-copies, and reads the result back. supervision loads each split and writes it. An image has 320 x 240 pixels, and seven
+Ours is the whole `convert` target with `formats=yolo encoder=none`, on all cores: it also audits every image and box,
+looks for copies, and reads the result back.
+
+supervision loads each split and writes it. An image has 320 x 240 pixels, and seven
 patches of the grocery photos as its objects. The peak is the most that all of a side's processes held at one time,
 sampled twice a second. Each side writes under TMPDIR. Our cache is new in each turn, so the annotations are parsed each
 time. It holds only the digests of our code, which the first run after an install works out.
@@ -103,7 +105,7 @@ def measure(command):
 
 def main(count=50_000, turns=2):
     data, python = dataset(int(count)), python_with("supervision", "defusedxml", "pydeprecate", "av")
-    ours = [TRAINREADY, "run", data, "--target", "convert", "--set", "formats=yolo"]
+    ours = [TRAINREADY, "run", data, "--target", "convert", "--set", "formats=yolo", "encoder=none"]
     sides = {"trainready": ours, "supervision": [python, "-c", SUPERVISION, data, "results/yolo", *SPLITS]}
     rounds = [[measure(command) for command in sides.values()] for _ in range(int(turns))]
     rows = [["Tool", "Seconds", "CPU seconds", "Peak, MiB", "Boxes written"]]

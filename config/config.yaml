@@ -140,7 +140,7 @@ keep: []
 resplit: false
 # Divide train into this many folds, keeping each group together, and write them to the column `fold`.
 folds: null
-# Remove GPS tags from the converted images, without re-encoding them.
+# Remove GPS tags from the converted images. A JPEG or PNG is not re-encoded for this.
 strip_location: true
 # Shrink every larger image until its shorter side has this many pixels.
 resize: null

@@ -490,7 +490,7 @@ def test_a_table_whose_convention_the_images_do_not_show_stops_and_each_choice_g
     assert boxes == {"xywh": [40, 30, 100, 80], "xyxy": [40, 30, 60, 50], "cxcywh": [10, 5, 70, 55]}
 
 
-@pytest.mark.parametrize("head", ["cls", "labels", "Finding Label", "defect_class_name"])
+@pytest.mark.parametrize("head", ["cls", "labels", "Finding Label", "defect_class_name", "defect_type"])
 def test_a_column_of_classes_under_a_longer_name_does_not_leave_one_class(tmp_path, head):
     table = f"file,{head},xmin,ymin,xmax,ymax\na.jpg,cat,20,10,80,50\nb.jpg,dog,20,10,80,50\n"
     export = Export(tmp_path, {"boxes.csv": table})

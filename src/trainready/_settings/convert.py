@@ -45,7 +45,7 @@ class ConvertSettings(Group):
     folds: Annotated[int, Field(ge=2, le=1000)] | None = None
     """Divide train into this many folds, keeping each group together, and write them to the column `fold`."""
     strip_location: bool = True
-    """Remove GPS tags from the converted images, without re-encoding them."""
+    """Remove GPS tags from the converted images. A JPEG or PNG is not re-encoded for this."""
     resize: PositiveInt | None = None
     """Shrink every larger image until its shorter side has this many pixels."""
     shuffle_seed: NonNegativeInt | None = None

@@ -27,7 +27,7 @@ _BOX_TEXT = "bbox|box|boxes|boundingbox|boxesstring|annotations"
 _CLASS = (
     "classname|labelname|categoryname|class|label|category|celltype|species|object|name|type|classid|labelid|categoryid"
 )
-_ENDS_AS_CLASS = re.compile("(class(es)?|cls|labels?|category)(name|id)?$")
+_ENDS_AS_CLASS = re.compile("(class(es)?|cls|labels?|category|species|(defect|damage|lesion|object)type)(name|id)?$")
 _ROLES = {
     "image_width": "imagewidth|imgwidth|imgw|width",
     "image_height": "imageheight|imgheight|imgh|height",

@@ -15,10 +15,6 @@ from typing import Any
 import faiss
 import numpy as np
 
-from trainready._stages.audit.pool import WorkerPool
-
-worker_pool = WorkerPool
-
 _LARGEST_LEAF = 1024
 _MOST_COMPARED = 4096
 _CELL_SIZE = 320
