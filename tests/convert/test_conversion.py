@@ -189,7 +189,7 @@ def test_a_copy_of_the_source_in_other_parts_on_other_cores_gives_the_same_bytes
     settings = {"num_shards": 3, "shuffle_seed": 7, "compression": "gzip"}
     first = convert(source, copy, "verify", **settings)
     moved = shutil.copytree(source, tmp_path / "elsewhere", copy_function=shutil.copyfile)
-    second = convert(moved, tmp_path / "other", "verify", threads=1, part_mb=0.001, **settings)
+    second = convert(moved, tmp_path / "other", "verify", threads=1, part_mb=0.004, **settings)
     assert len(second.plan.jobs["spool_tfdata"]) > len(first.plan.jobs["write_tfdata"])
     assert contents(copy, "clean", "tfdata") == contents(tmp_path / "other", "clean", "tfdata")
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from builders import write_dataset
+from builders import jpegs, write_dataset, write_shard
 from stage_runner import plan_launch, run_stages
 from workflow_runner import QUICK, command, contents, interrupt, snakemake
 
@@ -138,7 +138,7 @@ def test_edits_that_change_during_a_run_are_never_cached_under_the_old_key(tmp_p
 def test_a_failed_measurement_leaves_a_report_of_the_rest(data, tmp_path):
     (tmp_path / "crash.py").write_text("import os\n\ndef build():\n    os.kill(os.getpid(), 9)\n")
     shown = snakemake(
-        tmp_path, "audit", "memory", data=data, model="crash:build", encoder="none", succeeds=False, **QUICK
+        tmp_path, "audit", "model_memory", data=data, model="crash:build", encoder="none", succeeds=False, **QUICK
     )
     summary = json.loads((tmp_path / "results/summary.json").read_text())
     assert summary["splits"]["train"]["kept"] == 400
@@ -147,7 +147,8 @@ def test_a_failed_measurement_leaves_a_report_of_the_rest(data, tmp_path):
 
 
 def test_fail_on_exits_non_zero_after_the_report_and_again_from_the_cache(tmp_path):
+    write_shard(tmp_path / "data/train.parquet", jpegs(4) * 2)
     for _ in range(2):
-        assert "fail_on is warn" in snakemake(tmp_path, "audit", fail_on="warn", succeeds=False)
+        assert "fail_on is warn" in snakemake(tmp_path, "audit", data="data", fail_on="warn", succeeds=False)
         assert (tmp_path / "results/report.html").is_file()
-    snakemake(tmp_path, "audit")
+    snakemake(tmp_path, "audit", data="data")
