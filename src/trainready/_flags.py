@@ -76,7 +76,7 @@ class Flag:
     """Shown under an example, with columns in braces."""
     can_be_normal: bool = False
     """Whether a dataset may well consist of such images."""
-    is_cured: bool = False
+    is_dropped_by_default: bool = False
     """Whether it is a certain fault, whose images leave train unless `keep` names it."""
     is_droppable: bool = False
     """Whether `drop` is a sensible answer to it, so that the report's next command offers it."""
@@ -364,15 +364,18 @@ FLAGS = {
     "empty_caption": Flag("Its caption is empty.", is_droppable=True),
     "bad_mask": Flag("Its mask is unreadable, of another size, empty, or has values that are no class."),
     "bad_box": Flag("Has a box, polygon or row of keypoints that is broken, outside the image, repeated or too small."),
-    "unannotated": Flag("Its boxes or its mask are unknown, which is not the same as having none.", is_cured=True),
+    "unannotated": Flag(
+        "Its boxes or its mask are unknown, which is not the same as having none.", is_dropped_by_default=True
+    ),
     "broken_annotation": Flag(
-        "Has an object or a mask that can't be fixed, so its objects would be learnt as background.", is_cured=True
+        "Has an object or a mask that can't be fixed, so its objects would be learnt as background.",
+        is_dropped_by_default=True,
     ),
     "unlabelled": Flag(
         "Has no label.",
         "unlabelled",
         f"{_LEAVES} In another split their label is -1, so measure no accuracy on them.",
-        is_cured=True,
+        is_dropped_by_default=True,
         rule=lambda images, limits: images["label"] == -1,
         warn_share=0,
         needs_pixels=False,
@@ -382,7 +385,7 @@ FLAGS = {
         "Has a label that names no class.",
         "labelled with no class's id",
         f"Correct the labels or the list of classes. {_LEAVES}",
-        is_cured=True,
+        is_dropped_by_default=True,
         rule=lambda images, limits: (images["label"] != -1) & ~images["has_class"],
         note="label {label}",
         needs_pixels=False,
@@ -393,7 +396,7 @@ FLAGS = {
         "exact copies",
         "The conversion keeps the first in train of those that also have the same label and annotations. "
         "With {name} in `drop`, only the first of each group stays, whatever they have.",
-        is_cured=True,
+        is_dropped_by_default=True,
         rule=lambda images, limits: images["exact_group"] >= 0,
         warn_share=0.01,
         group="exact_group",
@@ -414,7 +417,7 @@ FLAGS = {
         "A copy of it has another label.",
         "copies of each other with different labels",
         "The conversion drops them all from train. To keep one, correct the labels in review.html.",
-        is_cured=True,
+        is_dropped_by_default=True,
         rule=lambda images, limits: images.distinct("label", within="duplicate_group") > 1,
         warn_share=0.001,
         group="duplicate_group",
@@ -423,7 +426,7 @@ FLAGS = {
         "Is in train, and has a copy in a `reference` dataset.",
         "in train and also in a `reference` dataset",
         f"Scores on that dataset would be too good. {_LEAVES}",
-        is_cured=True,
+        is_dropped_by_default=True,
         warn_share=0,
     ),
     "group_leak": Flag(
@@ -434,7 +437,7 @@ FLAGS = {
         worst=lambda images: ~_is_in_two_splits(images, "duplicate_group"),
         group="group",
         reword=_group_leak,
-        is_cured=True,
+        is_dropped_by_default=True,
     ),
     "leak": Flag(
         "Is in an evaluation split, and has a copy in train or in another one.",
@@ -444,9 +447,9 @@ FLAGS = {
         worst=lambda images: _is_in_two_splits(images, "exact_group"),
         group="duplicate_group",
         reword=_leak,
-        is_cured=True,
+        is_dropped_by_default=True,
     ),
 }
 """From the least harmful to the most, which is also the order in which an image lists them."""
 
-CURED = tuple(name for name, flag in FLAGS.items() if flag.is_cured)
+DROPPED_BY_DEFAULT = tuple(name for name, flag in FLAGS.items() if flag.is_dropped_by_default)

@@ -16,7 +16,7 @@ from torchvision.models.detection.rpn import AnchorGenerator
 from torchvision.transforms import v2
 
 from trainready import DataError
-from trainready._flags import CURED
+from trainready._flags import DROPPED_BY_DEFAULT
 from trainready.torchdata import ParquetImageDataset
 
 SCENES = [Scene(orientation=turn, shade=turn) for turn in (1, 6, 3)]
@@ -35,7 +35,7 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def clean(source):
-    return convert(source, source.with_name("results"), resize=48, keep=CURED).layout.clean
+    return convert(source, source.with_name("results"), resize=48, keep=DROPPED_BY_DEFAULT).layout.clean
 
 
 def takes_a_step(model, loss):

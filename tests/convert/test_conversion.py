@@ -15,7 +15,7 @@ from PIL import Image
 from stage_runner import run_stages
 
 from trainready import TrainreadyError
-from trainready._flags import CURED
+from trainready._flags import DROPPED_BY_DEFAULT
 from trainready._sources.labels import read_labels
 from trainready._sources.opening import open_dataset
 from trainready._stages.convert.result import PublishResult, SelectResult, VerifyResult
@@ -257,7 +257,7 @@ def test_resize_shrinks_to_a_shorter_side_and_never_enlarges(tmp_path):
 
 
 def test_the_grocery_photos_keep_their_bytes(shared, tmp_path):
-    run = converting.convert(shared / "data/grocery", tmp_path, keep=list(CURED))
+    run = converting.convert(shared / "data/grocery", tmp_path, keep=list(DROPPED_BY_DEFAULT))
     for split, count in {"train": 1320, "validation": 296}.items():
         source = pa.concat_tables(map(pq.read_table, sorted(shared.glob(f"data/grocery/{split}*.parquet"))))
         clean = pq.read_table(run.layout.clean / split)

@@ -32,7 +32,7 @@ AUDITED = [
     ("d again", -1, 1, [EXACT, "unlabelled"], 3, 2),
     ("e unlisted", 0, 2, [EXACT], 4, 3),
 ]
-CURED = {
+BY_DEFAULT = {
     "a again": (EXACT, "a"),
     "b": ("label_conflict", None),
     "b again": ("label_conflict", None),
@@ -64,7 +64,7 @@ def drops(fates, audited, drop=(), keep=()):
 )
 def test_certain_faults_leave_train_alone_and_drop_adds_and_keep_exempts(tmp_path, drop, keep, changes):
     found = drops(*undecided(tmp_path, *map(list, zip(*AUDITED, strict=True))), drop, keep)
-    assert found == {image: fate for image, fate in (CURED | changes).items() if fate}
+    assert found == {image: fate for image, fate in (BY_DEFAULT | changes).items() if fate}
 
 
 def test_a_train_split_with_no_labels_loses_nothing_for_that(tmp_path):
@@ -140,7 +140,7 @@ def test_a_cure_that_costs_too_much_stops_and_each_choice_gets_through(
     [finding] = raised.value.findings
     assert finding.id == stop and not (results / "clean").exists()
     choices = list(finding.choices)
-    # The second case has two labels on one picture, which no cut cures.
+    # The second case has two labels on one picture, which no cut fixes.
     if test_rows != [7]:
         convert(tmp_path / "data", results, **parse_assignments(choices.pop(0).settings))
         pictures = [{row["image"]["bytes"] for row in stored(results, split)} for split in ("train", "test")]

@@ -66,7 +66,7 @@ def test_snakemakes_own_command_gets_a_target_that_converts(given, converting):
 
 
 def test_after_a_repair_each_figure_and_picture_says_whose_it_is(browser, tmp_path):
-    """Images 0 and 1 leak from train, which the copy cures. Image 30 is in validation and in test, and stays so."""
+    """Images 0 and 1 leak from train, which the copy fixes. Image 30 is in validation and in test, and stays so."""
     images = [*jpegs(20), *jpegs(2), *jpegs(2, 30), *jpegs(1, 30), *jpegs(1, 40)]
     splits, labels = ["train"] * 20 + ["validation"] * 4 + ["test"] * 2, [0, 1] * 13
     write_shard(tmp_path / "data" / "all.parquet", images, labels, ["ant", "bee"], other={"split": splits})

@@ -25,7 +25,7 @@ def places_in_copy(evidence: Evidence, ids: Collection[str]) -> dict[str, Place 
     return {row["id"]: Place(row["split"], row["label"]) if row["place"] >= 0 else None for row in found}
 
 
-def is_cured(finding: str, ids: Sequence[str], places: dict[str, Place | None]) -> bool:
+def is_fixed(finding: str, ids: Sequence[str], places: dict[str, Place | None]) -> bool:
     """Whether what these images show together is gone from the copy."""
     if not all(image in places for image in ids):
         return False

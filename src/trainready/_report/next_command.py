@@ -82,7 +82,7 @@ def _offer(evidence: Evidence, finding: ReportedFinding) -> Offer | None:
     flag = FLAGS.get(name)
     if not (flag and flag.is_droppable and in_train) or name in audit.normal_flags:
         return None
-    if flag.is_cured:
+    if flag.is_dropped_by_default:
         return Offer(name, "also those whose annotations differ") if evidence.published else None
     if flag.group:
         return Offer(name, "all but the first of each group")

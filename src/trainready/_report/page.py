@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from trainready._report.blocks import MOST_ROWS, Gallery, Strip
 from trainready._report.evidence import Evidence
-from trainready._report.in_copy import Place, is_cured, places_in_copy
+from trainready._report.in_copy import Place, is_fixed, places_in_copy
 from trainready._report.next_command import next_command
 from trainready._report.overview import overview
 from trainready._report.rendering import names_in, render_template, show_command
@@ -44,7 +44,7 @@ def _links(strips: list[Strip], places: dict[str, Place | None]) -> dict[str, tu
     links: dict[str, tuple[bool, str]] = {}
     for strip in strips:
         for finding in strip.illustrates:
-            cured = is_cured(finding, [card.image_id for card in strip.cards], places)
-            if finding not in links or (links[finding][0] and not cured):
-                links[finding] = cured, strip.anchor
+            fixed = is_fixed(finding, [card.image_id for card in strip.cards], places)
+            if finding not in links or (links[finding][0] and not fixed):
+                links[finding] = fixed, strip.anchor
     return links

@@ -5,10 +5,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from trainready._flags import CURED
+from trainready._flags import DROPPED_BY_DEFAULT
 from trainready._formats.edits import COLUMNS, distinct_names, read_edits, with_resolved_images
 from trainready._report.evidence import Evidence
-from trainready._report.in_copy import is_cured, places_in_copy
+from trainready._report.in_copy import is_fixed, places_in_copy
 from trainready._report.names import Names
 from trainready._report.next_command import converting_command
 from trainready._report.rendering import marks_data, names_in, proposal_data, render_template, show_command
@@ -117,7 +117,7 @@ class Review:
         """What the copy still has comes first."""
 
         def is_gone(picks: list[Pick]) -> bool:
-            return is_cured(finding.id, [self._images[pick.row].id for pick in picks], self._places)
+            return is_fixed(finding.id, [self._images[pick.row].id for pick in picks], self._places)
 
         def listed(picks: list[Pick]) -> list[list[Any]]:
             proposals = ((pick, proposal_data(pick.proposal, self._images[pick.row].marks)) for pick in picks)
@@ -131,7 +131,9 @@ class Review:
             "state": "resolved" if finding.resolved else "ignored" if finding.ignored else "",
             "message": names.pieces(source + finding.message),
             "remainder": names.pieces(finding.remainder),
-            "remedy": names.pieces(finding.remedy + " An image that you keep stays in train." * (finding.id in CURED)),
+            "remedy": names.pieces(
+                finding.remedy + " An image that you keep stays in train." * (finding.id in DROPPED_BY_DEFAULT)
+            ),
             "leftOut": max(0, finding.count - shown),
             "sets": list(filter(None, map(listed, sorted(sets, key=is_gone)))),
         }

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainready._engine.job import Job
+from trainready._models.spec import DEFAULTS
 from trainready._pixels.judging import pixel_findings, pixel_summary
 from trainready._pixels.tally import merged
 from trainready._sources.labels import read_labels
@@ -18,7 +19,7 @@ from trainready._stages.audit.duplicates import Copies, find_copies, first_equal
 from trainready._stages.audit.examples import review_queues, summarize_copies, worst_cases
 from trainready._stages.audit.groups import Found, find_groups
 from trainready._stages.audit.images import Images
-from trainready._stages.audit.judging import DEFAULT_IMAGE_SIZE, Audit, findings, set_flags
+from trainready._stages.audit.judging import Audit, findings, set_flags
 from trainready._stages.audit.pool import WorkerPool
 from trainready._stages.audit.result import AuditResult, ScanResult
 from trainready._stages.audit.tables import IMAGES_SCHEMA, PAIRS_SCHEMA, SCAN_SCHEMA, image_ids, scan_path, to_numpy
@@ -44,7 +45,7 @@ def run(job: Job) -> AuditResult:
             images.mark("in_reference", to_numpy(matches["position"]))
         progress.advance()
         limits, read = dict(job.settings.thresholds), reader_of(job.dataset, images.ids)
-        boxes, image_size = upright_boxes(job), job.settings.image_size or DEFAULT_IMAGE_SIZE
+        boxes, image_size = upright_boxes(job), job.settings.image_size or DEFAULTS["classification"].image_size
         found, of_groups = find_groups(job.dataset, images, boxes, job.settings.group)
         result, queues = audit_images(images, limits, image_size, folder, pool, read, boxes, found)
         result.findings += of_groups

@@ -121,7 +121,7 @@ def _singles(audit: Audit, name: str) -> Iterator[list[Pick]]:
     flag = FLAGS[name]
     # How an image is stored is no reason to drop it, and each picture costs the audit time.
     rows = audit.worst_first(name)[
-        : MOST_IMAGES if flag.is_droppable or flag.is_cured or not flag.predicate else _WORST_CASES
+        : MOST_IMAGES if flag.is_droppable or flag.is_dropped_by_default or not flag.predicate else _WORST_CASES
     ]
     # In source order, each row group of the scan is read once.
     notes = {row: flag.note and flag.note.format_map(audit.images.record(row)) for row in np.sort(rows)}

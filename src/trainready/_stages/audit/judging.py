@@ -12,8 +12,6 @@ from trainready._stages.audit.images import Images
 from trainready._stages.audit.result import SplitAudit
 from trainready._text.phrases import counted, listed
 
-DEFAULT_IMAGE_SIZE = 224
-
 _EXAMPLES = 5
 _SORTED_SHARE = 0.34
 """Train counts as sorted when its label changes less than this share as often as it would if shuffled."""

@@ -19,7 +19,8 @@ SKETCH = np.dtype(
 )
 SKETCH_COLUMNS = ("sketch", "tint", "width", "height")
 
-_SMALL_SIDE = 48
+SMALL_SIDE = 48
+"""A smaller image has little more detail than its sketch."""
 _MOST_IN_MEMORY = 80_000
 
 
@@ -28,7 +29,7 @@ def sketches_in(scanned: pa.Table | pa.RecordBatch) -> np.ndarray:
     sketches = np.empty(scanned.num_rows, SKETCH)
     sketches["grey"] = to_numpy(scanned["sketch"]).view(np.uint8).reshape(-1, SKETCH_SIDE, SKETCH_SIDE)
     sketches["tint"] = to_numpy(scanned["tint"]).view(np.int8).reshape(-1, 2, TINT_SIDE, TINT_SIDE)
-    sketches["is_small"] = np.minimum(to_numpy(scanned["width"]), to_numpy(scanned["height"])) < _SMALL_SIDE
+    sketches["is_small"] = np.minimum(to_numpy(scanned["width"]), to_numpy(scanned["height"])) < SMALL_SIDE
     return sketches
 
 

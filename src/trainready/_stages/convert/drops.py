@@ -1,4 +1,4 @@
-"""Takes images out of train by their flags: those that are cured by default and those in `drop`, less `keep`."""
+"""Takes images out of train by their flags: the default ones and those in `drop`, less `keep`."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainready._flags import CURED, FLAGS
+from trainready._flags import DROPPED_BY_DEFAULT, FLAGS
 from trainready._sources.labels import UNLABELLED
 from trainready._stages.audit.tables import has_flag
 from trainready._stages.convert.digests import mix
@@ -56,7 +56,7 @@ class Audited:
 def flags_that_drop(drop: Collection[str], keep: Collection[str]) -> list[str]:
     """Leaks go first, as the gravest reason. Copies go last, so that the one that stays is dropped for nothing else."""
     # Every `leak` is a `group_leak` too, so keeping the one means keeping the other.
-    flags = {*CURED, *drop}.difference(keep, ["group_leak"] * ("leak" in keep))
+    flags = {*DROPPED_BY_DEFAULT, *drop}.difference(keep, ["group_leak"] * ("leak" in keep))
     return sorted(flags, key=lambda flag: ([*LEAKS_IN, flag].index(flag), flag in KEEPS_FIRST_OF, _ORDER.index(flag)))
 
 

@@ -24,7 +24,7 @@ from trainready._stages.convert.result import SelectResult
 from trainready._stages.convert.tables import Selection
 from trainready._stages.grouping import NO_GROUP
 from trainready._stages.recheck.result import Left, RecheckResult
-from trainready._stages.recheck.uncured import uncured
+from trainready._stages.recheck.unfixed import unfixed
 from trainready._stages.reference.result import copies_in_references
 from trainready._stages.semantic.repaired import score_copy
 
@@ -75,7 +75,7 @@ def run(job: Job) -> RecheckResult:
     repaired = _as_converted(source, selection, selected, copies_in_references(job, len(images)))
     found, remaining = findings(source), findings(repaired)
     shown = {finding.id for finding in remaining}
-    remaining += [each for each in uncured(found, source, repaired, selection, selected) if each.id not in shown]
+    remaining += [each for each in unfixed(found, source, repaired, selection, selected) if each.id not in shown]
     # The reader keeps an image that two lists name out of train, so nothing is left of this.
     judged = {"listed_twice"}
     if any(split.kept and not split.images for split in selected.splits.values()):

@@ -46,7 +46,7 @@ def suspects_left(run: Run) -> dict[str, Left]:
         "likely_leak": (is_likely_leak | is_group_leak)
         & ~has_flag(audit["flags"], "leak")
         & ~has_flag(audit["flags"], "group_leak"),
-        # Putting two copies in different splits does not cure them.
+        # Putting two copies in different splits does not fix them.
         "likely_copy": (in_its_split > 1) | has_flag(semantic["flags"], "likely_copy") & is_parted,
         "likely_in_reference": has_flag(semantic["flags"], "in_reference")
         & ~has_flag(audit["flags"], "in_reference")
@@ -71,7 +71,7 @@ def leaks_found_since(run: Run) -> list[Finding]:
         return []
     leaks = counted(count, "evaluation image")
     message = f"The copy was written before the semantic check, which finds the group of {leaks} in train."
-    return [Finding("copy_outdated", "warn", count, message, "Run the `convert` target again, which cures that.")]
+    return [Finding("copy_outdated", "warn", count, message, "Run the `convert` target again.")]
 
 
 def _group_leaks(run: Run, groups: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from trainready._flags import UNLISTED
 from trainready._stages.audit.closeups import reader_of
 from trainready._stages.audit.descriptors import sample_of
 from trainready._stages.audit.pool import WorkerPool
+from trainready._stages.audit.sketches import SMALL_SIDE
 from trainready._stages.audit.tables import to_numpy
 from trainready._stages.grouping import NO_GROUP, first_in_group
 from trainready._stages.review import Pick, store_review
@@ -30,8 +31,6 @@ _EXPECTED_PAIRS = 32
 """In the sample, if each evaluation image has one version in train."""
 _MOST_OF_A_SIDE = 8192
 _FEWEST_STOPPING = 3
-_LEAST_SIDE = 48
-"""Smaller images have too little detail to be matched."""
 _WAYS_OUT = (
     Choice("the data may be split again, with each picture's versions on one side", ("resplit=true",)),
     Choice("train may lose every version of an evaluation image, however many there are", ("drop=[group_leak]",)),
@@ -44,7 +43,7 @@ def run(job: Job) -> StageResult:
     width, height = to_numpy(table["width"]), to_numpy(table["height"])
     groups = to_numpy(table["group"].fill_null(NO_GROUP))
     is_train = to_numpy(pc.equal(table["split"], job.dataset.train_split))
-    is_usable = to_numpy(pc.equal(table["status"], "ok")) & (np.minimum(width, height) >= _LEAST_SIDE)
+    is_usable = to_numpy(pc.equal(table["status"], "ok")) & (np.minimum(width, height) >= SMALL_SIDE)
     is_evaluation = is_usable & ~is_train & to_numpy(pc.not_equal(table["split"], UNLISTED))
     # Those in an evaluation image's group are dropped anyway.
     train = np.flatnonzero(is_usable & is_train & (first_in_group(groups, among=is_evaluation) < 0))
@@ -89,7 +88,7 @@ def _finding(leaks: list[str], evaluation: int, tried: int, train: int) -> Findi
         f"In a sample of {counted(evaluation, 'evaluation image')}, {len(leaks):,} {have} "
         f"a rotated, cropped, recoloured or overlapping version {among}. The other images are likely to hold more."
     )
-    remedy = "Curing them takes a search of every image, which the first two commands run, however long it takes."
+    remedy = "Dropping them takes a search of every image, which the first two commands run, however long it takes."
     stops = len(leaks) >= _FEWEST_STOPPING
     severity: Severity = "fail" if stops else "warn"
     return Finding(SAMPLE_LEAKS, severity, len(leaks), message, remedy, tuple(leaks[:5]), _WAYS_OUT, stops)

@@ -28,7 +28,7 @@ def finds_groups(settings: Settings) -> bool:
 
 
 def may_leak(settings: Settings, parts: Sequence[PlannedPart]) -> bool:
-    """Whether the source's splits could divide a picture's versions, and the conversion would have to cure that."""
+    """Whether the source's splits could divide a picture's versions, and the conversion would have to fix that."""
     has_evaluation = len({part.split for part in parts} - {UNLISTED}) > 1
     return has_evaluation and finds_groups(settings) and {"leak", "group_leak"}.isdisjoint(settings.keep)
 

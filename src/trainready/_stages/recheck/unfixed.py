@@ -1,4 +1,4 @@
-"""The source's findings that the repaired copy no longer shows, though nothing cured them."""
+"""The source's findings that the repaired copy no longer shows, though nothing fixed them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ _MOST_LOST = 0.25
 _HIDDEN_BY_ENCODING = {"animated": "only the first frame", "bad_exif": "no EXIF data, and may not be upright"}
 
 
-def uncured(
+def unfixed(
     found: Sequence[Finding], source: Audit, repaired: Audit, selection: Selection, selected: SelectResult
 ) -> Iterator[Finding]:
     """`found` are the source's findings."""
