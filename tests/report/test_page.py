@@ -62,7 +62,7 @@ def test_print_unfolds_the_text_to_copy(browser, demo_results):
     with opened(browser, demo_results) as page:
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
         page.emulate_media(media="print")
-        assert page.locator(".snippet pre").first.is_visible() and not page.locator("nav").is_visible()
+        assert page.locator(".snippet [data-print] pre").last.is_visible() and not page.locator("nav").is_visible()
         page.emulate_media(media="screen")
 
 

@@ -95,7 +95,8 @@ def test_without_an_encoder_the_verdict_says_what_was_not_checked(tmp_path, monk
     ):
         kept, summary = converted(tmp_path, **settings)
         assert len(kept) == TRAIN and summary["repaired_verdict"] == verdict
-        assert f"Since {cause}, the copy was not checked for rotated" in summary["repaired_explanation"]
+        assert f"Since {cause}, the copy was not checked for rotated" in json.dumps(summary)
+        assert "No encoder has checked it" in summary["repaired_explanation"]
 
 
 @pytest.mark.parametrize("train", [5_000, 100_000, 2_000_000])

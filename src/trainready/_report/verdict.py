@@ -11,6 +11,10 @@ from trainready._stages.semantic.result import SAMPLE_CLEAN
 from trainready._text.phrases import counted, listed
 
 _NOUNS = {"fail": "serious problem", "warn": "warning"}
+_GAPS = {
+    UNCHECKED: "No encoder has checked it for augmented versions or misplaced boxes.",
+    SAMPLE_CLEAN: "Only a sample was searched for augmented versions.",
+}
 
 
 class Judgement(NamedTuple):
@@ -42,7 +46,7 @@ def judge_repaired(
     keeps = f"It keeps {kept:,} of the {counted(images, 'image')}" if kept < images else "It keeps every image"
     resolved = sum(finding.resolved for finding in source)
     sentences = [f"{keeps}, and resolves {counted(resolved, 'finding')}." if resolved else f"{keeps}."]
-    gaps = [finding.message for finding in left if finding.id in (UNCHECKED, SAMPLE_CLEAN)]
+    gaps = [_GAPS[finding.id] for finding in left if finding.id in _GAPS]
     if tally := _tally(left):
         sentences.append(f"It still has {tally}.")
     elif gaps or any(evidence.outcomes[stage].state == "not_run" for stage in ("semantic", "boxes")):
