@@ -6,8 +6,8 @@
 each folder of parquet files with the columns `image` and `label`, such as CIFAR-10.
 
 The contenders take turns on the same files and cores, and ours starts from an empty results folder. CleanVision is
-timed around `find_issues` alone, without its imports or the loading of the dataset. It is faster on image files than on
-parquet, which it pickles for every few images: --loose gives both tools the same images as files in class folders.
+timed around `find_issues` alone, without its imports or the loading of the dataset. On tiny images it is faster with
+--peer-jobs 1 than by default. --loose gives both tools the same images as files in class folders.
 """
 
 import argparse
@@ -90,7 +90,6 @@ def contest(parquet, arguments):
         "trainready": spread(seconds),
         "Times faster": statistics.median(peer) / statistics.median(seconds),
         "Our CPU seconds": statistics.median(measured.cpu_seconds for measured in ours),
-        "Our peak MiB": max(measured.peak_mb for measured in ours),
     }
     return whole, {"Dataset": folder.name} | {name: statistics.median(column) for name, column in steps.items()}
 

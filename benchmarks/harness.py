@@ -11,7 +11,7 @@ class Measured(NamedTuple):
     seconds: float
     cpu_seconds: float
     peak_mb: float
-    """The largest resident set among the command's processes."""
+    """The largest resident set among the command's processes. Linux starts it at the caller's own peak."""
 
 
 def time_command(argv, **options) -> Measured:
