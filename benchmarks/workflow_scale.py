@@ -60,11 +60,13 @@ def many_photos(folder):
         edits.append({"photos": count} | _relabel_two(photos(count), results))
         shutil.rmtree(results)
     show(f"convert: {rows[1]['seconds'] / rows[0]['seconds']:.1f} times as long at ten times the photos", rows)
-    show("convert again, with the first and the last image relabelled", edits)
+    show("convert again, with the first and the last unflagged image relabelled", edits)
 
 
 def _relabel_two(data, results):
-    images = pq.read_table(results / "audit/images.parquet", columns=["id", "class"])
+    """They have no flag. The duplicates of a relabelled image would be dropped as conflicts, from every file."""
+    images = pq.read_table(results / "audit/images.parquet", columns=["id", "class", "flags"])
+    images = images.filter([not flags for flags in images["flags"].to_pylist()])
     edits = results.with_suffix(".csv")
     classes = images["class"].unique().to_pylist()
     chosen = images.take([0, len(images) - 1]).to_pylist()
