@@ -77,7 +77,7 @@ class Flag:
     can_be_normal: bool = False
     """Whether a dataset may well consist of such images."""
     is_dropped_by_default: bool = False
-    """Whether it is a certain fault, whose images leave train unless `keep` names it."""
+    """Whether it is a certain fault, whose images are dropped from train unless `keep` names it."""
     is_droppable: bool = False
     """Whether `drop` is a sensible answer to it, so that the report's next command offers it."""
     needs_pixels: bool = True

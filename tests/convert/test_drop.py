@@ -1,4 +1,4 @@
-"""What leaves train, by default and by `drop` and `keep`, and the stop where that costs too much."""
+"""What is dropped from train, by default and by `drop` and `keep`, and the stop where that costs too much."""
 
 import json
 

@@ -13,7 +13,7 @@ The main settings, for --set, besides data and results (docs/settings.md has the
   holdout.validation=0.1    cut a validation split from train
   group=patient_id          the column or the path pattern of images that must stay in one split
   formats=yolo,coco         the copies to write
-  drop=blurry,dark          flags whose images leave train, besides leaks and copies
+  drop=blurry,dark          flags to drop from train, besides leaks and copies
   edits=edits.csv           your decisions from review.html
   class_map.kitten=cat      rename, merge or remove classes
   fail_on=warn              exit with an error at this verdict, for CI

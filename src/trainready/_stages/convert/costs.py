@@ -72,8 +72,8 @@ def costly_drops(
     while more := left.causes or list(left.excessive):
         kept += more
         left = _cost(decide([*settings.keep, *kept]), kinds, settings.drop)
-    flattered = ", though that inflates the scores" * any(flag in _LEAKS for flag in kept)
-    meaning = f"{train} is to keep its images with {_flags(kept)}{flattered}"
+    caveat = ", though that inflates the scores" * any(flag in _LEAKS for flag in kept)
+    meaning = f"{train} is to keep its images with {_flags(kept)}{caveat}"
     choices.append(Choice(meaning, (as_assignment("keep", [*settings.keep, *kept]),)))
 
     lost, are_leaks = sum(cost.excessive.values()), not cost.excessive.keys().isdisjoint(_LEAKS)

@@ -116,7 +116,7 @@ def _in_reference(found: Suspicions, has: np.ndarray) -> Iterator[ShownFinding]:
             len(rows),
             f"{counted(len(rows), 'train image')} may show the same scene as an image of a `reference` dataset, "
             "beyond those that the audit found.",
-            f"With in_reference in `drop`, these leave train too, wherever the conversion reads the semantic check's "
+            f"With in_reference in `drop`, these are dropped too, wherever the conversion reads the semantic check's "
             f"results. {PRECISION['likely_leak']}",
         )
         yield ShownFinding(finding, [[Pick(row)] for row in rows[:MOST_IMAGES]])
@@ -189,7 +189,7 @@ def _outliers(found: Suspicions, is_outlier: np.ndarray) -> Iterator[ShownFindin
             _severity("outlier", count / found.images.count),
             count,
             f"{counted(count, 'image')} may not belong, being unlike the rest of the dataset.",
-            f"Look at them. With outlier in `drop`, they leave train. {PRECISION['outlier']}",
+            f"Look at them. With outlier in `drop`, they are dropped from train. {PRECISION['outlier']}",
         )
         scores = found.outlier_scores
         yield ShownFinding(finding, [[Pick(row, f"score {scores[row]:.1f}")] for row in _worst(is_outlier, -scores)])
